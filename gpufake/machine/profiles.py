@@ -1,0 +1,214 @@
+"""GPU profiles: what a device reports about itself, and how fast it can go."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Final
+
+from gpufake.machine.json_files import JsonFileError, quote, read_json
+from gpufake.machine.profile_data import BUILTIN_GPUS
+from gpufake.machine.profile_fields import (
+    FIELD_READERS,
+    ProfileError,
+    read_count,
+    read_text,
+    squash,
+    tidy_keys,
+)
+
+__all__ = ["GpuProfile", "ProfileError", "builtin_profiles", "load_profile"]
+
+FORMAT: Final = "gpufake-profile"
+VERSION: Final = 1
+DEFAULT_CONTEXT_BYTES: Final = 512 * 2**20
+
+_MAX_FILE_BYTES: Final = 2**20
+_MAX_FILE_DEPTH: Final = 16
+
+# The units that can run a matrix product of each dtype, best first.
+_MATMUL_UNITS: Final = {
+    "float64": ("float64_tensor",),
+    "complex128": ("float64_tensor",),
+    "tf32": ("tf32",),
+    "float16": ("float16_tensor",),
+    "bfloat16": ("bfloat16_tensor",),
+    "float8": ("float8_tensor", "float16_tensor"),
+    "int8": ("int8_tensor",),
+    "uint8": ("int8_tensor",),
+}
+
+
+class _FlopRates(Mapping[str, float]):
+    """Read-only like `MappingProxyType`, but also hashable and picklable."""
+
+    def __init__(self, rates: Mapping[str, float]) -> None:
+        self._rates = dict(rates)
+
+    def __getitem__(self, unit: str) -> float:
+        return self._rates[unit]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rates)
+
+    def __len__(self) -> int:
+        return len(self._rates)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._rates.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._rates)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GpuProfile:
+    """One model of GPU. Sizes are in bytes, and bandwidths in bytes a second, one way for links."""
+
+    key: str
+    name: str
+    memory_bytes: int
+    context_bytes: int = DEFAULT_CONTEXT_BYTES
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    max_threads_per_multiprocessor: int
+    shared_memory_per_block_optin: int
+    shared_memory_per_multiprocessor: int
+    l2_bytes: int
+    clock_hz: float
+    memory_bandwidth: float
+    host_bandwidth: float
+    peer_bandwidth: float
+    peer_access: bool
+    flops: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "flops", _FlopRates(self.flops))
+
+    def peak_flops(self, dtype_name: str, *, matmul: bool) -> float:
+        """Return the dense peak for a dtype, in real operations a second.
+
+        Only matrix products use tensor cores, and those of float32 do so only when asked for as
+        "tf32". Everything else runs at the float32 rate, or the float64 rate for double precision.
+        """
+        if matmul:
+            family = "float8" if dtype_name.startswith("float8") else dtype_name
+            for unit in _MATMUL_UNITS.get(family, ()):
+                if unit in self.flops:
+                    return self.flops[unit]
+        return self.flops["float64" if dtype_name in ("float64", "complex128") else "float32"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a document that `load_profile` reads back as an equal profile."""
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
+            "compute_capability": list(self.compute_capability),
+            "flops": dict(self.flops),
+        }
+
+
+@functools.cache
+def builtin_profiles() -> Mapping[str, GpuProfile]:
+    """Return the built-in profiles by key, oldest GPU first."""
+    return MappingProxyType(
+        {key: _build({"key": key, **members}, None) for key, members in BUILTIN_GPUS.items()}
+    )
+
+
+def load_profile(gpu: str | os.PathLike[str] | GpuProfile) -> GpuProfile:
+    """Return the profile for a built-in name or a JSON file. A name wins over a file so named."""
+    if isinstance(gpu, GpuProfile):
+        return gpu
+    if not isinstance(gpu, str | os.PathLike):
+        raise ProfileError(f"a GPU is a name or a path, not {type(gpu).__name__}; {_choices()}")
+    if isinstance(gpu, str) and (squash(gpu) in _spellings() or not _looks_like_path(gpu)):
+        return _find_builtin(gpu)
+    path = os.path.expanduser(gpu)
+    try:
+        document = read_json(path, max_bytes=_MAX_FILE_BYTES, max_depth=_MAX_FILE_DEPTH)
+        return _from_document(document, os.path.splitext(os.path.basename(path))[0])
+    except (JsonFileError, ProfileError) as error:
+        shown = path if path.isprintable() else ascii(path)
+        raise ProfileError(f"GPU profile {shown}: {error}") from None
+
+
+def _looks_like_path(text: str) -> bool:
+    return any(mark in text for mark in "./\\") or os.path.exists(text)
+
+
+def _choices() -> str:
+    return f"the built-in GPUs are {', '.join(BUILTIN_GPUS)}"
+
+
+@functools.cache
+def _spellings() -> Mapping[str, set[str]]:
+    """Map each accepted spelling to the keys that it could mean."""
+    spellings: dict[str, set[str]] = {}
+    for key, members in BUILTIN_GPUS.items():
+        model, _, gigabytes = key.partition("-")
+        words = [key, model, members["name"], members["name"].split(maxsplit=1)[1]]
+        if gigabytes:
+            words += [f"{key}g", f"{key}gb"]
+        for word in words:
+            for brand in ("", "nvidia"):
+                spellings.setdefault(brand + squash(word), set()).add(key)
+    return spellings
+
+
+def _find_builtin(name: str) -> GpuProfile:
+    keys = sorted(_spellings().get(squash(name), ()))
+    if not keys:
+        raise ProfileError(f"unknown GPU {quote(name)}; {_choices()}, or give a profile file")
+    if len(keys) > 1:
+        raise ProfileError(f"GPU {quote(name)} is ambiguous; choose {' or '.join(keys)}")
+    return builtin_profiles()[keys[0]]
+
+
+def _from_document(document: object, default_key: str) -> GpuProfile:
+    _check_header(document)
+    members = tidy_keys(document, ("format", "version", "base", *FIELD_READERS))
+    base = _find_builtin(read_text("base", members["base"])) if "base" in members else None
+    return _build({"key": default_key, **members}, base)
+
+
+def _check_header(document: object) -> None:
+    """Runs first, so that another format or a newer version is not blamed for its unknown keys."""
+    if not isinstance(document, dict):
+        raise ProfileError(f"a profile must be a JSON object, not {quote(document)}")
+    header = {squash(key): value for key, value in document.items()}
+    for key in ("format", "version"):
+        if key not in header:
+            raise ProfileError(
+                f'"{key}" is missing; a profile starts {{"format": "{FORMAT}", "version": {VERSION}'
+            )
+        if squash(read_text("format", header["format"])) != squash(FORMAT):
+            raise ProfileError(f'format must be "{FORMAT}", not {quote(header["format"])}')
+    version = read_count("version", header["version"])
+    if version > VERSION:
+        raise ProfileError(f"version {version} is newer than {VERSION}; upgrade gpufake to read it")
+
+
+def _build(members: Mapping[str, object], base: GpuProfile | None) -> GpuProfile:
+    fields: dict[str, Any] = dict(vars(base)) if base else {"context_bytes": DEFAULT_CONTEXT_BYTES}
+    fields |= {
+        key: read(key, members[key]) for key, read in FIELD_READERS.items() if key in members
+    }
+    rates = {**(base.flops if base else {}), **fields.get("flops", {})}
+    fields["flops"] = {unit: rate for unit, rate in rates.items() if rate is not None}
+
+    missing = [key for key in FIELD_READERS if key not in fields]
+    missing += [f"flops.{unit}" for unit in ("float64", "float32") if unit not in fields["flops"]]
+    if missing:
+        advice = "" if base else '; give them, or a "base" GPU to take them from'
+        raise ProfileError(f"missing {', '.join(missing)}{advice}")
+    if fields["memory_bytes"] <= fields["context_bytes"]:
+        raise ProfileError(
+            f"memory_bytes ({fields['memory_bytes']:,}) must exceed context_bytes "
+            f'({fields["context_bytes"]:,}); sizes are in bytes unless written like "24 GiB"'
+        )
+    return GpuProfile(**fields)
