@@ -116,6 +116,8 @@ def _explain(error: json.JSONDecodeError) -> str:
         return "the file ends too soon"
     if rest.startswith(("//", "/*", "#")):
         return "JSON has no comments"
+    if rest.startswith("```"):
+        return "remove the Markdown fence"
     if rest[0] in "'\u2018\u2019\u201c\u201d":
         return 'strings need plain double quotes (")'
     if (before.endswith(",") and rest[0] in "]}") or re.match(r",\s*[\]}]", rest):

@@ -181,13 +181,12 @@ def _check_header(document: object) -> None:
     if not isinstance(document, dict):
         raise ProfileError(f"a profile must be a JSON object, not {quote(document)}")
     header = {squash(key): value for key, value in document.items()}
-    for key in ("format", "version"):
-        if key not in header:
-            raise ProfileError(
-                f'"{key}" is missing; a profile starts {{"format": "{FORMAT}", "version": {VERSION}'
-            )
-        if squash(read_text("format", header["format"])) != squash(FORMAT):
-            raise ProfileError(f'format must be "{FORMAT}", not {quote(header["format"])}')
+    if "format" not in header:
+        raise ProfileError(f'"format" is missing; add "format": "{FORMAT}"')
+    if squash(read_text("format", header["format"])) != squash(FORMAT):
+        raise ProfileError(f'format must be "{FORMAT}", not {quote(header["format"])}')
+    if "version" not in header:
+        raise ProfileError(f'"version" is missing; add "version": {VERSION}')
     version = read_count("version", header["version"])
     if version > VERSION:
         raise ProfileError(f"version {version} is newer than {VERSION}; upgrade gpufake to read it")

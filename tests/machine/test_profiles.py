@@ -1,0 +1,212 @@
+import dataclasses
+import json
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+
+from gpufake.machine.profiles import ProfileError, builtin_profiles, load_profile
+
+HEADER = {"format": "gpufake-profile", "version": 1}
+KEYS = ["v100", "t4", "l4", "a100-40", "a100-80", "rtx4090", "h100", "h200", "b200"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "card.json"
+
+
+def load(path, **members):
+    path.write_text(json.dumps({**HEADER, "base": "h100", **members}))
+    return load_profile(path)
+
+
+def refusal(gpu):
+    with pytest.raises(ProfileError) as caught:
+        load_profile(gpu)
+    message = str(caught.value)
+    assert "\n" not in message
+    return message
+
+
+def test_builtin_keys():
+    assert [profile.key for profile in builtin_profiles().values()] == KEYS
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_float32_peak_follows_from_cores_and_clock(key):
+    profile = load_profile(key)
+    cores = 64 if profile.compute_capability <= (8, 0) else 128
+    expected = 2 * cores * profile.multiprocessors * profile.clock_hz
+    assert profile.flops["float32"] == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_profiles_survive_pickling_and_files(key, path):
+    profile = load_profile(key)
+    path.write_text(json.dumps(profile.to_dict()))
+    assert len({profile, pickle.loads(pickle.dumps(profile)), load_profile(path)}) == 1
+    assert load_profile(profile) is profile
+
+
+def test_profiles_are_read_only():
+    profile = load_profile("h100")
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        profile.memory_bytes = 1
+    with pytest.raises(TypeError):
+        profile.flops["float32"] = 1
+
+
+@pytest.mark.parametrize(
+    ("spelling", "key"),
+    [
+        ("H100", "h100"),
+        ("A100_80", "a100-80"),
+        ("a100-80gb", "a100-80"),
+        ("A100 40 GB", "a100-40"),
+        ("RTX 4090", "rtx4090"),
+        ("rtx-4090", "rtx4090"),
+        ("Tesla T4", "t4"),
+        ("NVIDIA H100 80GB HBM3", "h100"),
+    ],
+)
+def test_spellings(spelling, key):
+    assert load_profile(spelling).key == key
+
+
+def test_unusable_names():
+    assert "ambiguous; choose a100-40 or a100-80" in refusal("A100")
+    assert ", ".join(KEYS) in refusal("h1000")
+    assert "unknown GPU" in refusal("")
+    assert "not int" in refusal(3)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "dtype", "matmul", "unit"),
+    [
+        ("h100", "float32", True, "float32"),
+        ("h100", "tf32", True, "tf32"),
+        ("h100", "float16", False, "float32"),
+        ("h100", "bfloat16", True, "bfloat16_tensor"),
+        ("h100", "float8_e4m3fn", True, "float8_tensor"),
+        ("h100", "complex128", False, "float64"),
+        ("h100", "float64", True, "float64_tensor"),
+        ("h100", "int64", True, "float32"),
+        ("a100-80", "float8_e5m2", True, "float16_tensor"),
+        ("v100", "bfloat16", True, "float32"),
+        ("v100", "tf32", True, "float32"),
+        ("t4", "float64", True, "float64"),
+        ("t4", "int8", True, "int8_tensor"),
+    ],
+)
+def test_peak_flops_picks_the_unit(gpu, dtype, matmul, unit):
+    profile = load_profile(gpu)
+    assert profile.peak_flops(dtype, matmul=matmul) == profile.flops[unit]
+
+
+def test_a_file_overrides_its_base(path):
+    base = load_profile("h100")
+    profile = load(
+        path,
+        memory_bytes="24 GiB",
+        context_bytes="0.5GB",
+        clock_hz="1755 MHz",
+        memory_bandwidth="2 TB/s",
+        compute_capability="8.9",
+        flops={"TF32": "378 TFLOPS", "float8_tensor": None},
+    )
+    flops = {**base.flops, "tf32": 378e12}
+    del flops["float8_tensor"]
+    assert profile == dataclasses.replace(
+        base,
+        key="card",
+        memory_bytes=24 << 30,
+        context_bytes=500_000_000,
+        clock_hz=1.755e9,
+        memory_bandwidth=2e12,
+        compute_capability=(8, 9),
+        flops=flops,
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_encoding_line_ends_and_key_case_do_not_matter(path, encoding):
+    clean = load(path, name="Zoë's card", memory_bytes="24 GiB")
+    members = {key.upper(): value for key, value in json.loads(path.read_text()).items()}
+    text = json.dumps(members, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    path.write_bytes(text.encode(encoding))
+    assert load_profile(str(path)) == clean
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"memroy_bytes": 1}, 'unknown key "memroy_bytes"; did you mean "memory_bytes"?'),
+        ({"flops": {"float23": 1e12}}, 'in flops; did you mean "float32"?'),
+        ({"BASE": "t4"}, 'duplicate key "base"'),
+        ({"base": "a100"}, "ambiguous"),
+        ({"format": "gpufake-report", "status": "ok"}, 'format must be "gpufake-profile"'),
+        ({"version": 2, "new_key": 1}, "version 2 is newer"),
+        ({"multiprocessors": True}, "multiprocessors must be a number"),
+        ({"multiprocessors": 1.5}, "whole number"),
+        ({"multiprocessors": 0}, "whole number from 1"),
+        ({"clock_hz": float("nan")}, "clock_hz must be finite"),
+        ({"clock_hz": 10**400}, "clock_hz must be finite"),
+        ({"l2_bytes": -1}, "l2_bytes must not be negative"),
+        ({"memory_bytes": "24 gallons"}, "memory_bytes must be a number"),
+        ({"memory_bytes": "1,5 GiB"}, "memory_bytes must be a number"),
+        ({"memory_bytes": 24}, "must exceed context_bytes"),
+        ({"memory_bandwidth": 900}, "too low"),
+        ({"peer_bandwidth": "400 Gb/s"}, "bits per second"),
+        ({"peer_access": 1}, "true or false"),
+        ({"compute_capability": 90}, "like [8, 9]"),
+        ({"name": None}, "name must be a string"),
+        ({"flops": []}, "flops must be a JSON object"),
+        ({"flops": {"float32": None}}, "missing flops.float32"),
+    ],
+)
+def test_bad_members_are_named(path, members, cause):
+    with pytest.raises(ProfileError, match=f"card.json: .*{re.escape(cause)}"):
+        load(path, **members)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        pytest.param(b" \n", "empty", id="blank"),
+        pytest.param(b"[]", "must be a JSON object", id="list"),
+        pytest.param(b"{}", '"format" is missing', id="no-header"),
+        pytest.param(json.dumps(HEADER).encode(), "missing name, memory_bytes", id="no-base"),
+        pytest.param(b'{\r"a": 1\r"b": 2}', "bad JSON at line 3", id="no-comma"),
+        pytest.param(b'{"a": 1,\n}', "remove the comma", id="trailing-comma"),
+        pytest.param(b'// card\n{"a": 1}', "no comments", id="comment"),
+        pytest.param(b"```json\n{}\n```", "Markdown fence", id="fence"),
+        pytest.param(b"{'a': 1}", "double quotes", id="quotes"),
+        pytest.param(b'{"a": 1', "ends too soon", id="truncated"),
+        pytest.param(b'{"a": 1, "a": 2}', 'duplicate key "a"', id="duplicate"),
+        pytest.param(b'{\n"name": "Zo\xeb"}', "line 2 is not valid text", id="code-page"),
+        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(b"9" * 10_000, "too long", id="long-number"),
+        pytest.param(b" " * (2**20 + 1), "too large", id="large"),
+    ],
+)
+def test_bad_files_are_named(path, content, cause):
+    path.write_bytes(content)
+    assert cause in refusal(path)
+
+
+def test_brackets_in_strings_are_not_nesting(path):
+    name = '"' + "[" * 50
+    assert load(path, name=name).name == name
+
+
+def test_missing_files_and_directories(path):
+    assert "no such file" in refusal(str(path))
+    assert "is a directory" in refusal(path.parent)
+
+
+def test_the_documented_example_loads(path):
+    page = (Path(__file__).parents[2] / "docs" / "gpus.md").read_text(encoding="utf-8")
+    path.write_text(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    assert load_profile(path).memory_bytes == 40 << 30
