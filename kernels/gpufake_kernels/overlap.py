@@ -30,7 +30,7 @@ OUT_OF_RANGE: Final = 3
 
 #: The largest span or offset of a view. It keeps the compiled search inside int64.
 MAX_BYTES: Final = 2**60
-#: Partial sums tried before giving up: a few seconds of compiled search.
+#: Partial sums tried before giving up: about a second of compiled search.
 SEARCH_BUDGET: Final = 50_000_000
 # Some tens of milliseconds of Python, against the better part of a second to load numba.
 _BUDGET_BEFORE_LOADING: Final = 20_000
