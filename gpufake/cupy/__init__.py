@@ -1,0 +1,19 @@
+"""CuPy 14 with no GPU: what `import cupy` gives under `gpufake run`."""
+
+from gpufake.cupy._core import ElementwiseKernel, ndarray, ufunc  # isort: skip
+from gpufake.cupy import cuda, linalg, random
+from gpufake.cupy._core.ufuncs import *
+from gpufake.cupy._routines.arithmetic import *
+from gpufake.cupy._routines.counting import *
+from gpufake.cupy._routines.creation import *
+from gpufake.cupy._routines.joining import *
+from gpufake.cupy._routines.logic import *
+from gpufake.cupy._routines.products import *
+from gpufake.cupy._routines.rearranging import *
+from gpufake.cupy._routines.reductions import *
+from gpufake.cupy._routines.scans import *
+from gpufake.cupy._routines.selection import *
+from gpufake.cupy._routines.shaping import *
+from gpufake.cupy._routines.sorting import *
+from gpufake.cupy._routines.statistics import *
+from gpufake.cupy._routines.utilities import *

@@ -1,0 +1,8 @@
+"""The array, and the primitives that every routine is written through."""
+
+# The array comes first: it imports the modules that its methods call, and they import it.
+from gpufake.cupy._core.array import ndarray  # isort: skip
+from gpufake.cupy._core.elementwise import ElementwiseKernel
+from gpufake.cupy._core.ufunc import create_ufunc, ufunc
+
+__all__ = ["ElementwiseKernel", "create_ufunc", "ndarray", "ufunc"]

@@ -1,0 +1,38 @@
+"""From whatever a program passes as a dtype to the ones that CuPy supports."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpufake.errors import UnsupportedError
+from gpufake.meta.dtypes import BFLOAT16, BY_NAME, DType
+
+_resolved: dict[Any, DType] = {}
+
+
+def as_dtype(spec: Any, *, for_view: bool = False) -> DType:
+    """CuPy allocates no float8 arrays, but it lets a view be of any type."""
+    try:
+        return _resolved[spec]
+    except (KeyError, TypeError):
+        pass
+    if isinstance(spec, DType):
+        return spec
+    described = np.dtype(spec)
+    dtype = BY_NAME.get(described.name) if described.isnative else None
+    if dtype is not None and (dtype.in_numpy or dtype is BFLOAT16):
+        if isinstance(spec, str | type | np.dtype | None):
+            _resolved[spec] = dtype
+        return dtype
+    if dtype is not None and for_view:
+        return dtype
+    is_record = issubclass(described.type, np.void) and not described.hasobject
+    if for_view or (is_record and described.itemsize and described.subdtype is None):
+        raise UnsupportedError(f"cupy arrays of dtype {described}")
+    raise ValueError(f"Unsupported dtype {described}")
+
+
+def promote(first: DType, second: DType) -> DType:
+    return first if first is second else as_dtype(np.promote_types(first.numpy, second.numpy))

@@ -1,0 +1,138 @@
+"""`cupy.ElementwiseKernel`, modelled by its signature."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpufake.cupy._core import hazards
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.operands import (
+    as_operand,
+    convert_scalars,
+    describe,
+    has_symbols,
+    interleave,
+)
+from gpufake.cupy._core.transfers import launch_stream
+from gpufake.machine.dispatcher import as_tuple, infer, launch
+from gpufake.machine.values import HostArray
+from gpufake.rules.cupy.signature import Parameter, Signature
+from gpufake.symbolic.sizes import as_size, known_true
+
+
+def parse_signature(name: str, in_params: str, out_params: str) -> Signature:
+    if not re.fullmatch(r"[a-zA-Z_][a-zA-Z_0-9]*", name):
+        raise ValueError(f'Invalid kernel name: "{name}"')
+    inputs, outputs = (
+        tuple(map(_parse_parameter, text.strip().split(","))) if text else ()
+        for text in (in_params, out_params)
+    )
+    return Signature(name, inputs, outputs)
+
+
+def _parse_parameter(text: str) -> Parameter:
+    # CuPy raises the base class for both of these.
+    if len(words := text.split()) < 2:
+        raise Exception(f"Syntax error: {text}")
+    *keywords, type_name, name = words
+    dtype = type_name if len(type_name) == 1 else as_dtype(type_name)
+    if unknown := [word for word in keywords if word not in ("raw", "_non_const")]:
+        raise Exception(f'Unknown keyword "{unknown[0]}"')
+    return Parameter(name, dtype, "raw" in keywords, "_non_const" in keywords)
+
+
+class ElementwiseKernel:
+    """The CUDA source is never run, so what the kernel writes is unknown."""
+
+    #: For gpufake's own kernels: takes every argument on the host, and writes into the outputs.
+    _on_host: Callable[..., object] | None = None
+
+    def __init__(
+        self,
+        in_params: str,
+        out_params: str,
+        operation: str,
+        name: str = "kernel",
+        reduce_dims: bool = True,
+        preamble: str = "",
+        no_return: bool = False,
+        return_tuple: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self._signature = parse_signature(name, in_params, out_params)
+        self.in_params, self.out_params = self._signature.inputs, self._signature.outputs
+        self.params = self.in_params + self.out_params
+        if any(parameter.name == "i" for parameter in self.params):
+            raise ValueError("Can not use 'i' as a parameter name")
+        self.nin, self.nout = len(self.in_params), len(self.out_params)
+        self.nargs = self.nin + self.nout
+        self.operation = operation
+        self.name = self.__name__ = name
+        self.reduce_dims = reduce_dims
+        self.preamble = preamble
+        self.no_return = no_return
+        self.return_tuple = return_tuple
+        self.kwargs = kwargs
+
+    def __call__(
+        self, *args: Any, size: Any = -1, stream: Any = None, block_size: int = 128, **kwargs: Any
+    ) -> Any:
+        if kwargs:
+            raise TypeError(f"Wrong arguments {kwargs}")
+        if block_size <= 0:
+            raise ValueError("block_size must be greater than zero")
+        if len(args) not in (self.nin, self.nargs):
+            raise TypeError(
+                f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
+                f"or {self.nargs} (with outputs), but given {len(args)}."
+            )
+        operands = list(map(as_operand, args))
+        size = as_size(size)
+        size = None if known_true(size == -1) else size
+        plan = infer("cupy.elementwise", self._signature, size, *map(describe, operands))
+        scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.inputs)
+        is_computable = self._check_aliases(operands) and self._on_host and not has_symbols(scalars)
+        made = launch(
+            plan,
+            [operand for operand in operands if isinstance(operand, ndarray)],
+            ndarray,
+            self._evaluate if is_computable else None,
+            (scalars,),
+            launch_stream(stream),
+        )
+        results = tuple(operands[self.nin :]) or as_tuple(made)
+        if self.no_return:
+            return None
+        return results[0] if self.nout == 1 and not self.return_tuple else results
+
+    def _check_aliases(self, operands: Sequence[Any]) -> bool:
+        """Raw arrays are left out, since only the kernel's source says which elements it uses."""
+        looped = [
+            (position >= self.nin, operand)
+            for position, (parameter, operand) in enumerate(
+                zip(self.params, operands, strict=False)
+            )
+            if isinstance(operand, ndarray) and not parameter.raw
+        ]
+        is_sound = True
+        for out in (array for is_output, array in looped if is_output):
+            is_sound &= hazards.check_output(self.name, out)
+            for source in (array for is_output, array in looped if not is_output):
+                is_sound &= hazards.check_in_place(self.name, source, out)
+        return is_sound
+
+    def _evaluate(self, scalars: Sequence[Any], *views: HostArray) -> None:
+        assert self._on_host is not None
+        self._on_host(*interleave(scalars, views))
+
+
+def builtin_kernel(
+    name: str, in_params: str, out_params: str, on_host: Callable[..., object] | None
+) -> ElementwiseKernel:
+    """One of the kernels inside CuPy, with a CPU form that takes inputs and then outputs."""
+    kernel = ElementwiseKernel(in_params, out_params, "", name)
+    kernel._on_host = on_host
+    return kernel

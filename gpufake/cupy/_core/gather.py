@@ -1,0 +1,139 @@
+"""Reading and writing through arrays of indices. As in CuPy, an index out of range wraps around."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core import copies, masks, transfers, views
+from gpufake.cupy._core.array import ndarray
+from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.values import HostArray, UndefinedValueError
+from gpufake.meta.dtypes import BOOL
+from gpufake.rules.cupy.index import replace_axes
+from gpufake.symbolic.sizes import Shape, Symbolic, guard_or_false
+
+_WORDS = {"int32", "int64", "uint32", "uint64"}
+#: For each way of combining: the ufunc, and the types for which CUDA has that atomic operation.
+COMBINERS: dict[str, tuple[np.ufunc, set[str]]] = {
+    "add": (np.add, _WORDS | {"float16", "float32", "float64"}),
+    "sub": (np.subtract, {"int32", "uint32"}),
+    "max": (np.maximum, _WORDS | {"float32", "float64"}),
+    "min": (np.minimum, _WORDS | {"float32", "float64"}),
+    "and": (np.bitwise_and, _WORDS),
+    "or": (np.bitwise_or, _WORDS),
+    "xor": (np.bitwise_xor, _WORDS),
+}
+
+
+def take(
+    array: ndarray, indices: Any, start: int, stop: int, out: ndarray | None = None
+) -> ndarray:
+    """Gather along the axes start to stop, taken as one."""
+    is_single = np.isscalar(indices) or isinstance(indices, Symbolic)
+    if not is_single and not isinstance(indices, ndarray):
+        indices = transfers.array(indices, int)
+    index_meta = None if is_single else indices._meta
+    plan = infer(
+        "cupy.take", array._meta, index_meta, start, stop, None if out is None else out._meta
+    )
+    given = [each for each in (array, indices, out) if isinstance(each, ndarray)]
+    compute = None if isinstance(indices, Symbolic) else _take
+    made: ndarray = launch(
+        plan, given, ndarray, compute, (start, stop, indices if is_single else None)
+    )
+    return made if out is None else out
+
+
+def _take(start: int, stop: int, single: Any, source: HostArray, *rest: HostArray) -> None:
+    indices = np.asarray(rest[0] if single is None else single)
+    rest[-1][...] = source[_host_key(source.shape, start, stop, indices)]
+
+
+def _host_key(shape: Shape, start: int, stop: int, indices: HostArray) -> tuple[Any, ...]:
+    """A NumPy index for flat positions in the axes start to stop."""
+    sizes = shape[start:stop]
+    positions = indices.astype(np.int64) % prod(sizes)
+    coordinates = np.unravel_index(positions, sizes) if sizes else (None,) * positions.ndim
+    return (*(slice(None),) * start, *coordinates, ...)
+
+
+def combine_indices(array: ndarray, start: int, indices: Sequence[ndarray]) -> tuple[ndarray, int]:
+    """One array of flat positions for several index arrays, and the axis after those they cover."""
+    columns: list[ndarray] = []
+    shapes: list[Shape] = []
+    for index in indices:
+        if index._meta.dtype is BOOL:
+            positions = masks.argwhere(index, "boolean indexing")
+            columns += positions.T
+            # A 0-d mask covers no axis, but its count of 0 or 1 still takes part in broadcasting.
+            shapes.append(positions.shape[:1])
+        else:
+            columns.append(index)
+            shapes.append(index.shape)
+    stop = start + len(columns)
+    plan = infer("cupy.combine_indices", tuple(shapes), *(column._meta for column in columns))
+    return launch(plan, columns, ndarray, _combine, (array.shape[start:stop],)), stop
+
+
+def _combine(lengths: Sequence[int], *operands: HostArray) -> None:
+    *columns, out = operands
+    out[...] = 0
+    for length, column in zip(lengths, columns, strict=True):
+        if length:
+            out[...] = out * length + column.astype(np.int64) % length
+
+
+def scatter(
+    array: ndarray, indices: ndarray, value: Any, start: int, stop: int, operation: str
+) -> None:
+    """Write or combine `value` at flat positions in the axes start to stop."""
+    values = _as_values(array, value, replace_axes(array.shape, start, stop, indices.shape))
+    dtype = array._meta.dtype
+    if operation != "update" and dtype.name not in (supported := COMBINERS[operation][1]):
+        name = COMBINERS[operation][0].__name__
+        raise TypeError(f"cupy.{name}.at only supports {', '.join(sorted(supported))} as data type")
+    plan = infer("cupy.scatter", array._meta, indices._meta, values._meta, operation)
+    launch(plan, (array, indices, values), ndarray, _scatter, (start, stop, operation))
+
+
+def _scatter(
+    start: int, stop: int, operation: str, target: HostArray, indices: HostArray, values: HostArray
+) -> None:
+    key = _host_key(target.shape, start, stop, indices)
+    if operation != "update":
+        COMBINERS[operation][0].at(target, key, values)
+        return
+    values = values.copy()
+    target[key] = values
+    if np.asarray(target[key]).tobytes() != values.tobytes():
+        raise UndefinedValueError("which of several writes to one element wins is undefined")
+
+
+def scatter_by_mask(array: ndarray, mask: ndarray, value: Any, axis: int, operation: str) -> None:
+    is_single = np.isscalar(value) or getattr(value, "shape", None) == ()
+    # One value for all needs no count, so an unknown mask leads to no guess.
+    shape, _positions = masks.prepare(array, mask, axis, needs_count=not is_single)
+    if any(guard_or_false(size == 0) for size in shape):
+        return
+    values = _as_values(array, value, shape)
+    plan = infer("cupy.scatter", array._meta, mask._meta, values._meta, operation)
+    launch(plan, (array, mask, values), ndarray, _scatter_by_mask, (axis, operation))
+
+
+def _scatter_by_mask(
+    axis: int, operation: str, target: HostArray, mask: HostArray, values: HostArray
+) -> None:
+    key = (*(slice(None),) * axis, mask)
+    target[key] = values if operation == "update" else COMBINERS[operation][0](target[key], values)
+
+
+def _as_values(array: ndarray, value: Any, shape: Shape) -> ndarray:
+    if isinstance(value, ndarray):
+        values = copies.astype(value, array._meta.dtype, "K", None)
+    else:
+        values = transfers.array(value, array.dtype)
+    return views.broadcast_to(values, shape)

@@ -1,0 +1,113 @@
+"""`array[key]`, `array[key] = value` and `ufunc.at`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core import copies, gather, masks, transfers, ufuncs
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.operands import as_device_array
+from gpufake.cupy._core.views import squeeze, view_as
+from gpufake.machine.dispatcher import infer
+from gpufake.meta.dtypes import BOOL
+from gpufake.symbolic.sizes import Symbolic, guard_or_false, guard_same
+
+_PLAIN = frozenset({int, type(None), type(Ellipsis)})
+
+
+def getitem(array: ndarray, key: Any) -> ndarray:
+    view, axis, indices = _select(array, key)
+    if axis is None:
+        return view
+    if len(indices) > 1:
+        combined, stop = gather.combine_indices(view, axis, indices)
+        return gather.take(view, combined, axis, stop)
+    if indices[0]._meta.dtype is BOOL:
+        return masks.select(view, indices[0], axis)
+    return gather.take(view, indices[0], axis, axis + 1)
+
+
+def setitem(array: ndarray, key: Any, value: Any) -> None:
+    if isinstance(value, ndarray):
+        leading = 0
+        while leading < value.ndim and guard_or_false(value.shape[leading] == 1):
+            leading += 1
+        value = squeeze(value, tuple(range(leading))) if leading else value
+    scatter(array, key, value, "update")
+
+
+def scatter(array: ndarray, key: Any, value: Any, operation: str) -> None:
+    """Write `value` at `key`, or combine it with what is there."""
+    view, axis, indices = _select(array, key)
+    if axis is None:
+        if operation == "update":
+            _assign(view, value)
+        else:
+            getattr(ufuncs, gather.COMBINERS[operation][0].__name__)(view, value, view)
+    elif len(indices) > 1:
+        combined, stop = gather.combine_indices(view, axis, indices)
+        gather.scatter(view, combined, value, axis, stop, operation)
+    elif indices[0]._meta.dtype is BOOL:
+        gather.scatter_by_mask(view, indices[0], value, axis, operation)
+    else:
+        gather.scatter(view, indices[0], value, axis, axis + 1, operation)
+
+
+def _assign(target: ndarray, value: Any) -> None:
+    source = as_device_array(value)
+    if source is None:
+        copies.fill(target, value)
+        return
+    ours, theirs = target._meta, source._meta
+    if guard_same(ours.shape, theirs.shape) and guard_same(ours.strides, theirs.strides):
+        if source._storage is target._storage and guard_or_false(source._offset == target._offset):
+            return  # The second half of `a[i] += x`.
+        if ours.dtype is theirs.dtype and ours.c_contiguous:
+            copies.memcpy(source, target)
+            return
+    copies.elementwise_copy(source, target)
+
+
+def _select(array: ndarray, key: Any) -> tuple[ndarray, int | None, list[ndarray]]:
+    """The view that the key's integers and slices leave, where its arrays apply, and those."""
+    items: list[Any] = []
+    indices = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) is slice:
+            bounds = (item.start, item.stop, item.step)
+            item = bounds if _PLAIN.issuperset(map(type, bounds)) else tuple(map(_as_bound, bounds))
+        elif type(item) not in _PLAIN:
+            item = _as_index(item)
+            if isinstance(item, ndarray):
+                indices.append(item)
+                item = item._meta
+        items.append(item)
+    meta, shift, axis = infer("cupy.index", array._meta, *items)
+    return view_as(array, meta, shift), axis, indices
+
+
+def _as_bound(bound: Any) -> Any:
+    """CuPy takes anything that converts to an int, so an array here is read on the host."""
+    if bound is None or isinstance(bound, Symbolic):
+        return bound
+    return int(bound.__index__() if hasattr(bound, "__index__") else bound)
+
+
+def _as_index(item: Any) -> Any:
+    """An integer, a symbol or a device array."""
+    if isinstance(item, ndarray | Symbolic):
+        return item
+    if np.isscalar(item) and not isinstance(item, bool | np.bool_):
+        return int(item)  # type: ignore[arg-type]
+    try:
+        index = transfers.array(item, copy=None)
+    except ValueError:
+        np.asarray(item)  # A ragged list keeps its ValueError.
+        raise IndexError(
+            "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
+            "and integer or boolean arrays are valid indices"
+        ) from None
+    is_empty_list = isinstance(item, list | tuple) and index._meta.is_empty
+    return index.astype(np.int32) if is_empty_list else index

@@ -1,0 +1,102 @@
+"""Sorting the arguments of a kernel into arrays and scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.interchange import from_array_interface
+from gpufake.meta import dtypes
+from gpufake.meta.dtypes import DType
+from gpufake.rules.cupy.loops import Scalar
+from gpufake.rules.cupy.pointwise import Operand
+from gpufake.symbolic.sizes import Symbolic
+
+_SMALL_INT = Scalar(dtypes.INT64, int)
+_LARGE_INT = Scalar(dtypes.UINT64, int)
+_SCALARS: dict[type, Scalar] = {
+    bool: Scalar(dtypes.BOOL),
+    float: Scalar(dtypes.FLOAT64, float),
+    complex: Scalar(dtypes.COMPLEX128, complex),
+}
+
+
+def as_device_array(value: Any) -> ndarray | None:
+    """The array that a value is or stands for; None for anything on the host."""
+    if isinstance(value, ndarray):
+        return value
+    if hasattr(value, "__cuda_array_interface__"):
+        return from_array_interface(value)
+    if hasattr(value, "__cupy_get_ndarray__"):
+        array: ndarray = value.__cupy_get_ndarray__()
+        return array
+    return None
+
+
+def require_array(value: Any, name: str = "a") -> ndarray:
+    """For arguments that CuPy declares to be arrays, where anything else is a TypeError."""
+    array = as_device_array(value)
+    if array is None:
+        raise TypeError(
+            f"Argument '{name}' has incorrect type "
+            f"(expected cupy.ndarray, got {type(value).__name__})"
+        )
+    return array
+
+
+def as_operand(value: Any) -> Any:
+    """An array for what stands for one; anything else unchanged."""
+    if isinstance(value, ndarray) or type(value) in _SCALARS or type(value) is int:
+        return value
+    array = as_device_array(value)
+    return value if array is None else array
+
+
+def describe(operand: Any) -> Operand:
+    """What a rule is told about an array or a scalar."""
+    if isinstance(operand, ndarray):
+        return operand._meta
+    kind = type(operand)
+    if kind is int:
+        if not -(1 << 63) <= operand < 1 << 64:
+            raise OverflowError("Python int too large to convert to C long")
+        return _SMALL_INT if operand < 1 << 63 else _LARGE_INT
+    if kind not in _SCALARS:
+        if isinstance(operand, Symbolic):
+            return describe(operand.python_type())
+        if not isinstance(operand, np.generic) or operand.dtype.kind in "OSUmM":
+            raise TypeError(f"Unsupported type {kind}")
+        _SCALARS[kind] = Scalar(as_dtype(operand.dtype))
+    return _SCALARS[kind]
+
+
+def convert_scalars(operands: Iterable[Any], types: Iterable[DType]) -> list[Any]:
+    """Each scalar in its parameter's type, and None in the place of each array.
+
+    As in CuPy, a Python int that does not fit raises. A symbol stays as it is.
+    """
+    converted: list[Any] = []
+    for operand, dtype in zip(operands, types, strict=False):
+        if isinstance(operand, ndarray):
+            converted.append(None)
+        elif isinstance(operand, Symbolic):
+            converted.append(operand)
+        else:
+            slot = np.empty((), dtype.numpy)
+            slot[()] = operand
+            converted.append(slot)
+    return converted
+
+
+def has_symbols(scalars: Iterable[Any]) -> bool:
+    return any(isinstance(scalar, Symbolic) for scalar in scalars)
+
+
+def interleave(scalars: Sequence[Any], views: Iterable[Any]) -> list[Any]:
+    """A kernel's arguments on the host: `views` fill the gaps among `scalars`, then follow."""
+    remaining = iter(views)
+    return [next(remaining) if scalar is None else scalar for scalar in scalars] + [*remaining]

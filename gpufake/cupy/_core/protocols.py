@@ -1,0 +1,159 @@
+"""How Python and NumPy see an array: conversions, iteration, pickling and dispatch."""
+
+from __future__ import annotations
+
+import importlib
+import pickle
+import warnings
+from collections.abc import Iterator
+from functools import reduce
+from types import GenericAlias
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core.operators import Operators
+from gpufake.errors import UnsupportedError
+from gpufake.machine.runtime import current
+from gpufake.sites import program_stack_level
+from gpufake.symbolic.sizes import Symbolic, expect
+
+_COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+_UFUNC_OPERANDS = (Operators, np.ndarray, np.generic, int, float, complex, Symbolic)
+_DLPACK_CUDA = 2
+
+
+class Protocols(Operators):
+    __slots__ = ()
+
+    def _read(self, reason: str) -> Any:
+        """The values on the host. `reason` names the synchronisation for the report."""
+        raise NotImplementedError
+
+    def item(self) -> Any:
+        if not expect(self._meta.size == 1):
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        return self._read("ndarray.item").item()
+
+    def tolist(self) -> Any:
+        return self._read("ndarray.tolist").tolist()
+
+    def tobytes(self, order: str = "C") -> bytes:
+        return bytes(self._read("ndarray.tobytes").tobytes(order))
+
+    def tofile(self, fid: Any, sep: str = "", format: str = "%s") -> None:
+        self._read("ndarray.tofile").tofile(fid, sep, format)
+
+    def dump(self, file: Any) -> None:
+        pickle.dump(self, file, -1)
+
+    def dumps(self) -> bytes:
+        return pickle.dumps(self, -1)
+
+    def __bool__(self) -> bool:
+        if self._meta.is_empty:
+            message = "The truth value of an empty array is ambiguous. Returning False."
+            warnings.warn(message, DeprecationWarning, stacklevel=program_stack_level())
+            return False
+        if not expect(self._meta.size == 1):
+            raise ValueError(
+                "The truth value of an array with more than one element is ambiguous. "
+                "Use a.any() or a.all()"
+            )
+        return bool(self._read("bool(array)"))
+
+    def __int__(self) -> int:
+        return int(self._read("int(array)"))
+
+    def __float__(self) -> float:
+        return float(self._read("float(array)"))
+
+    def __complex__(self) -> complex:
+        return complex(self._read("complex(array)"))
+
+    def __bytes__(self) -> bytes:
+        return bytes(self._read("bytes(array)"))
+
+    def __repr__(self) -> str:
+        return repr(self._read("printing an array"))
+
+    def __str__(self) -> str:
+        return str(self._read("printing an array"))
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._read("printing an array"), format_spec)
+
+    def __len__(self) -> int:
+        if not self._meta.ndim:
+            raise TypeError("len() of unsized object")
+        return int(self._meta.shape[0])
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        if not self._meta.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[row] for row in range(len(self)))
+
+    def __copy__(self: Any) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self: Any, memo: Any) -> Any:
+        with current().on_device(self._storage.device.index):
+            return self.copy()
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return _namespace().array, (self.get(order="A"),)
+
+    def __class_getitem__(cls, parameters: Any) -> GenericAlias:
+        return GenericAlias(cls, parameters)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise TypeError(
+            "Implicit conversion to a NumPy array is not allowed. "
+            "Please use `.get()` to construct a NumPy array explicitly."
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        outs = kwargs.get("out", ())
+        if outs:
+            if len(outs) != 1:
+                raise ValueError("The 'out' parameter must have exactly one array value")
+            kwargs["out"] = outs[0]
+        if not all(map(_is_ufunc_operand, (*inputs, *outs))):
+            return NotImplemented
+        function = getattr(_namespace(), ufunc.__name__, None)
+        if function is None and getattr(np, ufunc.__name__, None) is not ufunc:
+            raise UnsupportedError(f"cupyx.scipy.special.{ufunc.__name__}")
+        if function is None or not hasattr(function, method):
+            return NotImplemented
+        if ufunc.__name__ in _COMPARISONS:
+            inputs = tuple(
+                x.item() if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs
+            )
+        return getattr(function, method)(*inputs, **kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            function = reduce(
+                getattr, [*func.__module__.split(".")[1:], func.__name__], _namespace()
+            )
+        except AttributeError:
+            return NotImplemented
+        if function is func or not all(issubclass(t, Operators | np.ndarray) for t in types):
+            return NotImplemented
+        return function(*args, **kwargs)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, self._storage.device.index
+
+    def __dlpack__(self, **options: Any) -> Any:
+        raise UnsupportedError("exporting a fake array through DLPack", "it needs real GPU memory")
+
+
+def _is_ufunc_operand(value: Any) -> bool:
+    return isinstance(value, _UFUNC_OPERANDS) or any(
+        hasattr(value, name) for name in ("__cuda_array_interface__", "__cupy_get_ndarray__")
+    )
+
+
+def _namespace() -> Any:
+    return importlib.import_module("gpufake.cupy")

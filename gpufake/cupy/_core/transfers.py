@@ -1,0 +1,231 @@
+"""Between the host and the device: `cupy.array`, `ndarray.get` and `ndarray.set`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpufake.cupy._core import array as core
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.operands import as_device_array
+from gpufake.machine import reads
+from gpufake.machine.dispatcher import allocate, infer, launch
+from gpufake.machine.gpu import Gpu
+from gpufake.machine.pinned import PINNED
+from gpufake.machine.runtime import activated, current
+from gpufake.machine.streams import Stream
+from gpufake.machine.values import HostArray
+from gpufake.rules.cupy.axes import normalize_order
+from gpufake.rules.plan import Engine
+
+# Past this size a host array is not cast, since the copy could take more RAM than the whole run.
+_EAGER_CAST_BYTES = 1 << 20
+
+
+def launch_stream(stream: Any) -> Stream | None:
+    """The modelled stream behind a kernel's `stream=` argument; None for the current one."""
+    return None if stream is None else stream._for_launch()
+
+
+def copy_stream(stream: Any) -> Stream:
+    """The same for a copy, which may run on a stream of any device."""
+    resolved: Stream = current().stream if stream is None else stream._resolve()
+    return resolved
+
+
+def upload(target: ndarray, host: HostArray, stream: Stream | None = None) -> None:
+    """Copy a host array of the same shape into a dense device array."""
+    plan = infer("cupy.memcpy", Engine.UPLOAD, target._meta)
+    launch(plan, (target,), ndarray, _store, (host,), stream)
+
+
+def _store(host: HostArray, target: HostArray) -> None:
+    np.copyto(target, host, casting="unsafe")
+
+
+def download(source: ndarray, reason: str | None, stream: Stream | None = None) -> None:
+    """Log a copy to the host and, given a reason, the wait for it. No values are read."""
+    launch(infer("cupy.memcpy", Engine.DOWNLOAD, source._meta), (source,), stream=stream)
+    if reason is not None:
+        context = current()
+        context.runtime.synchronize(stream or context.stream, reason)
+
+
+def array(
+    obj: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    *,
+    blocking: bool = False,
+) -> ndarray:
+    if subok:
+        raise NotImplementedError("CuPy does not support subok")
+    order = "K" if order is None else order
+    source = as_device_array(obj)
+    if source is not None:
+        return _from_device(source, dtype, copy, order, ndmin)
+    nesting = _nested_arrays(obj) if isinstance(obj, list | tuple) else None
+    if nesting is not None and nesting.on_device:
+        result = _from_device_arrays(obj, nesting, dtype, order, ndmin)
+    else:
+        result = _from_host(obj, dtype, normalize_order(order), ndmin)
+    if blocking:
+        context = current()
+        context.runtime.synchronize(context.stream, "a blocking upload")
+    return result
+
+
+def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int) -> ndarray:
+    target = source._meta.dtype if dtype is None else as_dtype(dtype)
+    if source._storage.device is current().gpu:
+        result = core.copies.astype(source, target, order, copy)
+    else:
+        result = core.copies.astype(source.copy(order), target, "K", None)
+    if ndmin > result.ndim:
+        result = result.view() if result is source else result
+        result.shape = (1,) * (ndmin - result.ndim) + result.shape
+    return result
+
+
+def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
+    is_host_array = isinstance(obj, np.ndarray)
+    if order in "KA":
+        order = "F" if is_host_array and obj.flags.fnc else "C"
+    casts_later = is_host_array and obj.nbytes > _EAGER_CAST_BYTES and obj.dtype.kind in "biuf"
+    host = np.array(obj, dtype=None if casts_later else dtype, copy=None, ndmin=ndmin)
+    described = host.dtype if dtype is None else np.dtype(dtype)
+    target = as_dtype(described if described.isnative else described.newbyteorder("="))
+    result = allocate(infer("cupy.empty", target, order, *host.shape), ndarray)
+    if host.ndim:
+        upload(result, host)
+    else:
+        result.fill(host)
+    return result
+
+
+class _Nesting(NamedTuple):
+    shape: tuple[int, ...]
+    on_device: bool
+    dtype: np.dtype[Any]
+
+
+def _nested_arrays(obj: Any) -> _Nesting | None:
+    """What nested lists make, if they hold only arrays of one shape, on one side."""
+    if isinstance(obj, ndarray | np.ndarray):
+        return _Nesting(obj.shape, isinstance(obj, ndarray), obj.dtype)
+    if not isinstance(obj, list | tuple) or not obj:
+        return None
+    first = _nested_arrays(obj[0])
+    if first is None or not first.on_device:
+        return None
+    parts = [first, *map(_nested_arrays, obj[1:])]
+    alike = [part for part in parts if part is not None and part[:2] == first[:2]]
+    if len(alike) < len(parts):
+        return None
+    dtype = reduce(np.promote_types, {part.dtype for part in alike})
+    return _Nesting((len(obj), *first.shape), True, dtype)
+
+
+def _leaves(obj: Any) -> Iterator[ndarray]:
+    if isinstance(obj, ndarray):
+        yield obj if obj.ndim else obj.reshape(1)
+    else:
+        for item in obj:
+            yield from _leaves(item)
+
+
+def _from_device_arrays(obj: Any, nesting: _Nesting, dtype: Any, order: Any, ndmin: int) -> ndarray:
+    joined: ndarray = core.joining.concatenate(list(_leaves(obj)))
+    joined = joined.reshape((1,) * (ndmin - len(nesting.shape)) + nesting.shape)
+    order = "F" if order[:1] in ("F", "f") else "C"
+    return joined.astype(nesting.dtype if dtype is None else dtype, order, copy=False)
+
+
+def get(
+    source: ndarray,
+    stream: Any = None,
+    order: Any = "C",
+    out: Any = None,
+    blocking: bool = True,
+    reason: str = "ndarray.get",
+) -> HostArray:
+    home = source._storage.device
+    assert isinstance(home, Gpu)
+    if home.runtime is not current().runtime:  # Looking at a result after its machine's block.
+        with activated(home.runtime):
+            return get(source, stream, order, out, blocking, reason)
+    if out is not None:
+        order = _order_for_out(source, out)
+    elif source._meta.is_empty:
+        return np.empty(tuple(map(int, source.shape)), source.dtype)
+    elif (order := order.upper()) == "A":
+        order = "F" if source._meta.f_contiguous else "C"
+    elif order not in ("C", "F"):
+        raise ValueError(f"unsupported order: {order}")
+    # Only a copy into pinned memory can return before it is done.
+    waits = blocking or out is None or out.ctypes.data not in PINNED
+    staged = stage_download(source, stream, order, reason if waits else None)
+    if out is None:
+        return reads.read_array(staged, order)
+    reads.read_into(staged, out)
+    result: HostArray = out
+    return result
+
+
+def stage_download(source: ndarray, stream: Any, order: str, reason: str | None) -> ndarray:
+    """All the device does for a download. Returns the dense array that was copied."""
+    context, home = current(), source._storage.device
+    queue = _stream_on(home.index, stream)
+    meta = source._meta
+    if not (meta.c_contiguous if order == "C" else meta.f_contiguous):
+        if queue.device is not home:
+            raise RuntimeError(
+                f"The device that the stream is created on ({queue.device.index}) "
+                f"does not match with the current device ({home.index})"
+            )
+        with context.on_device(home.index), context.on_stream(queue):
+            source = core.copies.contiguous(source, order)
+    download(source, reason, queue)
+    return source
+
+
+def _stream_on(device: int, stream: Any) -> Stream:
+    """CuPy picks the stream, then moves to the array's device, where a default one means its own."""
+    context = current()
+    if stream is None and context.gpu.index == device:
+        return context.stream
+    chosen = core.cuda.get_current_stream() if stream is None else stream
+    with context.on_device(device):
+        return copy_stream(chosen)
+
+
+def _order_for_out(source: ndarray, out: Any) -> str:
+    _check_host_array(source, out, "obtained from")
+    if out.flags.f_contiguous and source._meta.f_contiguous:
+        return "F"
+    if not out.flags.forc:
+        raise RuntimeError("`out` cannot be specified when copying to non-contiguous ndarray")
+    return "C" if out.flags.c_contiguous else "F"
+
+
+def set_from_host(target: ndarray, host: Any, stream: Any = None) -> None:
+    _check_host_array(target, host, "set to")
+    if not (target._meta.c_contiguous or target._meta.f_contiguous):
+        raise RuntimeError("Cannot set to non-contiguous array")
+    upload(target, host, _stream_on(target._storage.device.index, stream))
+
+
+def _check_host_array(device_array: ndarray, host: Any, relation: str) -> None:
+    if not isinstance(host, np.ndarray):
+        raise TypeError(f"Only numpy.ndarray can be {relation} cupy.ndarray")
+    if host.dtype != device_array.dtype:
+        raise TypeError(f"{host.dtype} array cannot be {relation} {device_array.dtype} array")
+    if host.shape != device_array.shape:
+        raise ValueError(f"Shape mismatch. Device shape: {device_array.shape}, host: {host.shape}")

@@ -1,0 +1,301 @@
+"""`cupy.ufunc`, and the constructor that CuPy's own Python layers call."""
+
+from __future__ import annotations
+
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import gpufake.rules.cupy.pointwise  # noqa: F401
+from gpufake.cupy._core import hazards
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.operands import (
+    as_operand,
+    convert_scalars,
+    describe,
+    has_symbols,
+    interleave,
+)
+from gpufake.errors import UnsupportedError
+from gpufake.machine.dispatcher import as_tuple, infer, launch
+from gpufake.machine.values import HostArray, assign
+from gpufake.meta.tensor import bounds_overlap
+from gpufake.rules.cupy.loops import Loop, LoopTable, Promoter
+from gpufake.rules.plan import Plan
+from gpufake.sites import program_stack_level
+
+
+class ufunc:
+    """An elementwise operation with typed loops.
+
+    `on_host` computes it from NumPy arrays of a loop's input types. Without one, results are unknown.
+    """
+
+    def __init__(
+        self,
+        table: LoopTable,
+        on_host: Callable[..., Any] | None = None,
+        *,
+        doc: str = "",
+        default_casting: str | None = None,
+        scatter_op: str | None = None,
+    ) -> None:
+        self.name = self.__name__ = table.name
+        self.__doc__ = doc
+        self.nin = len(table.loops[0].inputs)
+        self.nout = len(table.loops[0].outputs)
+        self.nargs = self.nin + self.nout
+        self._table = table
+        self._on_host = on_host
+        self._default_casting = default_casting or "same_kind"
+        self._scatter_op = scatter_op
+        self._compute_arrays = on_host and self._evaluate_arrays
+
+    def __repr__(self) -> str:
+        return f"<ufunc '{self.name}'>"
+
+    def __reduce__(self) -> str:
+        return self.name.removeprefix("cupy_")
+
+    @property
+    def types(self) -> list[str]:
+        signatures = [loop.signature for loop in self._table.loops]
+        has_bfloat16 = importlib.util.find_spec("ml_dtypes") is not None
+        return [each for each in signatures if has_bfloat16 or "E" not in each]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == self.nin:
+            first = args[0]
+            if type(first) is ndarray:
+                if len(args) == 1:
+                    plan = infer("cupy.ufunc", self._table, first._meta)
+                    return launch(plan, args, ndarray, self._compute_arrays, (plan,))
+                if len(args) == 2:
+                    return self._binary(first, args[1])
+        return self._call(args, kwargs)
+
+    def _binary(self, first: Any, second: Any) -> Any:
+        """A call with two inputs and no options."""
+        if type(first) is ndarray and type(second) is ndarray:
+            plan = infer("cupy.ufunc", self._table, first._meta, second._meta)
+            return launch(plan, (first, second), ndarray, self._compute_arrays, (plan,))
+        return self._call((first, second), {})
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        out, where, dtype = kwargs.pop("out", None), kwargs.pop("_where", None), None
+        if (spec := kwargs.pop("dtype", None)) is not None:
+            dtype = self._loop_dtype(spec)
+        casting = kwargs.pop("casting", self._default_casting)
+        if kwargs:
+            raise TypeError(f"Wrong arguments {kwargs}")
+        if not self.nin <= len(args) <= self.nargs:
+            raise TypeError(
+                f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
+                f"or {self.nargs} (with outputs), but given {len(args)}."
+            )
+        outs = list(map(as_operand, self._outputs(args[self.nin :], out)))
+        inputs = list(map(as_operand, args[: self.nin]))
+        described = [*map(describe, inputs), *(o if o is None else describe(o) for o in outs)]
+        written = [each for each in outs if isinstance(each, ndarray)]
+        if where is not None:
+            where = as_operand(where)
+            describe(where)
+            inputs.append(where)
+        if written and _detach_from(written, inputs):
+            described[: self.nin] = map(describe, inputs[: self.nin])
+        mask = None if where is None else describe(inputs[-1])
+        plan = infer("cupy.ufunc_with_options", self._table, dtype, casting, mask, *described)
+        return self._launch(plan, inputs, outs, written)
+
+    def _loop_dtype(self, spec: Any) -> Any:
+        try:
+            return as_dtype(spec)
+        except ValueError:
+            raise TypeError(f"Wrong type ({spec}) of arguments for {self.name}") from None
+
+    def _outputs(self, positional: Sequence[Any], out: Any) -> Sequence[Any]:
+        if out is None:
+            return positional
+        if positional:
+            raise ValueError("Cannot specify 'out' as both a positional and keyword argument")
+        if not isinstance(out, tuple):
+            if self.nout != 1:
+                raise ValueError("'out' must be a tuple of arrays")
+            return (out,)
+        if len(out) != self.nout:
+            raise ValueError("The 'out' tuple must have exactly one entry per ufunc output")
+        return out
+
+    def _launch(
+        self, plan: Plan, inputs: list[Any], outs: list[Any], written: list[ndarray]
+    ) -> Any:
+        """`inputs` ends with the `where` mask, if there is one."""
+        loop, drops_imaginary = plan.detail
+        if drops_imaginary:
+            warn_of_dropped_imaginary()
+        arrays = [each for each in inputs if isinstance(each, ndarray)]
+        scalars: list[Any] = [None] * len(inputs)
+        if len(arrays) < len(inputs) and not plan.is_empty:
+            scalars = convert_scalars(inputs, (*loop.inputs, as_dtype(bool)))
+        is_computable = self._on_host is not None and not has_symbols(scalars)
+        for out in written:
+            is_computable &= hazards.check_output(self.name, out) or not arrays
+        template = next((each for each in arrays if type(each) is not ndarray), None)
+        made = launch(
+            plan,
+            arrays + written,
+            ndarray if template is None else type(template),
+            self._evaluate if is_computable else None,
+            (loop, scalars, [out is not None for out in outs]),
+        )
+        fresh = as_tuple(made)
+        if template is not None:
+            for result in fresh:
+                result.__array_finalize__(template)
+        results = interleave(outs, fresh)
+        return results[0] if self.nout == 1 else tuple(results)
+
+    def _evaluate_arrays(self, plan: Plan, *views: HostArray) -> None:
+        self._evaluate(plan.detail.loop, (), (), *views)
+
+    def _evaluate(
+        self, loop: Loop, scalars: Sequence[Any], is_given: Sequence[bool], *views: HostArray
+    ) -> None:
+        assert self._on_host is not None
+        operands = interleave(scalars, views)
+        targets = operands[-self.nout :]
+        if not all(is_given):  # The dispatcher lists the given outputs before the new ones.
+            places = sorted(range(self.nout), key=lambda i: i >= len(is_given) or not is_given[i])
+            targets = [targets[places.index(position)] for position in range(self.nout)]
+        mask = operands[self.nin] if len(operands) > self.nargs else None
+        results = self._on_host(*map(_cast, operands, loop.inputs))
+        for target, result, dtype in zip(
+            targets, results if self.nout > 1 else (results,), loop.outputs, strict=True
+        ):
+            result = _cast(np.asarray(result), dtype)
+            if mask is None:
+                assign(target, result)
+            else:
+                chosen = np.broadcast_to(mask, target.shape)
+                picked = np.broadcast_to(result, target.shape)[chosen]
+                target[chosen] = _cast(picked, as_dtype(target.dtype))
+
+    def outer(self, A: Any, B: Any, **kwargs: Any) -> Any:
+        from gpufake.cupy._core.transfers import array
+
+        left, right = array(A), array(B)
+        return self(
+            left.reshape(left.shape + (1,) * right.ndim),
+            right.reshape((1,) * left.ndim + right.shape),
+            **kwargs,
+        )
+
+    def at(self, a: Any, indices: Any, b: Any = None) -> None:
+        if self._scatter_op is None:
+            raise self._lacks("at")
+        a._scatter_op(indices, b, self._scatter_op)
+
+    def reduce(
+        self, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Any:
+        return getattr(array, self._fold_name("reduce"))(axis, dtype, out, keepdims)
+
+    def accumulate(self, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+        return getattr(array, "cum" + self._fold_name("accumulate"))(axis, dtype, out)
+
+    def reduceat(
+        self, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+    ) -> Any:
+        if self.name != "cupy_add":
+            raise self._lacks("reduceat")
+        raise UnsupportedError("cupy.add.reduceat")
+
+    def _fold_name(self, method: str) -> str:
+        name = {"cupy_add": "sum", "cupy_multiply": "prod"}.get(self.name)
+        if name is None:
+            raise self._lacks(method)
+        return name
+
+    def _lacks(self, method: str) -> NotImplementedError:
+        """CuPy's own refusal, which the program would meet on a real GPU too."""
+        return NotImplementedError(f"`{self.name}.{method}` is not supported yet")
+
+
+ufunc.__module__ = "gpufake.cupy"
+
+
+def _detach_from(written: list[ndarray], inputs: list[Any]) -> bool:
+    """Replace by a copy each input whose bounds meet an output's, as CuPy does. True if any was."""
+    detached = False
+    for position, source in enumerate(inputs):
+        if isinstance(source, ndarray):
+            for out in written:
+                if (
+                    source._storage is out._storage
+                    and source is not out
+                    and bounds_overlap(source, out)
+                ):
+                    inputs[position], detached = source.copy(), True
+                    break
+    return detached
+
+
+def _cast(value: HostArray, dtype: Any) -> HostArray:
+    if value.dtype == dtype.numpy:
+        return value
+    converted = np.empty(value.shape, dtype.numpy)
+    assign(converted, value)
+    return converted
+
+
+def warn_of_dropped_imaginary() -> None:
+    message = "Casting complex values to real discards the imaginary part"
+    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=program_stack_level())
+
+
+def create_ufunc(
+    name: str,
+    ops: Iterable[Any],
+    routine: Any = None,
+    preamble: str = "",
+    doc: str = "",
+    default_casting: str | None = None,
+    loop_prep: str = "",
+    out_ops: Iterable[Any] | None = None,
+    cutensor_op: Any = None,
+    scatter_op: str | None = None,
+    promote_types: Promoter | None = None,
+    *,
+    on_host: Callable[..., Any] | None = None,
+) -> ufunc:
+    """Takes what CuPy's function of this name takes. The CUDA source is not run."""
+    table = LoopTable(
+        name, parse_loops(ops), (out_ops and parse_loops(out_ops)) or None, promote_types
+    )
+    return ufunc(table, on_host, doc=doc, default_casting=default_casting, scatter_op=scatter_op)
+
+
+def parse_loops(ops: Iterable[Any]) -> tuple[Loop, ...]:
+    """Each entry is a signature, or (signature, source or error function[, type resolver])."""
+    loops = []
+    for entry in ops:
+        signature, routine, *resolver = entry if isinstance(entry, tuple) else (entry, None)
+        if isinstance(signature, list):
+            signature = "->".join("".join(np.dtype(t).char for t in side) for side in signature)
+        elif not isinstance(signature, str):
+            raise ValueError(f"invalid op {entry}, expected string or list")
+        if "V" in signature:  # No array here is of a structured type.
+            continue
+        refuse = _refuse_resolver if resolver else routine if callable(routine) else None
+        loops.append(Loop.parse(signature, refuse))
+    if len({(len(loop.inputs), len(loop.outputs)) for loop in loops}) != 1:
+        raise ValueError("every loop of a ufunc needs the same numbers of inputs and outputs")
+    return tuple(loops)
+
+
+def _refuse_resolver() -> None:
+    raise UnsupportedError("a ufunc loop with its own type resolver")

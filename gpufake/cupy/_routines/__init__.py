@@ -1,0 +1,1 @@
+"""CuPy's functions, by family. Each module lists its public names in `__all__`."""

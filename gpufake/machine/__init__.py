@@ -1,0 +1,1 @@
+"""The modelled machine: GPUs, streams, allocators, values, the log and the dispatcher."""

@@ -1,0 +1,216 @@
+"""CuPy's memory pool for one device: best fit, with splitting, merging and an arena a stream."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from bisect import bisect_left, insort
+from collections import deque
+from typing import Any
+
+from gpufake.errors import DeviceMemoryError
+from gpufake.machine.gpu import Gpu, storage_ids
+from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, Entry
+from gpufake.machine.streams import Stream
+from gpufake.meta.layout import TensorMeta
+from gpufake.meta.storage import Storage
+from gpufake.sites import Site
+from gpufake.symbolic.sizes import Size
+
+ROUNDING = 512
+
+
+class OutOfMemoryError(DeviceMemoryError, MemoryError):
+    """`cupy.cuda.memory.OutOfMemoryError`, with CuPy's wording."""
+
+    __module__ = "cupy.cuda.memory"
+
+    def __init__(self, size: int, total: int, limit: int = 0) -> None:
+        self._sizes = (size, total, limit)
+        limited = f", limit set to: {limit:,} bytes" if limit else ""
+        super().__init__(
+            f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes{limited})."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._sizes
+
+
+class _Block:
+    """Part of a segment, linked to its neighbours there."""
+
+    __slots__ = ("address", "arena", "is_free", "next", "previous", "size")
+
+    def __init__(self, arena: _Arena, address: int, size: int) -> None:
+        self.arena = arena
+        self.address = address
+        self.size = size
+        self.is_free = False
+        self.previous: _Block | None = None
+        self.next: _Block | None = None
+
+
+class _Arena:
+    """The free blocks that one stream may reuse."""
+
+    def __init__(self) -> None:
+        # Each dict is an ordered set. A size may keep an empty one, since it usually fills again.
+        self.by_size: dict[int, dict[_Block, None]] = {}
+        self._sizes: list[int] = []
+
+    def take_larger(self, size: int) -> _Block | None:
+        """Cut `size` bytes from the front of the smallest free block that has them."""
+        sizes = self._sizes
+        position = bisect_left(sizes, size + 1)
+        while position < len(sizes):
+            if blocks := self.by_size[sizes[position]]:
+                block = blocks.popitem()[0]
+                rest = _Block(self, block.address + size, block.size - size)
+                rest.previous, rest.next = block, block.next
+                if rest.next is not None:
+                    rest.next.previous = rest
+                block.size, block.next, block.is_free = size, rest, False
+                self.put(rest)
+                return block
+            del self.by_size[sizes.pop(position)]
+        return None
+
+    def put(self, block: _Block) -> None:
+        """Make a block free, merged with its free neighbours."""
+        after, before = block.next, block.previous
+        if after is not None and after.is_free:
+            del self.by_size[after.size][after]
+            _absorb_next(block, after)
+        if before is not None and before.is_free:
+            del self.by_size[before.size][before]
+            _absorb_next(before, block)
+            block = before
+        block.is_free = True
+        blocks = self.by_size.get(block.size)
+        if blocks is None:
+            blocks = self.by_size[block.size] = {}
+            insort(self._sizes, block.size)
+        blocks[block] = None
+
+    def drop_whole_segments(self) -> int:
+        """Forget the segments that are entirely free, and return their bytes."""
+        dropped = 0
+        for blocks in self.by_size.values():
+            for block in [b for b in blocks if b.previous is None and b.next is None]:
+                del blocks[block]
+                dropped += block.size
+        self.by_size = {size: blocks for size, blocks in self.by_size.items() if blocks}
+        self._sizes = sorted(self.by_size)
+        return dropped
+
+
+def _absorb_next(block: _Block, after: _Block) -> None:
+    block.size += after.size
+    block.next = after.next
+    if after.next is not None:
+        after.next.previous = block
+
+
+class PooledStorage(Storage):
+    pool: CupyPool
+    block: _Block
+    entry: Entry
+
+    def __del__(self) -> None:
+        # A finaliser can run in the middle of an allocation, so it leaves the arenas alone.
+        pool = self.pool
+        pool.entries.append((FREE, self.entry))
+        pool.returned.append(self.block)
+
+
+class CupyPool:
+    def __init__(self, gpu: Gpu, *, managed: bool = False) -> None:
+        self.gpu = gpu
+        self.managed = managed
+        #: The most that the pool may hold; 0 for no limit.
+        self.limit = 0
+        self.total_bytes = 0
+        self.entries = gpu.log.entries
+        #: Blocks that have been freed but are not yet back in their arenas.
+        self.returned: deque[_Block] = deque()
+        self._arenas: dict[Stream, _Arena] = {}
+        self._used_bytes = 0
+        self._lock = threading.RLock()
+
+    def allocate(
+        self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
+    ) -> Storage:
+        """An `Allocator`."""
+        if not nbytes:
+            return self.gpu.empty_storage()
+        size = (nbytes + (ROUNDING - 1)) & -ROUNDING
+        with self._lock:
+            if self.returned:
+                self._collect()
+            arena = self._arenas.get(stream) or self._arenas.setdefault(stream, _Arena())
+            if blocks := arena.by_size.get(size):
+                block = blocks.popitem()[0]
+                block.is_free = False
+            else:
+                block = arena.take_larger(size) or self._grow(stream, size, site)
+            self._used_bytes += size
+        gpu = self.gpu
+        identity = next(storage_ids)
+        entry = (ALLOCATE, site, stream, identity, gpu.index, block.address, size, meta)
+        storage = PooledStorage()
+        storage.pool = self
+        storage.block = block
+        storage.entry = entry
+        storage.id = identity
+        storage.device = gpu
+        storage.address = block.address
+        storage.nbytes = nbytes
+        self.entries.append(entry)
+        return storage
+
+    def used_bytes(self) -> int:
+        with self._lock:
+            self._collect()
+            return self._used_bytes
+
+    def free_block_count(self) -> int:
+        with self._lock:
+            self._collect()
+            return sum(len(b) for arena in self._arenas.values() for b in arena.by_size.values())
+
+    def free_all_blocks(self, stream: Stream | None = None) -> None:
+        """Give the driver back every whole free segment, of one stream or of all."""
+        with self._lock:
+            self._collect()
+            arenas = [arena for key, arena in self._arenas.items() if stream in (None, key)]
+            if dropped := sum(arena.drop_whole_segments() for arena in arenas):
+                self.total_bytes -= dropped
+                self.gpu.release(dropped)
+
+    def _collect(self) -> None:
+        returned = self.returned
+        while returned:
+            block = returned.popleft()
+            self._used_bytes -= block.size
+            block.arena.put(block)
+
+    def _grow(self, stream: Stream, size: int, site: Site) -> _Block:
+        """A new segment. Like CuPy, it tries again without the cache, then after collecting."""
+        address = self._reserve(size)
+        if address is None and not 0 < self.limit < size:
+            self.free_all_blocks()
+            address = self._reserve(size)
+            if address is None:
+                gc.collect()
+                self.free_all_blocks()
+                address = self._reserve(size)
+        if address is None:
+            self.entries.append((EXHAUSTED, site, self.gpu.index, size))
+            raise OutOfMemoryError(size, self.total_bytes, self.limit)
+        self.total_bytes += size
+        return _Block(self._arenas[stream], address, size)
+
+    def _reserve(self, size: int) -> int | None:
+        if 0 < self.limit < self.total_bytes + size:
+            return None
+        return self.gpu.reserve(size, managed=self.managed)

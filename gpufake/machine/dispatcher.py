@@ -1,0 +1,120 @@
+"""The one place that looks rules up, allocates, and appends work to the log."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from gpufake.machine import values
+from gpufake.machine.log import CHUNK_SIZE, LAUNCH
+from gpufake.machine.runtime import ACTIVE, Context
+from gpufake.machine.streams import Stream
+from gpufake.meta.layout import TensorMeta
+from gpufake.meta.tensor import FakeTensor
+from gpufake.rules import registry
+from gpufake.rules.plan import Engine, Plan
+from gpufake.sites import Site, call_site
+
+_Tensor = TypeVar("_Tensor", bound=FakeTensor)
+_MEMO_SIZE = 16_384
+_RUNS_ON_CURRENT_DEVICE = (Engine.KERNEL, Engine.MATMUL)
+_new = object.__new__
+
+#: `infer(operator, *args)` is the rule's answer, memoised. Arguments are hashable. 1, 1.0 and True
+#: are told apart at the top level only, so tuples must hold values that are already normalised.
+infer = lru_cache(maxsize=_MEMO_SIZE, typed=True)(registry.apply_rule)
+registry.change_listeners.append(infer.cache_clear)
+
+
+def allocate(meta: TensorMeta, cls: type[_Tensor]) -> _Tensor:
+    """A tensor of a dense layout, in new memory on the current device, with unknown values."""
+    context = ACTIVE.local.context
+    allocator = context.allocator or context.gpu.allocator
+    tensor = _new(cls)
+    tensor._storage = allocator(meta.nbytes, context.stream, call_site(2), meta)
+    tensor._meta = meta
+    tensor._offset = 0
+    tensor._base = None
+    if len(context.log.entries) >= CHUNK_SIZE:
+        context.log.flush()
+    return tensor
+
+
+def launch(
+    plan: Plan,
+    given: Sequence[FakeTensor],
+    cls: type[FakeTensor] = FakeTensor,
+    compute: values.Compute | None = None,
+    params: Sequence[object] = (),
+    stream: Stream | None = None,
+) -> Any:
+    """Carry out a plan. Returns its new output, a tuple of several, or None if it has none.
+
+    Where values are wanted, `compute(*params, *operands)` is called with NumPy views of the given
+    tensors and then the outputs. Without it, what the launch writes becomes unknown. Outputs come
+    from the current stream's memory even if the work goes to another `stream`.
+    """
+    context = ACTIVE.local.context
+    site = call_site(2)
+    gpu = context.gpu
+    places: list[int] = []
+    has_values = compute is not None
+    for tensor in given:
+        storage = tensor._storage
+        if storage.device is not gpu:
+            _check_foreign(plan, tensor, context)
+        if storage.data is None and storage.address:
+            has_values = False
+        places += storage.id, tensor._offset
+
+    outputs = []
+    for meta in plan.outputs:
+        allocator = context.allocator or gpu.allocator
+        storage = allocator(meta.nbytes, context.stream, site, meta)
+        tensor = _new(cls)
+        tensor._storage = storage
+        tensor._meta = meta
+        tensor._offset = 0
+        tensor._base = None
+        places += storage.id, 0
+        outputs.append(tensor)
+
+    log = context.log
+    if not plan.is_empty:
+        # Held until the launch is in the log, so that they count as live during it.
+        temporaries = (plan.scratch or plan.workspace) and _temporaries(plan, context, site)
+        log.entries.append((LAUNCH, site, stream or context.stream, context.thread, plan, places))
+        del temporaries
+        if has_values or plan.written:
+            for position in plan.written:
+                given[position]._storage.version += 1
+            values.update(plan, [*given, *outputs], compute, params, context.runtime.limits)
+    if len(log.entries) >= CHUNK_SIZE:
+        log.flush()
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+def as_tuple(made: Any) -> tuple[Any, ...]:
+    """What `launch` returned, as a tuple of outputs."""
+    return made if isinstance(made, tuple) else () if made is None else (made,)
+
+
+def _check_foreign(plan: Plan, tensor: FakeTensor, context: Context) -> None:
+    device = tensor._storage.device
+    if device not in context.runtime.gpus:
+        raise RuntimeError(
+            "this array belongs to another gpufake.Machine; use it inside that machine's block"
+        )
+    if plan.engine in _RUNS_ON_CURRENT_DEVICE:
+        tensor._reach_from(context.gpu)
+
+
+def _temporaries(plan: Plan, context: Context, site: Site) -> list[object]:
+    sizes = plan.scratch
+    if plan.workspace and context.runtime.models_workspaces:
+        sizes += plan.workspace
+        message = f"the memory figures include an estimate of the workspace of {plan.name}"
+        context.runtime.note("estimate", "note", message, site)
+    allocator = context.allocator or context.gpu.allocator
+    return [allocator(nbytes, context.stream, site, None) for nbytes in sizes]

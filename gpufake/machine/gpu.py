@@ -1,0 +1,112 @@
+"""One modelled GPU, and the driver's allocator on it."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Protocol
+
+from gpufake.errors import DeviceMemoryError
+from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, Entry, Log
+from gpufake.machine.profiles import GpuProfile
+from gpufake.machine.streams import Stream, StreamKind
+from gpufake.meta.device import Device
+from gpufake.meta.layout import TensorMeta
+from gpufake.meta.storage import Storage
+from gpufake.sites import Site
+from gpufake.symbolic.sizes import Size
+
+if TYPE_CHECKING:
+    from gpufake.machine.runtime import Runtime
+
+# Above every host address, so that C code which follows a fake pointer faults instead of
+# corrupting the host's data.
+FIRST_ADDRESS = 1 << 60
+ADDRESS_SPAN = 1 << 54
+ALIGNMENT = 512
+
+storage_ids = itertools.count(1)
+
+
+class Allocator(Protocol):
+    def __call__(
+        self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None, /
+    ) -> Storage: ...
+
+
+class DriverMemoryError(DeviceMemoryError, RuntimeError):
+    """cudaMalloc failed."""
+
+    def __init__(self) -> None:
+        super().__init__("cudaErrorMemoryAllocation: out of memory")
+
+
+class Gpu(Device):
+    #: Where arrays get their memory, unless a thread has its own allocator.
+    allocator: Allocator
+
+    def __init__(self, index: int, profile: GpuProfile, runtime: Runtime) -> None:
+        super().__init__(index, profile.key, profile.memory_bytes, profile.compute_capability)
+        self.profile = profile
+        self.runtime = runtime
+        self.log: Log = runtime.log
+        self.default_stream = Stream(self, StreamKind.LEGACY, 0)
+        self.free_bytes = profile.memory_bytes - profile.context_bytes
+        self._next_offset = 0
+
+    def reserve(self, nbytes: int, *, managed: bool = False) -> int | None:
+        """The address of new memory from the driver, or None if it does not fit.
+
+        Managed memory may be oversubscribed, so it always fits.
+        """
+        if nbytes > self.free_bytes and not managed:
+            return None
+        self.free_bytes -= nbytes
+        offset = self._next_offset
+        self._next_offset = (offset + nbytes + ALIGNMENT) // ALIGNMENT * ALIGNMENT % ADDRESS_SPAN
+        self.log.entries.append((RESERVE, self.index, nbytes))
+        return FIRST_ADDRESS + self.index * ADDRESS_SPAN + offset
+
+    def release(self, nbytes: int) -> None:
+        self.free_bytes += nbytes
+        self.log.entries.append((RESERVE, self.index, -nbytes))
+
+    def empty_storage(self) -> Storage:
+        """Zero bytes, at the null address."""
+        storage = Storage()
+        storage.id, storage.device, storage.address, storage.nbytes = next(storage_ids), self, 0, 0
+        return storage
+
+    def malloc(
+        self,
+        nbytes: Size,
+        stream: Stream,
+        site: Site,
+        meta: TensorMeta | None,
+        *,
+        managed: bool = False,
+    ) -> Storage:
+        """An `Allocator` with no pool: cudaMalloc now, cudaFree when the storage dies."""
+        if nbytes == 0:
+            return self.empty_storage()
+        address = self.reserve(nbytes, managed=managed)
+        if address is None:
+            self.log.add((EXHAUSTED, site, self.index, nbytes))
+            raise DriverMemoryError
+        identity = next(storage_ids)
+        entry = (ALLOCATE, site, stream, identity, self.index, address, nbytes, meta)
+        self.log.entries.append(entry)
+        storage = _DriverStorage(self, entry)
+        storage.id, storage.address, storage.nbytes = identity, address, nbytes
+        return storage
+
+
+class _DriverStorage(Storage):
+    device: Gpu
+
+    def __init__(self, gpu: Gpu, entry: Entry) -> None:
+        self.device = gpu
+        self._entry = entry
+
+    def __del__(self) -> None:
+        self.device.log.entries.append((FREE, self._entry))
+        self.device.release(self.nbytes)

@@ -1,0 +1,79 @@
+"""The log of what the program did, and its delivery to analyses in chunks.
+
+Entries are plain tuples that start with their kind, because any class costs several times as much
+to build. They name storages by id, so the log keeps no memory alive.
+
+    (LAUNCH, site, stream, thread, plan, places)     kernels, copies and memsets
+    (ALLOCATE, site, stream, storage id, device index, address, bytes set aside, meta or None)
+    (FREE, the ALLOCATE entry)
+    (RESERVE, device index, bytes taken from the driver; negative when given back)
+    (EXHAUSTED, site, device index, bytes asked for)  an allocation failed for good
+    (RECORD, site, stream, thread, mark)
+    (WAIT, site, stream, thread, mark)
+    (SYNCHRONIZE, site, target, thread, reason)      target: a Stream, a Mark or a Gpu
+    (RETIRE, stream)                                 the stream gets no more work
+    (NOTE, site, kind, severity, message)
+
+`places` holds a storage id and a byte offset for each of the plan's operands, in one flat list.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, Final, Protocol, TypeAlias
+
+LAUNCH: Final = 0
+ALLOCATE: Final = 1
+FREE: Final = 2
+RESERVE: Final = 3
+EXHAUSTED: Final = 4
+RECORD: Final = 5
+WAIT: Final = 6
+SYNCHRONIZE: Final = 7
+RETIRE: Final = 8
+NOTE: Final = 9
+
+# Small enough that entries die before the garbage collector's older generations see many of them.
+CHUNK_SIZE: Final = 512
+
+Entry: TypeAlias = tuple[Any, ...]
+
+
+class Consumer(Protocol):
+    def consume(self, entries: Iterator[Entry]) -> None:
+        """Take the next entries. After an interruption it is handed the same iterator again."""
+
+
+class Log:
+    def __init__(self, consumers: Iterable[Consumer]) -> None:
+        self.consumers = list(consumers)
+        #: Always the same list. Appending is atomic, so threads and finalisers need no lock.
+        self.entries: list[Entry] = []
+        self._deliveries: deque[tuple[Consumer, Iterator[Entry]]] = deque()
+        self._lock = threading.RLock()
+        self._flushing = False
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if len(self.entries) >= CHUNK_SIZE:
+            self.flush()
+
+    def flush(self) -> None:
+        """Hand every entry so far to every consumer."""
+        with self._lock:
+            if self._flushing:  # A finaliser that uses the GPU ran inside a consumer.
+                return
+            self._flushing = True
+            try:
+                chunk = self.entries[:]
+                del self.entries[: len(chunk)]
+                self._deliveries.extend((consumer, iter(chunk)) for consumer in self.consumers)
+                # A delivery stays queued until it is done, so Ctrl-C does not lose the chunk.
+                while self._deliveries:
+                    consumer, entries = self._deliveries[0]
+                    consumer.consume(entries)
+                    self._deliveries.popleft()
+            finally:
+                self._flushing = False

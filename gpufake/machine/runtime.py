@@ -1,0 +1,199 @@
+"""The state of one machine, each thread's view of it, and which machine is active."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine.cupy_pool import CupyPool
+from gpufake.machine.gpu import Allocator, Gpu
+from gpufake.machine.log import NOTE, RECORD, RETIRE, SYNCHRONIZE, WAIT, Consumer, Log
+from gpufake.machine.profiles import GpuProfile
+from gpufake.machine.streams import Event, Mark, Stream, StreamKind
+from gpufake.machine.values import ValueLimits
+from gpufake.sites import Site, call_site
+
+_T = TypeVar("_T")
+
+
+class Clock(Protocol):
+    def time_of(self, mark: Mark) -> float:
+        """Predicted seconds from the start until the mark, once the log has been flushed."""
+
+
+class _Extensible:
+    """Lets a front end keep state of its own here, without this layer knowing its type."""
+
+    def __init__(self) -> None:
+        self._extensions: dict[Callable[[], Any], Any] = {}
+
+    def extension(self, factory: Callable[[], _T]) -> _T:
+        """The one object that `factory` makes for this owner."""
+        if factory not in self._extensions:
+            self._extensions.setdefault(factory, factory())
+        made: _T = self._extensions[factory]
+        return made
+
+
+class Runtime(_Extensible):
+    def __init__(
+        self,
+        profiles: Sequence[GpuProfile],
+        limits: ValueLimits,
+        consumers: Sequence[Consumer],
+        clock: Clock,
+    ) -> None:
+        super().__init__()
+        self.log = Log(consumers)
+        self.limits = limits
+        self.clock = clock
+        self.gpus = [Gpu(index, profile, self) for index, profile in enumerate(profiles)]
+        self.default_pools = [CupyPool(gpu) for gpu in self.gpus]
+        for gpu, pool in zip(self.gpus, self.default_pools, strict=True):
+            gpu.allocator = pool.allocate
+        #: The null device has no library workspaces, so comparisons with it turn them off.
+        self.models_workspaces = True
+        #: The latest read that was answered with a placeholder.
+        self.placeholder_read: Site | None = None
+        self.thread_numbers = itertools.count()
+        self._stream_numbers = itertools.count(1)
+        self.local = _ThreadLocal(self)
+
+    def note(self, kind: str, severity: str, message: str, site: Site | None = None) -> None:
+        """Add a finding. Repeats of one message at one line are counted, so keep it constant."""
+        self.log.add((NOTE, site or call_site(), kind, severity, message))
+
+    def create_stream(self, gpu: Gpu, kind: StreamKind, priority: int = 0) -> Stream:
+        return Stream(gpu, kind, next(self._stream_numbers), priority)
+
+    def retire_stream(self, stream: Stream) -> None:
+        """Say that a stream gets no more work. Safe in a finaliser."""
+        self.log.entries.append((RETIRE, stream))
+
+    def record(self, event: Event, stream: Stream) -> None:
+        event.mark = Mark(stream)
+        self.log.add((RECORD, call_site(), stream, self.local.context.thread, event.mark))
+
+    def wait(self, stream: Stream, event: Event) -> None:
+        if event.mark is not None:  # Waiting for an event that was never recorded does nothing.
+            self.log.add((WAIT, call_site(), stream, self.local.context.thread, event.mark))
+
+    def synchronize(self, target: Stream | Event | Gpu, reason: str) -> None:
+        """The host waits for the target. `reason` is shown to users, as in "ndarray.get"."""
+        awaited = target.mark if isinstance(target, Event) else target
+        if awaited is not None:
+            self.log.add((SYNCHRONIZE, call_site(), awaited, self.local.context.thread, reason))
+
+    def elapsed_seconds(self, start: Mark, end: Mark) -> float:
+        self.log.flush()
+        return self.clock.time_of(end) - self.clock.time_of(start)
+
+
+class Context(_Extensible):
+    """One host thread's current device, streams and allocator."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+        self.runtime = runtime
+        self.log = runtime.log
+        self.thread = next(runtime.thread_numbers)
+        self.gpu = runtime.gpus[0]
+        #: The current stream of each device.
+        self.streams = [gpu.default_stream for gpu in runtime.gpus]
+        #: The current stream of the current device.
+        self.stream = self.streams[0]
+        #: Overrides the device's allocator for this thread.
+        self.allocator: Allocator | None = None
+        self._per_thread_streams: dict[int, Stream] = {}
+
+    def set_device(self, index: int) -> None:
+        self.gpu = self.runtime.gpus[index]
+        self.stream = self.streams[index]
+
+    def set_stream(self, stream: Stream) -> None:
+        """Make a stream the current one of its own device."""
+        self.streams[stream.device.index] = stream
+        self.stream = self.streams[self.gpu.index]
+
+    def per_thread_stream(self, gpu: Gpu) -> Stream:
+        if gpu.index not in self._per_thread_streams:
+            stream = self.runtime.create_stream(gpu, StreamKind.PER_THREAD)
+            self._per_thread_streams[gpu.index] = stream
+        return self._per_thread_streams[gpu.index]
+
+    @contextmanager
+    def on_device(self, index: int) -> Iterator[None]:
+        previous = self.gpu.index
+        self.set_device(index)
+        try:
+            yield
+        finally:
+            self.set_device(previous)
+
+    @contextmanager
+    def on_stream(self, stream: Stream) -> Iterator[None]:
+        previous = self.streams[stream.device.index]
+        self.set_stream(stream)
+        try:
+            yield
+        finally:
+            self.set_stream(previous)
+
+
+class _ThreadLocal(threading.local):
+    def __init__(self, runtime: Runtime) -> None:
+        self.context = Context(runtime)
+
+
+class _NoMachine:
+    """Stands in until a machine is needed, so that the hot path never tests for one."""
+
+    @property
+    def context(self) -> Context:
+        return ACTIVE.start_default().local.context
+
+
+class _Active:
+    """The machine that operations go to. It is one for the whole process, like a real one."""
+
+    #: Makes and activates the default machine. Set by the layer that knows how to build one.
+    start_default: Callable[[], Runtime]
+
+    def __init__(self) -> None:
+        self.runtime: Runtime | None = None
+        self.local: _ThreadLocal | _NoMachine = _NoMachine()
+
+    def switch(self, runtime: Runtime | None) -> Runtime | None:
+        """Activate a runtime, and return the one that was active."""
+        previous, self.runtime = self.runtime, runtime
+        self.local = _NoMachine() if runtime is None else runtime.local
+        return previous
+
+
+ACTIVE = _Active()
+
+
+def current() -> Context:
+    """This thread's context on the active machine."""
+    return ACTIVE.local.context
+
+
+@contextmanager
+def activated(runtime: Runtime) -> Iterator[None]:
+    previous = ACTIVE.switch(runtime)
+    try:
+        yield
+    finally:
+        ACTIVE.switch(previous)
+
+
+def _record_unsupported(error: UnsupportedError) -> None:
+    if ACTIVE.runtime is not None:
+        ACTIVE.runtime.note("unsupported", "error", str(error))
+
+
+UnsupportedError._listener = _record_unsupported

@@ -1,0 +1,1 @@
+"""Metadata: dtypes, devices, layouts, storages and the fake tensor."""

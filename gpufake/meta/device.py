@@ -1,0 +1,19 @@
+"""The identity of a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Device:
+    """One GPU of a machine. Two devices are the same only if they are one object."""
+
+    index: int
+    model: str
+    memory_bytes: int
+    compute_capability: tuple[int, int]
+
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.index}"

@@ -1,0 +1,1 @@
+"""CuPy 14's dialect. Importing a module here registers its rules."""

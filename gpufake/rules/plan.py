@@ -1,0 +1,95 @@
+"""What a rule says about one piece of GPU work."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any, Final
+
+from gpufake.meta.dtypes import DType
+from gpufake.meta.layout import TensorMeta
+from gpufake.symbolic.sizes import Size
+
+# How an operand is used. These are plain ints because enum flags are slow to combine and test.
+READ: Final = 1
+WRITE: Final = 2
+UPDATE: Final = READ | WRITE
+#: Only some of the view's elements, chosen by data: a gather or a scatter.
+PARTIAL: Final = 4
+#: Through a bare pointer in the user's own kernel: all that is known is that it may happen.
+UNCERTAIN: Final = 8
+
+
+class Engine(Enum):
+    """The hardware that does the work."""
+
+    KERNEL = "kernel"
+    MATMUL = "matmul"
+    MEMSET = "memset"
+    UPLOAD = "upload"
+    DOWNLOAD = "download"
+    DEVICE_COPY = "device copy"
+    PEER_COPY = "peer copy"
+
+
+class Plan:
+    """One launch. Plans are memoised and shared, so nobody changes one.
+
+    The operands are the `given` tensors, each with its mode, and then the `outputs`, which the
+    dispatcher allocates and the launch writes whole.
+    """
+
+    __slots__ = (
+        "detail",
+        "dtype",
+        "engine",
+        "flops",
+        "given",
+        "is_empty",
+        "modes",
+        "name",
+        "outputs",
+        "scratch",
+        "traffic",
+        "workspace",
+        "written",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        given: tuple[TensorMeta, ...],
+        outputs: tuple[TensorMeta, ...] = (),
+        modes: tuple[int, ...] | None = None,
+        *,
+        flops: Size = 0,
+        traffic: Size | None = None,
+        dtype: DType | None = None,
+        engine: Engine = Engine.KERNEL,
+        scratch: tuple[Size, ...] = (),
+        workspace: tuple[Size, ...] = (),
+        is_empty: bool = False,
+        detail: Any = None,
+    ) -> None:
+        self.name = name
+        self.given = given
+        self.outputs = outputs
+        #: READ for every given tensor, unless stated.
+        self.modes = modes or (READ,) * len(given)
+        self.written = tuple(i for i, mode in enumerate(modes) if mode & WRITE) if modes else ()
+        self.flops = flops
+        #: Bytes moved to and from memory; None means every operand's distinct bytes, once.
+        self.traffic = traffic
+        #: The type of the arithmetic, which sets its speed.
+        self.dtype = dtype
+        self.engine = engine
+        #: Temporary blocks that the library is known to take after the outputs, in order.
+        self.scratch = scratch
+        #: Temporary blocks that a closed library takes. Their sizes are estimates.
+        self.workspace = workspace
+        #: There is nothing to compute: outputs are allocated, but nothing is launched.
+        self.is_empty = is_empty
+        #: Whatever else the front end needs from the rule.
+        self.detail = detail
+
+    def __repr__(self) -> str:
+        return f"Plan({self.name!r}, given={self.given}, outputs={self.outputs})"

@@ -1,0 +1,92 @@
+"""Finds the line of the user's program that is running."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FrameType
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Site:
+    """One line of a program. There is one object for each line, so identity is equality."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+UNKNOWN_SITE = Site("<unknown>", 0)
+
+_PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_INSTALL_FOLDERS = ("site-packages", "dist-packages")
+# Libraries that only pass the user's call on. Any other library counts as part of the program.
+_RELAYS = frozenset({"numpy", "cupy", "cupyx", "torch", "gpufake_kernels"})
+_MAX_CODE_OBJECTS = 20_000
+
+_sites: dict[tuple[str, int], Site] = {}
+# By id(code), since hashing a code object walks all of it. None marks code that is not the user's.
+_sites_by_instruction: dict[int, dict[int, Site] | None] = {}
+_pinned_code: list[CodeType] = []  # Keeps those ids from being reused.
+
+
+@lru_cache(maxsize=4096)
+def is_user_file(filename: str) -> bool:
+    """Whether a frame in this file belongs in what users are shown."""
+    if filename.startswith((_PACKAGE, "<frozen ")):
+        return False
+    for folder in _INSTALL_FOLDERS:
+        _, found, inside = filename.rpartition(f"{os.sep}{folder}{os.sep}")
+        if found:
+            return inside.partition(os.sep)[0] not in _RELAYS
+    return not filename.startswith(_STANDARD_LIBRARY)
+
+
+def site_at(file: str, line: int) -> Site:
+    return _sites.get((file, line)) or _sites.setdefault((file, line), Site(file, line))
+
+
+def call_site(own_frames: int = 1) -> Site:
+    """The innermost user's line. The first `own_frames` are skipped unseen, which is faster."""
+    frame: FrameType | None
+    try:
+        frame = sys._getframe(own_frames + 1)
+    except ValueError:
+        return UNKNOWN_SITE
+    while frame is not None:
+        try:
+            known = _sites_by_instruction[id(frame.f_code)]
+        except KeyError:
+            known = _classify(frame.f_code)
+        if known is not None:
+            # f_lineno scans the line table, so it is read once for each instruction.
+            site = known.get(frame.f_lasti)
+            if site is None:
+                site = known[frame.f_lasti] = site_at(frame.f_code.co_filename, frame.f_lineno or 0)
+            return site
+        frame = frame.f_back
+    return UNKNOWN_SITE
+
+
+def _classify(code: CodeType) -> dict[int, Site] | None:
+    if len(_pinned_code) >= _MAX_CODE_OBJECTS:
+        _sites_by_instruction.clear()
+        _pinned_code.clear()
+    _pinned_code.append(code)
+    known: dict[int, Site] | None = {} if is_user_file(code.co_filename) else None
+    _sites_by_instruction[id(code)] = known
+    return known
+
+
+def program_stack_level() -> int:
+    """The `stacklevel` that makes the caller's warning point at the user's line."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and not is_user_file(frame.f_code.co_filename):
+        level, frame = level + 1, frame.f_back
+    return level

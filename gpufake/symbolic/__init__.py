@@ -1,0 +1,1 @@
+"""Sizes that may be symbols, and the questions that rules may ask about them."""

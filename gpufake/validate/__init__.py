@@ -1,0 +1,1 @@
+"""Checking the rules against real execution."""
