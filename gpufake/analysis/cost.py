@@ -1,4 +1,4 @@
-"""How long one launch takes: a roofline on the GPU's data sheet. A prediction, not a measurement."""
+"""How long one launch takes: predicted by a roofline on the GPU's data sheet."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, known_values
 from gpufake.meta.tensor import FakeTensor
 from gpufake.sites import call_site
-from gpufake.symbolic.sizes import Size
+from gpufake.symbolic.sizes import Size, known_true
 
 
 def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
@@ -40,17 +40,47 @@ def read_into(tensor: FakeTensor, target: HostArray) -> None:
         target[...] = 0 if known is None else known
 
 
-def unknown_size(operation: str, source: FakeTensor, low: Size, high: Size | None) -> Size:
-    """A size that depends on values of `source` that are not known. It takes its upper bound."""
-    if high is None:
+def unknown_size(
+    operation: str,
+    quantity: str,
+    source: FakeTensor,
+    low: Size,
+    high: Size | None,
+    assumed: Size | None = None,
+) -> Size:
+    """A size that depends on values of `source` that are not known. It takes its upper bound.
+
+    `quantity` says what is counted, as in "nonzero elements". `assumed` is the size that the call
+    itself suggests, for use where there is no bound.
+    """
+    if high is not None and known_true(low == high):
+        return high
+    subject = f"the size of the result of {operation} depends on values that are not computed"
+    if high is not None:
+        _note_placeholder(f"{subject}, so it took its upper bound")
+        return high
+    if assumed is None:
         raise UnsupportedError(
-            f"{operation} of values that are not computed", "the size of its result has no bound"
+            f"{operation} of values that are not computed", f"its {quantity} has no bound"
         )
-    _note_placeholder(
-        f"the size of the result of {operation} depends on values that are not computed, "
-        "so it took its upper bound"
-    )
-    return high
+    _note_placeholder(f"{subject} and has no upper bound, so it took the least that was asked for")
+    return assumed
+
+
+def promise_below(tensor: FakeTensor, limit: Size) -> None:
+    """Say that a new integer tensor's values, known or not, lie from 0 up to but not at `limit`."""
+    storage = tensor._storage
+    storage.value_limit = (storage.version, tensor._meta.dtype, limit)
+
+
+def value_limit(tensor: FakeTensor) -> Size | None:
+    """A number that all of an integer tensor's values are below, if a useful one is known."""
+    storage, dtype = tensor._storage, tensor._meta.dtype
+    if storage.value_limit is not None and storage.value_limit[:2] == (storage.version, dtype):
+        return storage.value_limit[2]
+    if dtype.kind == "b":
+        return 2
+    return int(np.iinfo(dtype.numpy).max) + 1 if dtype.itemsize <= 2 else None
 
 
 def _note_placeholder(message: str) -> None:

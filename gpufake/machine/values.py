@@ -51,6 +51,10 @@ def known_values(tensor: FakeTensor) -> HostArray | None:
     return np.ndarray(meta.shape, meta.dtype.numpy, storage.data, tensor._offset, meta.strides)
 
 
+def may_be_known(storage: Storage, limits: ValueLimits) -> bool:
+    return type(storage.nbytes) is int and storage.nbytes <= limits.storage_bytes
+
+
 def update(
     plan: Plan,
     operands: Sequence[FakeTensor],
@@ -93,7 +97,7 @@ def _views(
     """A view of every operand, or None if the launch is not to be computed."""
     for tensor, mode in uses:
         storage = tensor._storage
-        if not _is_concrete(tensor) or storage.nbytes > limits.storage_bytes:
+        if not (_is_concrete(tensor) and may_be_known(storage, limits)):
             return None
         if tensor._meta.size > limits.work or not _is_inside(tensor):
             return None
@@ -178,7 +182,7 @@ def _is_inside(tensor: FakeTensor) -> bool:
 
 
 def _byte_view(tensor: FakeTensor, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The entries of a storage's mask that belong to a tensor, each listed as few times as may be."""
+    """The entries of a storage's mask that belong to a tensor, leaving out broadcast repeats."""
     meta = tensor._meta
     if meta.is_empty:
         return mask[:0]

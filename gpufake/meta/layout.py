@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
 from math import prod
+from typing import Any, Generic, TypeVar
 
 from gpufake.meta.dtypes import DType
 from gpufake.meta.strides import byte_extent, is_dense
 from gpufake.symbolic.sizes import Shape, Size, as_size, guard_or_false
 
 _MAX_INTERNED = 50_000
+_T = TypeVar("_T")
+
+
+class _lazy(Generic[_T]):
+    """`functools.cached_property`, without the lock that triples its cost in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _T:
+        value = self._compute(instance)
+        setattr(instance, self._name, value)
+        return value
 
 
 class TensorMeta:
@@ -28,22 +45,24 @@ class TensorMeta:
         self.ndim = len(shape)
         self.size: Size = prod(shape)
         self.nbytes: Size = self.size * dtype.itemsize
+        if not symbolic:
+            self.is_empty = not self.size
 
     # These are lazy because, for symbolic sizes, asking may add a guard.
 
-    @cached_property
+    @_lazy
     def is_empty(self) -> bool:
         return guard_or_false(self.size == 0)
 
-    @cached_property
+    @_lazy
     def c_contiguous(self) -> bool:
         return is_dense(self.shape[::-1], self.strides[::-1], self.dtype.itemsize) or self.is_empty
 
-    @cached_property
+    @_lazy
     def f_contiguous(self) -> bool:
         return is_dense(self.shape, self.strides, self.dtype.itemsize) or self.is_empty
 
-    @cached_property
+    @_lazy
     def extent(self) -> tuple[Size, Size]:
         """The bytes spanned, relative to element zero."""
         if self.is_empty:

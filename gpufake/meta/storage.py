@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpufake.meta.device import Device
+from gpufake.meta.dtypes import DType
 from gpufake.symbolic.sizes import Size
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Storage:
     nbytes: Size
     #: Goes up with each write through any view.
     version = 0
+    #: A bound on integer values that may be unknown: the version and type it is for, and the bound.
+    value_limit: tuple[int, DType, Size] | None = None
     #: The bytes, where any are known.
     data: NDArray[np.uint8] | None = None
     #: Marks the bytes of `data` that are not known; None when all are.

@@ -20,10 +20,8 @@ from gpufake.cupy._core import create_ufunc, ufuncs
 
 SCALARS = [True, 2, -1, 300, 2**63, 2**64, 0.5, 2.0, -1.0, 1j, np.float32(2), np.uint8(3)]
 ONE_NAME_EACH = sorted({getattr(cp, name).name: name for name in ufuncs.__all__}.values())
-BINARY_OPERATORS = [
-    getattr(operator, name)
-    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and_", "or_", "xor", "lt", "eq", "ne"]
-] + [divmod]
+OPERATOR_NAMES = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor lt eq ne"
+BINARY_OPERATORS = [getattr(operator, name) for name in OPERATOR_NAMES.split()] + [divmod]
 IN_PLACE_OPERATORS = [operator.iadd, operator.isub, operator.itruediv, operator.ipow, operator.ior]
 
 

@@ -32,7 +32,7 @@ _fill = builtin_kernel("cupy_fill", "T x", "T y", lambda value, out: np.copyto(o
 def copy_as(source: ndarray, meta: TensorMeta) -> ndarray:
     """A new array of a dense layout, filled from `source`."""
     result = allocate(meta, ndarray)
-    elementwise_copy(source, result)
+    elementwise_copy._run((source,), (result,))
     return result
 
 

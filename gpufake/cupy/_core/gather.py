@@ -11,7 +11,7 @@ import numpy as np
 from gpufake.cupy._core import copies, masks, transfers, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.values import HostArray, UndefinedValueError
+from gpufake.machine.values import HostArray, UndefinedValueError, known_values
 from gpufake.meta.dtypes import BOOL
 from gpufake.rules.cupy.index import replace_axes
 from gpufake.symbolic.sizes import Shape, Symbolic, guard_or_false
@@ -67,8 +67,8 @@ def combine_indices(array: ndarray, start: int, indices: Sequence[ndarray]) -> t
     shapes: list[Shape] = []
     for index in indices:
         if index._meta.dtype is BOOL:
-            positions = masks.argwhere(index, "boolean indexing")
-            columns += positions.T
+            positions = masks.argwhere(index, masks.INDEXING)
+            columns.extend(positions.T)
             # A 0-d mask covers no axis, but its count of 0 or 1 still takes part in broadcasting.
             shapes.append(positions.shape[:1])
         else:
@@ -115,8 +115,11 @@ def _scatter(
 
 def scatter_by_mask(array: ndarray, mask: ndarray, value: Any, axis: int, operation: str) -> None:
     is_single = np.isscalar(value) or getattr(value, "shape", None) == ()
-    # One value for all needs no count, so an unknown mask leads to no guess.
-    shape, _positions = masks.prepare(array, mask, axis, needs_count=not is_single)
+    count = masks.INDEXING
+    if is_single and known_values(mask) is None:
+        # One value for all gives no array that size, so nothing that follows rests on a guess.
+        count = count._replace(value=mask.size)
+    shape, _positions = masks.prepare(array, mask, axis, count)
     if any(guard_or_false(size == 0) for size in shape):
         return
     values = _as_values(array, value, shape)

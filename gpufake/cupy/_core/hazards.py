@@ -27,7 +27,7 @@ def check_output(kernel: str, out: FakeTensor) -> bool:
 
 
 def check_in_place(kernel: str, source: FakeTensor, out: FakeTensor) -> bool:
-    """Report an input that the kernel overwrites out of step with reading it. True if it is sound."""
+    """Report an input that is overwritten out of step with being read. True if it is sound."""
     if source._storage is not out._storage or source._meta.symbolic or out._meta.symbolic:
         return True
     shift = out._offset - source._offset

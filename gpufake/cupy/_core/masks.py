@@ -15,47 +15,40 @@ from gpufake.meta.dtypes import BOOL, INT64
 from gpufake.symbolic.sizes import Shape, Size
 
 
-class Counted(NamedTuple):
-    count: Size
-    #: The running count on the device, which CuPy holds until the selection is made.
-    positions: ndarray
+class Count(NamedTuple):
+    """How many elements of a mask are set."""
+
+    #: The function that the user called.
+    operation: str
+    #: Given, where the caller has worked it out or does not depend on it.
+    value: Size | None = None
+
+    def of(self, mask: ndarray) -> Size:
+        if self.value is not None:
+            return self.value
+        known = known_values(mask)
+        if known is not None:
+            return int(np.count_nonzero(known))
+        return reads.unknown_size(self.operation, "nonzero elements", mask, 0, mask.size)
 
 
-def count_set(
-    flags: ndarray,
-    source: ndarray,
-    operation: str,
-    *,
-    keep_positions: bool,
-    needs_count: bool = True,
-) -> Counted:
-    """Scan a flat, non-empty mask that was made from `source`, and wait for the total.
-
-    Without `needs_count`, an unknown total is its upper bound, and that is not reported.
-    """
-    positions = _scan(flags, keep_positions)
-    positions[-1]._transfer_to_host(operation)
-    known = known_values(source)
-    if known is not None:
-        return Counted(int(np.count_nonzero(known)), positions)
-    if not needs_count:
-        return Counted(flags.size, positions)
-    return Counted(reads.unknown_size(operation, source, 0, flags.size), positions)
+INDEXING = Count("boolean indexing")
 
 
-def _scan(flags: ndarray, keep_positions: bool) -> ndarray:
-    positions: ndarray = launch(
-        infer("cupy.count_set", flags._meta, keep_positions), (flags,), ndarray
-    )
+def _scan(flags: ndarray, *, keep_positions: bool) -> ndarray:
+    plan = infer("cupy.count_set", flags._meta, keep_positions)
+    positions: ndarray = launch(plan, (flags,), ndarray)
     return positions
 
 
-def argwhere(array: ndarray, operation: str) -> ndarray:
+def argwhere(array: ndarray, count: Count) -> ndarray:
     if array._meta.is_empty:
         return ndarray._empty((0, array.ndim), INT64)
     flags = (array if array._meta.dtype is BOOL else ufuncs.not_equal(array, 0)).ravel()
-    count, _positions = count_set(flags, array, operation, keep_positions=False)
-    plan = infer("cupy.compact", "cupy_nonzero", (count, array.ndim), INT64, flags._meta)
+    positions = _scan(flags, keep_positions=False)
+    positions[-1]._transfer_to_host(count.operation)
+    shape = (count.of(array), array.ndim)
+    plan = infer("cupy.compact", "cupy_nonzero", shape, INT64, flags._meta)
     result: ndarray = launch(plan, (flags,), ndarray, _list_positions, (array.shape,))
     return result
 
@@ -64,26 +57,23 @@ def _list_positions(shape: Shape, flags: HostArray, out: HostArray) -> None:
     out[...] = np.argwhere(flags.reshape(shape))
 
 
-def prepare(
-    array: ndarray, mask: ndarray, axis: int, *, needs_count: bool = True
-) -> tuple[Shape, ndarray | None]:
+def prepare(array: ndarray, mask: ndarray, axis: int, count: Count) -> tuple[Shape, ndarray | None]:
     """The shape that a mask selects from an axis on, and the scan that CuPy holds meanwhile."""
-    masked = infer("cupy.masked_shape", array._meta, mask._meta, axis)
+    before, after = array.shape[:axis], array.shape[axis + mask.ndim :]
     if mask._meta.is_empty:
-        return masked.with_count(0), None
-    count, positions = count_set(
-        mask.ravel(), mask, "boolean indexing", keep_positions=True, needs_count=needs_count
-    )
+        return (*before, 0, *after), None
+    positions = _scan(mask.ravel(), keep_positions=True)
+    positions[-1]._transfer_to_host(count.operation)
     if mask.ndim != array.ndim:
         # CuPy scans again, over the mask broadcast to the whole array.
         del positions
-        padded = views.reshape(mask, (1,) * axis + mask.shape + (1,) * len(masked.after))
-        positions = _scan(views.broadcast_to(padded, array.shape).ravel(), True)
-    return masked.with_count(count), positions
+        padded = views.reshape(mask, (1,) * axis + mask.shape + (1,) * len(after))
+        positions = _scan(views.broadcast_to(padded, array.shape).ravel(), keep_positions=True)
+    return (*before, count.of(mask), *after), positions
 
 
-def select(array: ndarray, mask: ndarray, axis: int) -> ndarray:
-    shape, _positions = prepare(array, mask, axis)
+def select(array: ndarray, mask: ndarray, axis: int = 0, count: Count = INDEXING) -> ndarray:
+    shape, _positions = prepare(array, mask, axis, count)
     dtype = array._meta.dtype
     plan = infer("cupy.compact", "cupy_getitem_mask", shape, dtype, array._meta, mask._meta)
     result: ndarray = launch(plan, (array, mask), ndarray, _select, (axis,))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -74,26 +75,21 @@ def describe(operand: Any) -> Operand:
     return _SCALARS[kind]
 
 
-def convert_scalars(operands: Iterable[Any], types: Iterable[DType]) -> list[Any]:
-    """Each scalar in its parameter's type, and None in the place of each array.
+def convert_scalar(value: Any, dtype: DType) -> Any:
+    """A scalar in a parameter's type. As in CuPy, a Python int that does not fit raises."""
+    return value if isinstance(value, Symbolic) else dtype.numpy.type(value)
 
-    As in CuPy, a Python int that does not fit raises. A symbol stays as it is.
-    """
-    converted: list[Any] = []
-    for operand, dtype in zip(operands, types, strict=False):
-        if isinstance(operand, ndarray):
-            converted.append(None)
-        elif isinstance(operand, Symbolic):
-            converted.append(operand)
-        else:
-            slot = np.empty((), dtype.numpy)
-            slot[()] = operand
-            converted.append(slot)
-    return converted
+
+def convert_scalars(operands: Iterable[Any], types: Iterable[DType]) -> list[Any]:
+    """Each scalar in its parameter's type, and None in the place of each array."""
+    return [
+        None if isinstance(operand, ndarray) else convert_scalar(operand, dtype)
+        for operand, dtype in zip(operands, types, strict=False)
+    ]
 
 
 def has_symbols(scalars: Iterable[Any]) -> bool:
-    return any(isinstance(scalar, Symbolic) for scalar in scalars)
+    return any(map(isinstance, scalars, repeat(Symbolic)))
 
 
 def interleave(scalars: Sequence[Any], views: Iterable[Any]) -> list[Any]:

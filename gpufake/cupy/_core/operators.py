@@ -49,7 +49,7 @@ def _reflected(name: str) -> _Operator:
 
 
 def _in_place(name: str) -> _Operator:
-    return lambda self, other: OPERATOR_UFUNCS[name]._call((self, other, self), {})
+    return lambda self, other: OPERATOR_UFUNCS[name]._run((self, other), (self,))
 
 
 def _comparison(name: str) -> _Operator:

@@ -74,6 +74,8 @@ def array(
     nesting = _nested_arrays(obj) if isinstance(obj, list | tuple) else None
     if nesting is not None and nesting.on_device:
         result = _from_device_arrays(obj, nesting, dtype, order, ndmin)
+    elif nesting is not None and ndmin > len(nesting.shape):
+        raise ValueError("Output array has wrong dimensionality")  # CuPy trips over this case.
     else:
         result = _from_host(obj, dtype, normalize_order(order), ndmin)
     if blocking:
@@ -123,14 +125,14 @@ def _nested_arrays(obj: Any) -> _Nesting | None:
     if not isinstance(obj, list | tuple) or not obj:
         return None
     first = _nested_arrays(obj[0])
-    if first is None or not first.on_device:
+    if first is None:
         return None
     parts = [first, *map(_nested_arrays, obj[1:])]
     alike = [part for part in parts if part is not None and part[:2] == first[:2]]
     if len(alike) < len(parts):
         return None
     dtype = reduce(np.promote_types, {part.dtype for part in alike})
-    return _Nesting((len(obj), *first.shape), True, dtype)
+    return _Nesting((len(obj), *first.shape), first.on_device, dtype)
 
 
 def _leaves(obj: Any) -> Iterator[ndarray]:
@@ -197,7 +199,7 @@ def stage_download(source: ndarray, stream: Any, order: str, reason: str | None)
 
 
 def _stream_on(device: int, stream: Any) -> Stream:
-    """CuPy picks the stream, then moves to the array's device, where a default one means its own."""
+    """CuPy picks the stream first. On the array's device, a default one means that device's."""
     context = current()
     if stream is None and context.gpu.index == device:
         return context.stream

@@ -15,6 +15,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import (
     as_operand,
+    convert_scalar,
     convert_scalars,
     describe,
     has_symbols,
@@ -23,6 +24,7 @@ from gpufake.cupy._core.operands import (
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray, assign
+from gpufake.meta.dtypes import BOOL
 from gpufake.meta.tensor import bounds_overlap
 from gpufake.rules.cupy.loops import Loop, LoopTable, Promoter
 from gpufake.rules.plan import Plan
@@ -32,7 +34,7 @@ from gpufake.sites import program_stack_level
 class ufunc:
     """An elementwise operation with typed loops.
 
-    `on_host` computes it from NumPy arrays of a loop's input types. Without one, results are unknown.
+    `on_host` computes it from NumPy arrays of a loop's input types; else results are unknown.
     """
 
     def __init__(
@@ -68,48 +70,54 @@ class ufunc:
         return [each for each in signatures if has_bfloat16 or "E" not in each]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and len(args) == self.nin:
-            first = args[0]
-            if type(first) is ndarray:
-                if len(args) == 1:
-                    plan = infer("cupy.ufunc", self._table, first._meta)
-                    return launch(plan, args, ndarray, self._compute_arrays, (plan,))
-                if len(args) == 2:
-                    return self._binary(first, args[1])
-        return self._call(args, kwargs)
+        if kwargs:
+            return self._call_with_options(args, **kwargs)
+        if len(args) == self.nin:
+            if len(args) == 2:
+                return self._binary(*args)
+            if len(args) == 1 and type(args[0]) is ndarray:
+                plan = infer("cupy.ufunc", self._table, args[0]._meta)
+                return launch(plan, args, ndarray, self._compute_arrays, (plan,))
+        self._check_count(args)
+        return self._run(args[: self.nin], args[self.nin :])
 
     def _binary(self, first: Any, second: Any) -> Any:
-        """A call with two inputs and no options."""
-        if type(first) is ndarray and type(second) is ndarray:
-            plan = infer("cupy.ufunc", self._table, first._meta, second._meta)
-            return launch(plan, (first, second), ndarray, self._compute_arrays, (plan,))
-        return self._call((first, second), {})
+        """A call with two inputs and no options, which most lines of most programs make."""
+        if type(first) is ndarray:
+            if type(second) is ndarray:
+                plan = infer("cupy.ufunc", self._table, first._meta, second._meta)
+                return launch(plan, (first, second), ndarray, self._compute_arrays, (plan,))
+            if type(second) is float or type(second) is int:
+                plan = infer("cupy.ufunc", self._table, first._meta, describe(second))
+                loop = plan.detail.loop
+                scalars = None, plan.is_empty or convert_scalar(second, loop.inputs[1])
+                compute = self._on_host and self._evaluate
+                return launch(plan, (first,), ndarray, compute, (loop, scalars, ()))
+        return self._run((first, second), ())
 
-    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        out, where, dtype = kwargs.pop("out", None), kwargs.pop("_where", None), None
-        if (spec := kwargs.pop("dtype", None)) is not None:
-            dtype = self._loop_dtype(spec)
-        casting = kwargs.pop("casting", self._default_casting)
-        if kwargs:
-            raise TypeError(f"Wrong arguments {kwargs}")
+    def _call_with_options(
+        self,
+        args: Sequence[Any],
+        /,
+        out: Any = None,
+        dtype: Any = None,
+        casting: Any = None,
+        _where: Any = None,
+        **unknown: Any,
+    ) -> Any:
+        dtype = None if dtype is None else self._loop_dtype(dtype)
+        if unknown:
+            raise TypeError(f"Wrong arguments {unknown}")
+        self._check_count(args)
+        inputs = args[: self.nin] if _where is None else (*args[: self.nin], _where)
+        return self._run(inputs, self._outputs(args[self.nin :], out), dtype, casting)
+
+    def _check_count(self, args: Sequence[Any]) -> None:
         if not self.nin <= len(args) <= self.nargs:
             raise TypeError(
                 f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
                 f"or {self.nargs} (with outputs), but given {len(args)}."
             )
-        outs = list(map(as_operand, self._outputs(args[self.nin :], out)))
-        inputs = list(map(as_operand, args[: self.nin]))
-        described = [*map(describe, inputs), *(o if o is None else describe(o) for o in outs)]
-        written = [each for each in outs if isinstance(each, ndarray)]
-        if where is not None:
-            where = as_operand(where)
-            describe(where)
-            inputs.append(where)
-        if written and _detach_from(written, inputs):
-            described[: self.nin] = map(describe, inputs[: self.nin])
-        mask = None if where is None else describe(inputs[-1])
-        plan = infer("cupy.ufunc_with_options", self._table, dtype, casting, mask, *described)
-        return self._launch(plan, inputs, outs, written)
 
     def _loop_dtype(self, spec: Any) -> Any:
         try:
@@ -130,34 +138,59 @@ class ufunc:
             raise ValueError("The 'out' tuple must have exactly one entry per ufunc output")
         return out
 
-    def _launch(
-        self, plan: Plan, inputs: list[Any], outs: list[Any], written: list[ndarray]
+    def _run(
+        self, inputs: Sequence[Any], outs: Sequence[Any], dtype: Any = None, casting: Any = None
     ) -> Any:
-        """`inputs` ends with the `where` mask, if there is one."""
+        """Any call. `inputs` ends with the `where` mask, if there is one."""
+        operands, described, given = [], [], []
+        cls, template = ndarray, None
+        outs = [out if type(out) is ndarray else as_operand(out) for out in outs]
+        for operand in inputs:
+            if type(operand) is not ndarray:
+                operand = as_operand(operand)
+                if template is None and isinstance(operand, ndarray):
+                    cls, template = type(operand), operand
+            if isinstance(operand, ndarray):
+                for out in outs:
+                    # CuPy copies an input whose bounds meet an output's, unless it is that output.
+                    if (
+                        operand is not out
+                        and isinstance(out, ndarray)
+                        and bounds_overlap(operand, out)
+                    ):
+                        operand = operand.copy()
+                given.append(operand)
+            operands.append(operand)
+            described.append(describe(operand))
+        has_arrays, has_scalars = bool(given), len(given) < len(operands)
+        mask = described.pop() if len(operands) > self.nin else None
+        for out in outs:
+            described.append(None if out is None else describe(out))
+        casting = casting or self._default_casting
+        plan = infer("cupy.ufunc_with_options", self._table, dtype, casting, mask, *described)
+
         loop, drops_imaginary = plan.detail
         if drops_imaginary:
             warn_of_dropped_imaginary()
-        arrays = [each for each in inputs if isinstance(each, ndarray)]
-        scalars: list[Any] = [None] * len(inputs)
-        if len(arrays) < len(inputs) and not plan.is_empty:
-            scalars = convert_scalars(inputs, (*loop.inputs, as_dtype(bool)))
-        is_computable = self._on_host is not None and not has_symbols(scalars)
-        for out in written:
-            is_computable &= hazards.check_output(self.name, out) or not arrays
-        template = next((each for each in arrays if type(each) is not ndarray), None)
-        made = launch(
-            plan,
-            arrays + written,
-            ndarray if template is None else type(template),
-            self._evaluate if is_computable else None,
-            (loop, scalars, [out is not None for out in outs]),
-        )
-        fresh = as_tuple(made)
-        if template is not None:
-            for result in fresh:
+        is_computable = self._on_host is not None
+        scalars: list[Any] = [None] * len(operands)
+        if has_scalars and not plan.is_empty:
+            scalars = convert_scalars(operands, (*loop.inputs, BOOL))
+            is_computable &= not has_symbols(scalars)
+        is_given = []
+        for out in outs:
+            is_given.append(out is not None)
+            if out is not None:
+                given.append(out)
+                is_computable &= not has_arrays or hazards.check_output(self.name, out)
+        compute = self._evaluate if is_computable else None
+        made = launch(plan, given, cls, compute, (loop, scalars, is_given))
+        if made is None:
+            return outs[0] if self.nout == 1 else tuple(outs)
+        if cls is not ndarray:
+            for result in as_tuple(made):
                 result.__array_finalize__(template)
-        results = interleave(outs, fresh)
-        return results[0] if self.nout == 1 else tuple(results)
+        return made if self.nout == 1 else tuple(interleave(outs, as_tuple(made)))
 
     def _evaluate_arrays(self, plan: Plan, *views: HostArray) -> None:
         self._evaluate(plan.detail.loop, (), (), *views)
@@ -226,22 +259,6 @@ class ufunc:
 
 
 ufunc.__module__ = "gpufake.cupy"
-
-
-def _detach_from(written: list[ndarray], inputs: list[Any]) -> bool:
-    """Replace by a copy each input whose bounds meet an output's, as CuPy does. True if any was."""
-    detached = False
-    for position, source in enumerate(inputs):
-        if isinstance(source, ndarray):
-            for out in written:
-                if (
-                    source._storage is out._storage
-                    and source is not out
-                    and bounds_overlap(source, out)
-                ):
-                    inputs[position], detached = source.copy(), True
-                    break
-    return detached
 
 
 def _cast(value: HostArray, dtype: Any) -> HostArray:

@@ -49,7 +49,7 @@ def unpack_sizes(sizes: Any) -> tuple[Any, ...]:
 
 def _as_size_argument(item: Any) -> Any:
     # Cython reads a C integer through __index__ alone, which CuPy's arrays do not have.
-    is_bool = getattr(item, "dtype", None) == bool or isinstance(item, bool)
+    is_bool = isinstance(item, bool) or getattr(item, "dtype", None) == "bool"
     return bool(item) if is_bool else as_size(item)
 
 
@@ -76,13 +76,7 @@ def reshape_in_order(array: ndarray, shape: Sequence[Any], order: Any, copy: Any
 
 
 def set_shape(array: ndarray, shape: Any) -> None:
-    meta, needs_copy = infer("cupy.reshape", array._meta, *unpack_sizes(shape))
-    if needs_copy:
-        raise AttributeError(
-            "Incompatible shape for in-place modification. "
-            "Use `.reshape()` to make a copy with the desired shape."
-        )
-    array._meta = meta
+    array._meta = infer("cupy.set_shape", array._meta, *unpack_sizes(shape))
 
 
 def transpose(array: ndarray, axes: Sequence[int] = ()) -> ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import NamedTuple, TypeAlias
 
@@ -191,22 +190,6 @@ def count_set(flags: TensorMeta, keep_positions: bool) -> Plan:
         del levels[0]
     scratch = tuple(size * dtype.itemsize for size in levels[1:])
     return Plan("cupy_scan", (flags,), (new_meta((levels[0],), dtype),), scratch=scratch)
-
-
-@dataclass(frozen=True)
-class MaskedShape:
-    """The shape that a mask selects, but for the number of its set elements."""
-
-    before: Shape
-    after: Shape
-
-    def with_count(self, count: Size) -> Shape:
-        return (*self.before, count, *self.after)
-
-
-@register("cupy.masked_shape")
-def masked_shape(source: TensorMeta, mask: TensorMeta, axis: int) -> MaskedShape:
-    return MaskedShape(source.shape[:axis], source.shape[axis + mask.ndim :])
 
 
 @register("cupy.compact")

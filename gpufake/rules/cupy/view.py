@@ -29,10 +29,23 @@ from gpufake.symbolic.sizes import (
 def reshape(meta: TensorMeta, *sizes: object) -> tuple[TensorMeta, bool]:
     """The new layout, and whether it is that of a copy in C order rather than a view."""
     shape = _infer_size(tuple(map(as_int64, sizes)), meta.size)
+    return (meta, False) if guard_same(shape, meta.shape) else _restride(meta, shape)
+
+
+@register("cupy.set_shape")
+def set_shape(meta: TensorMeta, *sizes: object) -> TensorMeta:
+    result, needs_copy = _restride(meta, _infer_size(tuple(map(as_int64, sizes)), meta.size))
+    if needs_copy:
+        raise AttributeError(
+            "Incompatible shape for in-place modification. "
+            "Use `.reshape()` to make a copy with the desired shape."
+        )
+    return result
+
+
+def _restride(meta: TensorMeta, shape: Shape) -> tuple[TensorMeta, bool]:
     check_rank(len(shape))
     itemsize = meta.dtype.itemsize
-    if guard_same(shape, meta.shape):
-        return meta, False
     if meta.is_empty:
         strides: Shape | None = dense_strides(tuple(sym_max(n, 1) for n in shape), itemsize)
     else:
