@@ -1,12 +1,328 @@
+"""New arrays: of a shape, like another, over a range, or from existing data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core import copies, views
 from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operands import require_array
 from gpufake.cupy._core.transfers import array
+from gpufake.machine import reads
+from gpufake.machine.dispatcher import allocate, infer
+from gpufake.machine.runtime import current
+from gpufake.machine.values import HostArray
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.cupy.layout import resolve_order
+from gpufake.symbolic.sizes import (
+    Size,
+    Symbolic,
+    expect,
+    guard_or_false,
+    known_true,
+    sym_max,
+)
 
-__all__ = ["array", "asarray", "empty"]
+__all__ = [
+    "arange",
+    "array",
+    "asanyarray",
+    "asarray",
+    "ascontiguousarray",
+    "asfortranarray",
+    "asnumpy",
+    "astype",
+    "copy",
+    "copyto",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "identity",
+    "ones",
+    "ones_like",
+    "require",
+    "zeros",
+    "zeros_like",
+]
+
+# Of a shape
 
 
-def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
+def empty(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
+    return ndarray(shape, dtype, None, None, order)
+
+
+def zeros(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
+    result = empty(shape, dtype, order)
+    copies.memset(result)
+    return result
+
+
+def ones(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
+    result = empty(shape, dtype, order)
+    result.fill(1)
+    return result
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> ndarray:
+    if dtype is None and isinstance(fill_value, Symbolic):
+        dtype = fill_value.python_type
+    elif dtype is None:
+        dtype = (fill_value if isinstance(fill_value, ndarray) else np.asarray(fill_value)).dtype
+    result = empty(shape, dtype, order)
+    copyto(result, fill_value, "unsafe")
+    return result
+
+
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> ndarray:
+    result = zeros((N, N if M is None else M), dtype, order)
+    result.diagonal(k).fill(1)
+    return result
+
+
+def identity(n: Any, dtype: Any = float) -> ndarray:
+    return eye(n, dtype=dtype)
+
+
+# Like another
+
+
+def empty_like(
+    prototype: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
+) -> ndarray:
+    if subok is not None:
+        raise TypeError("subok is not supported yet")
+    dtype = prototype.dtype if dtype is None else dtype
+    order = order.upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order not understood: {order}")
+    sizes = None if shape is None else views.unpack_sizes(shape)
+    if order == "K" and sizes is not None and len(sizes) != prototype.ndim:
+        order = "C"
+    # CuPy tests `shape` for truth, so () and 0 stand for the prototype's.
+    if sizes is None or not (isinstance(shape, Symbolic) or shape):
+        sizes = prototype.shape
+    is_on_device = isinstance(prototype, ndarray)
+    order = resolve_order(prototype._meta if is_on_device else prototype.flags, order)
+    meta: TensorMeta = infer("cupy.empty", as_dtype(dtype), order, *sizes)
+    if order == "K":
+        meta = infer("cupy.empty_like", require_array(prototype)._meta, meta.dtype, "K", meta.shape)
+    return allocate(meta, ndarray)
+
+
+def zeros_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
+) -> ndarray:
+    result = empty_like(a, dtype, order, subok, shape)
+    copies.memset(result)
+    return result
+
+
+def ones_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
+) -> ndarray:
+    result = empty_like(a, dtype, order, subok, shape)
+    result.fill(1)
+    return result
+
+
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: Any = None,
+    shape: Any = None,
+) -> ndarray:
+    result = empty_like(a, dtype, order, subok, shape)
+    copyto(result, fill_value, "unsafe")
+    return result
+
+
+# Over a range
+
+
+def _count_up(start: HostArray, step: HostArray, out: HostArray) -> None:
+    # Integers wrap as they do on the device, and half precision is computed in single.
+    working = out.dtype if out.dtype.kind in "iu" or out.itemsize > 2 else np.dtype(np.float32)
+    out[...] = start.astype(working) + np.arange(out.size).astype(working) * step.astype(working)
+
+
+_arange = builtin_kernel("cupy_arange", "T start, T step", "T out", _count_up)
+
+
+def _is_kind(value: Any, python_type: type, numpy_type: type) -> bool:
+    if isinstance(value, Symbolic):
+        return value.python_type is python_type
+    return isinstance(value, (python_type, numpy_type))
+
+
+def range_length(start: Any, stop: Any, step: Any) -> Size:
+    """How many steps fit before `stop`. Negative if they lead away from it."""
+    bounds = (start, stop, step)
+    if not any(isinstance(bound, Symbolic) for bound in bounds):
+        return int(np.ceil((stop - start) / step))
+    length: Size = -((start - stop) // step)
+    return length if all(_is_kind(bound, int, np.integer) for bound in bounds) else int(length)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> ndarray:
+    if stop is None:
+        start, stop = 0, start
+    bounds = (start, stop, 1 if step is None else step)
+    step = bounds[2]
+    if dtype is None:
+        dtype = float if any(_is_kind(bound, float, np.floating) for bound in bounds) else int
+    length, element = sym_max(range_length(*bounds), 0), as_dtype(dtype)
+    if guard_or_false(length == 0):
+        return empty(0, element)
+    if element.kind == "b":
+        if not expect(length <= 2):
+            raise TypeError(
+                "arange() is only supported for booleans when the result has at most length 2."
+            )
+        return array([start, start - step][:length], bool)
+    result = empty(length, element)
+    first, stride = (x if isinstance(x, Symbolic) else element.numpy.type(x) for x in (start, step))
+    _arange(first, stride, result)
+    if element.kind in "iu" and all(_is_kind(bound, int, np.integer) for bound in bounds):
+        _promise_range(result, *(x if isinstance(x, Symbolic) else int(x) for x in bounds))
+    return result
+
+
+def _promise_range(result: ndarray, start: Size, stop: Size, step: Size) -> None:
+    """A range too long to compute still bounds the sizes that depend on its values."""
+    last = start + (result.size - 1) * step
+    fits = known_true(stop <= np.iinfo(result.dtype).max)
+    if fits and known_true(start >= 0) and known_true(step > 0):
+        reads.promise_below(result, last + 1)
+
+
+# From existing data
+
+
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, blocking: bool = False
+) -> ndarray:
     return array(a, dtype, copy, order, blocking=blocking)
 
 
-def empty(shape, dtype=float, order="C"):
-    return ndarray(shape, dtype, order=order)
+def asanyarray(
+    a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, blocking: bool = False
+) -> ndarray:
+    return array(a, dtype, copy, order, blocking=blocking)
+
+
+def ascontiguousarray(a: Any, dtype: Any = None) -> ndarray:
+    return copies.as_contiguous(require_array(a), dtype, "C")
+
+
+def asfortranarray(a: Any, dtype: Any = None) -> ndarray:
+    return copies.as_contiguous(require_array(a), dtype, "F")
+
+
+def astype(x: Any, dtype: Any, /, *, copy: Any = True) -> ndarray:
+    if not isinstance(x, ndarray):
+        raise TypeError(f"Input should be a CuPy array. It is a {type(x)} instead.")
+    return x.astype(dtype, copy=copy)
+
+
+def copy(a: Any, order: Any = "K") -> Any:
+    return a.copy(order=order)
+
+
+_REQUIREMENTS = {
+    "C": "C",
+    "C_CONTIGUOUS": "C",
+    "CONTIGUOUS": "C",
+    "F": "F",
+    "F_CONTIGUOUS": "F",
+    "FORTRAN": "F",
+    "O": "O",
+    "OWNDATA": "O",
+}
+
+
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> ndarray:
+    wanted = set()
+    for flag in requirements or ():
+        if flag.upper() not in _REQUIREMENTS:
+            raise ValueError(f'Incorrect flag "{flag}" in requirements')
+        wanted.add(_REQUIREMENTS[flag.upper()])
+    if {"C", "F"} <= wanted:
+        raise ValueError('Cannot specify both "C" and "F" order')
+    order = "C" if "C" in wanted else "F" if "F" in wanted else "A" if wanted else "K"
+    try:
+        return array(a, dtype, True if "O" in wanted else None, order)
+    except TypeError as error:
+        raise ValueError(f'Incorrect dtype "{dtype}" provided') from error
+
+
+def asnumpy(
+    a: Any, stream: Any = None, order: Any = "C", out: Any = None, *, blocking: bool = True
+) -> Any:
+    if isinstance(a, ndarray):
+        return a.get(stream, order, out, blocking)
+    if hasattr(a, "__cuda_array_interface__"):
+        return array(a).get(stream, order, out, blocking)
+    if out is None:
+        return np.asarray(a, order=order)
+    out[...] = a
+    return out
+
+
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) -> None:
+    source = _as_source(src, dst, casting)
+    if where is not None:
+        copies.elementwise_copy(source, dst, _where=where)
+    elif guard_or_false(dst.size == 0):
+        return
+    elif not (isinstance(source, ndarray) and isinstance(dst, ndarray)):
+        copies.elementwise_copy(source, dst)
+    elif _has_same_bytes_layout(source._meta, dst._meta):
+        copies.memcpy(source, dst)
+    else:
+        home = dst._storage.device
+        with current().on_device(home.index):
+            local = source if source._storage.device is home else source.copy()
+            copies.elementwise_copy(local, dst)
+
+
+def _as_source(src: Any, dst: Any, casting: Any) -> Any:
+    """A scalar, or an array that broadcasts to `dst`, once the cast is known to be allowed."""
+    if isinstance(src, Symbolic) or type(src) in (bool, int, float, complex):
+        # NumPy decides what a Python scalar may become, by its value.
+        probe = src.python_type() if isinstance(src, Symbolic) else src
+        np.copyto(np.empty((), dst.dtype), probe, casting=casting)
+        return src
+    if isinstance(src, np.ndarray):
+        if src.size != 1:
+            raise ValueError("non-scalar numpy.ndarray cannot be used for copyto")
+        src = src.flat[0]
+    is_scalar = np.isscalar(src)
+    if not np.can_cast(src if is_scalar else src.dtype, dst.dtype, casting):  # type: ignore[arg-type]
+        raise TypeError(f"Cannot cast {src.dtype} to {dst.dtype} in {casting} casting mode")
+    if is_scalar:
+        return src
+    extra = src.ndim - dst.ndim
+    wanted = ((1,) * extra + dst.shape)[max(-extra, 0) :]
+    for size, target in zip(src.shape, wanted, strict=True):
+        if not (known_true(size == target) or guard_or_false(size == 1) or expect(size == target)):
+            raise ValueError(
+                f"could not broadcast input array from shape {src.shape} into shape {dst.shape}"
+            )
+    return src.squeeze(tuple(range(extra))) if extra > 0 else src
+
+
+def _has_same_bytes_layout(source: TensorMeta, target: TensorMeta) -> bool:
+    if source.dtype is not target.dtype or not guard_or_false(source.size == target.size):
+        return False
+    return (source.c_contiguous and target.c_contiguous) or (
+        source.f_contiguous and target.f_contiguous
+    )
