@@ -1,6 +1,6 @@
 """CuPy 14 with no GPU: what `import cupy` gives under `gpufake run`."""
 
-from gpufake.cupy._core import ElementwiseKernel, ndarray, ufunc  # isort: skip
+from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ndarray, ufunc  # isort: skip
 from gpufake.cupy import cuda, linalg, random
 from gpufake.cupy._core.ufuncs import *
 from gpufake.cupy._routines.arithmetic import *

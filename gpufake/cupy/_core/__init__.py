@@ -3,6 +3,14 @@
 # The array comes first: it imports the modules that its methods call, and they import it.
 from gpufake.cupy._core.array import ndarray  # isort: skip
 from gpufake.cupy._core.elementwise import ElementwiseKernel
+from gpufake.cupy._core.reduction import ReductionKernel, create_reduction_func
 from gpufake.cupy._core.ufunc import create_ufunc, ufunc
 
-__all__ = ["ElementwiseKernel", "create_ufunc", "ndarray", "ufunc"]
+__all__ = [
+    "ElementwiseKernel",
+    "ReductionKernel",
+    "create_reduction_func",
+    "create_ufunc",
+    "ndarray",
+    "ufunc",
+]

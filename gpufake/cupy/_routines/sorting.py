@@ -1,1 +1,227 @@
-__all__: list[str] = []
+"""Sorting, partitioning, and searching sorted arrays."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.exceptions import AxisError
+
+from gpufake.cupy._core import copies, transfers, views
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operands import require_array
+from gpufake.cupy._routines import reductions
+from gpufake.machine import reads
+from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.values import HostArray, UndefinedValueError
+from gpufake.rules.cupy.axes import normalize_axis
+from gpufake.rules.cupy.sort import selection_blocks
+from gpufake.rules.shapes import wrap_index
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false, sym_max
+
+__all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
+
+
+def sort(a: Any, axis: Any = -1, kind: Any = None) -> ndarray:
+    result: ndarray = a.flatten() if axis is None else a.copy()
+    result.sort(axis=-1 if axis is None else axis, kind=kind)
+    return result
+
+
+def sort_in_place(array: ndarray, axis: Any, kind: Any) -> None:
+    _check_kind(kind)
+    axis = _in_place_axis(array, axis)
+    if guard_or_false(array.shape[axis] <= 1):
+        return
+    rows = _rows_along(array, axis)
+    launch(infer("cupy.sort", rows._meta), (rows,), ndarray, _sort_rows)
+    _put_back(rows, array, axis)
+
+
+def argsort(a: Any, axis: Any = -1, kind: Any = None) -> ndarray:
+    if not isinstance(a, ndarray):
+        return reductions.by_method(a, "argsort", axis=axis, kind=kind)
+    _check_kind(kind)
+    rows = a.ravel() if axis is None or not a.ndim else a
+    axis = normalize_axis(-1 if axis is None else axis, rows.ndim)
+    rows = views.move_axis(rows, axis, -1).copy()
+    order = launch(infer("cupy.argsort", rows._meta, a.ndim > 1), (rows,), ndarray, _order_rows)
+    reads.promise_below(order, rows.shape[-1])
+    return views.move_axis(order, -1, axis)
+
+
+def lexsort(keys: Any) -> ndarray:
+    if keys.ndim == 1:
+        return transfers.array(0, np.int64)
+    if keys.ndim > 2:
+        raise NotImplementedError("Keys with the rank of three or more is not supported in lexsort")
+    rows = copies.contiguous(require_array(keys, "keys"))
+    order: ndarray = launch(infer("cupy.lexsort", rows._meta), (rows,), ndarray, _order_by_keys)
+    reads.promise_below(order, order.size)
+    return order
+
+
+def partition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
+    result: ndarray = a.flatten() if axis is None else a.copy()
+    result.partition(kth, axis=-1 if axis is None else axis)
+    return result
+
+
+def partition_in_place(array: ndarray, kth: Any, axis: Any) -> None:
+    """Known values come out fully sorted, which is one of the arrangements that are allowed."""
+    axis = _in_place_axis(array, axis)
+    rows = _rows_along(array, axis)
+    if guard_or_false(selection_blocks(rows._meta, _last_position(kth, rows.shape[-1])) > 32):
+        launch(infer("cupy.partition", rows._meta), (rows,), ndarray, _sort_rows)
+    else:
+        sort_in_place(rows, -1, None)
+    _put_back(rows, array, axis)
+
+
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
+    if not isinstance(a, ndarray):
+        return reductions.by_method(a, "argpartition", kth=kth, axis=axis)
+    rows = a.ravel() if axis is None else a
+    axis = normalize_axis(-1 if axis is None else axis, rows.ndim)
+    rows = _rows_along(rows, axis)
+    shape = rows.shape
+    if guard_or_false(shape[-1] == 0):
+        return ndarray._empty((0,), np.int64)
+    if guard_or_false(selection_blocks(rows._meta, _last_position(kth, shape[-1])) > 0):
+        rows = copies.contiguous(rows)
+        order = launch(infer("cupy.argpartition", rows._meta), (rows,), ndarray, _select_in_rows)
+    else:
+        order = argsort(rows)
+    order = _last_coordinate(order, shape)
+    reads.promise_below(order, shape[-1])
+    return views.move_axis(order.reshape(shape), -1, axis)
+
+
+def _last_coordinate(flat: ndarray, shape: tuple[Size, ...]) -> ndarray:
+    """CuPy unravels every coordinate to get this one, and waits twice to check the indices."""
+    reductions.any(flat < 0)._transfer_to_host("cupy.argpartition")
+    coordinates: list[ndarray] = []
+    for length in reversed(shape):
+        coordinates.append(flat % length)
+        flat = flat // length
+    reductions.any(flat > 0)._transfer_to_host("cupy.argpartition")
+    return coordinates[0]
+
+
+def _check_kind(kind: Any) -> None:
+    if kind is not None and kind != "stable":
+        raise ValueError(f"kind can only be None or 'stable', not {kind!r}")
+
+
+def _in_place_axis(array: ndarray, axis: Any) -> int:
+    axis = as_size(axis)
+    if not array.ndim:
+        raise AxisError("Sorting arrays with the rank of zero is not supported")
+    if not array._meta.c_contiguous:
+        raise NotImplementedError("Sorting non-contiguous array is not supported.")
+    return normalize_axis(axis, array.ndim)
+
+
+def _rows_along(array: ndarray, axis: int) -> ndarray:
+    """The array itself if the axis is its last, else a copy in which it is."""
+    return array if axis == array.ndim - 1 else views.move_axis(array, axis, -1).copy()
+
+
+def _put_back(rows: ndarray, array: ndarray, axis: int) -> None:
+    if rows is not array:
+        copies.elementwise_copy(views.move_axis(rows, -1, axis), array)
+
+
+def _last_position(kth: Any, length: Size) -> Size:
+    positions = []
+    for index in (kth,) if isinstance(kth, int | Symbolic) else kth:
+        position = wrap_index(as_size(index), length)
+        if position is None:
+            raise ValueError(f"kth(={index}) out of bounds {length}")
+        positions.append(position)
+    return reduce(sym_max, positions, 0)
+
+
+def _sort_rows(rows: HostArray) -> None:
+    rows.sort(kind="stable")
+
+
+def _select_in_rows(rows: HostArray, order: HostArray) -> None:
+    order[...] = rows.argsort(kind="stable").reshape(order.shape)
+
+
+def _order_rows(rows: HostArray, order: HostArray) -> None:
+    _select_in_rows(rows, order)
+    _sort_rows(rows)
+
+
+def _order_by_keys(keys: HostArray, order: HostArray) -> None:
+    order[...] = np.lexsort(keys) if len(keys) else np.arange(order.size)
+
+
+def _search_on_host(
+    values: HostArray, bins: HostArray, side_is_right: Any, is_increasing: Any, out: HostArray
+) -> None:
+    is_decreasing = not is_increasing and np.argsort(bins[[0, -1]], kind="stable")[0] == 1
+    ascending = bins[::-1] if is_decreasing else bins
+    if not np.array_equal(ascending, np.sort(ascending), equal_nan=True):
+        raise UndefinedValueError("a search of unsorted values depends on the order of its probes")
+    found = np.searchsorted(ascending, values, "right" if side_is_right else "left")
+    out[...] = bins.size - found if is_decreasing else found
+
+
+_search_kernel = builtin_kernel(
+    "cupy_searchsorted_kernel",
+    "S x, raw T bins, bool side_is_right, bool assume_increasing",
+    "int64 y",
+    _search_on_host,
+)
+
+
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> ndarray:
+    return _search(a, v, side == "right", sorter, is_increasing=True)
+
+
+def digitize(x: Any, bins: Any, right: bool = False) -> ndarray:
+    if x.dtype.kind == "c":
+        raise TypeError("x may not be complex")
+    _check_one_axis(bins)
+    return _search(bins, x, not right, None, is_increasing=False)
+
+
+def _check_one_axis(bins: Any) -> None:
+    if bins.ndim != 1:
+        depth = "too deep" if bins.ndim else "of too small depth"
+        raise ValueError(f"object {depth} for desired array")
+
+
+def _search(
+    bins: Any, values: Any, side_is_right: bool, sorter: Any, *, is_increasing: bool
+) -> ndarray:
+    if not isinstance(bins, ndarray):
+        raise NotImplementedError("Only int or ndarray are supported for a")
+    if not isinstance(values, ndarray):
+        if not isinstance(values, int | float | complex):
+            raise NotImplementedError("Only python scalars or ndarrays are supported for v")
+        values = transfers.array(values)
+    _check_one_axis(bins)
+    is_searched = not bins._meta.is_empty
+    if is_searched and (bins.dtype.kind == "c") != (values.dtype.kind == "c"):
+        if bins.dtype.kind == "c":
+            values = values.astype(bins.dtype)
+        else:
+            bins = bins.astype(values.dtype)
+    if is_searched and sorter is not None:
+        if sorter.dtype.kind not in "iu":
+            raise TypeError("sorter must be of integer type")
+        if not expect(sorter.size == bins.size):
+            raise ValueError("sorter.size must equal a.size")
+        bins = bins.take(sorter)
+    found = ndarray._empty(values.shape, np.int64)
+    copies.memset(found)
+    if is_searched:
+        _search_kernel(values, bins, side_is_right, is_increasing, found)
+    reads.promise_below(found, bins.size + 1)
+    return found

@@ -1,0 +1,269 @@
+"""`cupy.ReductionKernel`, reductions with typed loops, and CUB's reduction routines."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpufake.cupy._core import copies, hazards, views
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.elementwise import parse_signature
+from gpufake.cupy._core.operands import (
+    as_operand,
+    convert_scalars,
+    describe,
+    has_symbols,
+    interleave,
+    require_array,
+)
+from gpufake.cupy._core.transfers import launch_stream
+from gpufake.cupy._core.ufunc import parse_loops, warn_of_dropped_imaginary
+from gpufake.machine.dispatcher import as_tuple, infer, launch
+from gpufake.machine.values import HostArray, assign
+from gpufake.rules.cupy.loops import LoopTable
+from gpufake.rules.cupy.reduction import Axis, CubCall, CubRoutine, KernelCall
+
+#: Takes the result's NumPy dtype and then the inputs, and reduces their last axis.
+HostReduction: TypeAlias = Callable[..., Any]
+
+
+def as_axis(axis: Any) -> Axis:
+    """An `axis` argument in a form that rules can be memoised on."""
+    if axis is None or type(axis) is int:
+        return axis
+    return tuple(map(operator.index, axis)) if hasattr(axis, "__len__") else operator.index(axis)
+
+
+def host_cast(values: Any, dtype: Any) -> HostArray:
+    converted = np.empty(np.shape(values), dtype)
+    assign(converted, values)
+    return converted
+
+
+def _as_rows(values: HostArray, axes: tuple[int, ...]) -> HostArray:
+    """The axes that stay, then one axis for all that are reduced."""
+    kept = [axis for axis in range(values.ndim) if axis not in axes]
+    moved = values.transpose(*kept, *axes)
+    return moved.reshape(*moved.shape[: len(kept)], prod(moved.shape[len(kept) :]))
+
+
+def _evaluate(on_host: HostReduction, call: KernelCall, *operands: HostArray) -> None:
+    *inputs, out = operands
+    rows = [_as_rows(each, call.axes) for each in np.broadcast_arrays(*inputs)]
+    dtype = call.result_type.numpy
+    assign(out, host_cast(on_host(dtype, *rows), dtype).reshape(out.shape))
+
+
+def _written_view(out: ndarray, call: KernelCall) -> ndarray:
+    """What the kernel writes when it is given `out`."""
+    if call.dense_out is None:
+        return out
+    if call.restrides_out:
+        out._meta = call.dense_out
+    return views.view_as(out, call.dense_out, 0, ndarray)
+
+
+def _optional_array(out: Any) -> ndarray | None:
+    return None if out is None else require_array(out, "out")
+
+
+class SimpleReductionKernel:
+    """A reduction of one array, with typed loops. Without `on_host`, its results are unknown."""
+
+    nin = nout = 1
+
+    def __init__(self, table: LoopTable, identity: Any, on_host: HostReduction | None) -> None:
+        self.name = self.__name__ = table.name
+        self.identity = "" if identity is None else str(identity)
+        self._table = table
+        self._on_host = on_host
+
+    def __call__(
+        self, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+    ) -> ndarray:
+        array, target = require_array(a), _optional_array(out)
+        plan = infer(
+            "cupy.reduce",
+            self._table,
+            bool(self.identity),
+            array._meta,
+            as_axis(axis),
+            None if dtype is None else as_dtype(dtype),
+            None if target is None else target._meta,
+            bool(keepdims),
+        )
+        if plan.detail.drops_imaginary:
+            warn_of_dropped_imaginary()
+        given = [array] if target is None else [array, _written_view(target, plan.detail)]
+        is_sound = target is None or hazards.check_output(self.name, given[1])
+        compute = _evaluate if is_sound and self._on_host else None
+        made: ndarray = launch(plan, given, ndarray, compute, (self._on_host, plan.detail))
+        return made if target is None else target
+
+
+def create_reduction_func(
+    name: str,
+    ops: Iterable[Any],
+    routine: Any = None,
+    identity: Any = None,
+    preamble: str = "",
+    sort_reduce_axis: bool = True,
+    *,
+    on_host: HostReduction | None = None,
+) -> SimpleReductionKernel:
+    """Takes what CuPy's function of this name takes. The CUDA source is not run.
+
+    `on_host(dtype, rows)` reduces the last axis of a NumPy array to results of that dtype.
+    """
+    return SimpleReductionKernel(LoopTable(name, parse_loops(ops)), identity, on_host)
+
+
+class CubReduction:
+    """One of CUB's routines, and the kernel that CuPy falls back on where it does not apply."""
+
+    def __init__(self, routine: CubRoutine, fallback: SimpleReductionKernel) -> None:
+        self._routine = routine
+        self._on_host = fallback._on_host
+        self.fallback = fallback
+
+    def attempt(
+        self, array: ndarray, axis: Any, dtype: Any, out: Any, keepdims: Any
+    ) -> ndarray | None:
+        """The result, or None if the routine does not apply."""
+        if axis is not None:
+            axis = as_axis(axis)
+        if dtype is not None:
+            dtype = as_dtype(dtype)
+        routine = self._routine
+        plan = infer("cupy.cub_reduce", routine, array._meta, axis, dtype, bool(keepdims))
+        if plan is None:
+            return None
+        call = plan.detail
+        if out is not None:
+            self._check_out(require_array(out, "out"), array, plan.outputs[0].shape, call, keepdims)
+        if call.copies_input:
+            array = copies.contiguous(array)
+        result: ndarray = launch(plan, (array,), ndarray, self._evaluate, (call,))
+        if routine.finds_position:
+            result = result[:4].view(np.int32).astype(np.int64).reshape(())
+        if keepdims and call.is_whole:
+            result = views.reshape(result, (1,) * array.ndim)
+        if out is not None:
+            result = copies.elementwise_copy(result, out)
+        return result
+
+    @staticmethod
+    def _check_out(out: ndarray, array: ndarray, shape: Any, call: CubCall, keepdims: Any) -> None:
+        subject = "output parameter for reduction operation"
+        if not call.is_whole:
+            if out.shape != shape:
+                raise ValueError(f"{subject} has the wrong shape")
+        elif out.ndim != (array.ndim if keepdims else 0):
+            raise ValueError(f"{subject} has the wrong number of dimensions")
+
+    def _evaluate(self, call: CubCall, values: HostArray, out: HostArray) -> None:
+        assert self._on_host is not None
+        if self._routine.finds_position:
+            out = out[:4].view(np.int32)
+        result = self._on_host(out.dtype, _as_rows(values, call.axes))
+        assign(out, np.reshape(result, out.shape))
+
+
+class ReductionKernel:
+    """The CUDA source is never run, so what the kernel writes is unknown."""
+
+    _on_host: HostReduction | None = None
+
+    def __init__(
+        self,
+        in_params: str,
+        out_params: str,
+        map_expr: str,
+        reduce_expr: str,
+        post_map_expr: str,
+        identity: Any,
+        name: str = "reduce_kernel",
+        reduce_type: str | None = None,
+        reduce_dims: bool = True,
+        preamble: str = "",
+        options: tuple[str, ...] = (),
+    ) -> None:
+        self._signature = parse_signature(name, in_params, out_params)
+        self.in_params, self.out_params = self._signature.inputs, self._signature.outputs
+        self.nin, self.nout = len(self.in_params), len(self.out_params)
+        self.nargs = self.nin + self.nout
+        self.name = self.__name__ = name
+        self.identity = "" if identity is None else str(identity)
+        self.map_expr, self.reduce_expr, self.post_map_expr = map_expr, reduce_expr, post_map_expr
+        self.reduce_type = str(self.out_params[0].type) if reduce_type is None else reduce_type
+        self.reduce_dims = reduce_dims
+        self.preamble = preamble
+        self.options = options
+
+    def __call__(
+        self,
+        *args: Any,
+        out: Any = None,
+        axis: Any = None,
+        keepdims: Any = False,
+        stream: Any = None,
+        **kwargs: Any,
+    ) -> ndarray:
+        """As in CuPy, only the first output is returned."""
+        if kwargs:
+            raise TypeError(f"Wrong arguments {kwargs}")
+        operands = list(map(as_operand, self._with_out(args, out)))
+        plan = infer(
+            "cupy.reduction_kernel",
+            self._signature,
+            bool(self.identity),
+            as_axis(axis),
+            bool(keepdims),
+            *map(describe, operands),
+        )
+        outs = operands[self.nin :]
+        if outs:
+            operands[self.nin] = _written_view(outs[0], plan.detail)
+        scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.input_types)
+        is_computable = self._on_host is not None and not has_symbols(scalars)
+        for parameter, written in zip(self.out_params, operands[self.nin :], strict=False):
+            is_computable &= parameter.raw or hazards.check_output(self.name, written)
+        made = launch(
+            plan,
+            [operand for operand in operands if isinstance(operand, ndarray)],
+            ndarray,
+            self._evaluate if is_computable else None,
+            (plan.detail, scalars),
+            launch_stream(stream),
+        )
+        result: ndarray = (outs or as_tuple(made))[0]
+        return result
+
+    def _with_out(self, args: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
+        if len(args) not in (self.nin, self.nargs):
+            raise TypeError(f"Wrong number of arguments for {self.name}")
+        if out is None:
+            return args
+        if self.nout != 1:
+            raise NotImplementedError("CuPy takes 'out' only for a kernel with one output")
+        if len(args) > self.nin:
+            raise ValueError("cannot specify 'out' as both a positional and keyword argument")
+        return (*args, out)
+
+    def _evaluate(self, call: KernelCall, scalars: Sequence[Any], *arrays: HostArray) -> None:
+        assert self._on_host is not None
+        _evaluate(self._on_host, call, *interleave(scalars, arrays))
+
+
+def builtin_reduction(
+    name: str, in_params: str, out_params: str, on_host: HostReduction
+) -> ReductionKernel:
+    """One of the kernels inside CuPy. Each has an identity and one output."""
+    kernel = ReductionKernel(in_params, out_params, "", "", "", 0, name)
+    kernel._on_host = on_host
+    return kernel

@@ -1,0 +1,49 @@
+"""Running sums and products, which CuPy computes in place."""
+
+from __future__ import annotations
+
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.cupy.reduction import CUB_DTYPES, CUB_MAX_SIZE
+from gpufake.rules.plan import UPDATE, Plan
+from gpufake.rules.registry import register
+from gpufake.symbolic.sizes import Size, ceil_div, guard_or_false, guard_or_true
+
+_BLOCK_ELEMENTS = 512
+
+
+def cub_scans(meta: TensorMeta) -> bool:
+    return meta.dtype in CUB_DTYPES and guard_or_true(meta.size <= CUB_MAX_SIZE)
+
+
+@register("cupy.scan")
+def scan(name: str, meta: TensorMeta) -> Plan:
+    """Over every element of a dense array."""
+    if cub_scans(meta):
+        return _in_place(name, meta, 2)
+    if meta.ndim != 1:
+        raise TypeError("Input array should be 1D array.")
+    # CuPy's own scan totals each block, scans the totals likewise, then reads the array again.
+    totals = [ceil_div(meta.size, _BLOCK_ELEMENTS)]
+    while guard_or_false(totals[-1] > 1):
+        totals.append(ceil_div(totals[-1], _BLOCK_ELEMENTS))
+    return _in_place(name, meta, 3, tuple(count * meta.dtype.itemsize for count in totals))
+
+
+@register("cupy.scan_rows")
+def scan_rows(name: str, meta: TensorMeta) -> Plan:
+    """Along the last axis. Rows longer than a block take a second pass to add earlier totals."""
+    return _in_place(name, meta, 4 if guard_or_true(meta.shape[-1] > _BLOCK_ELEMENTS) else 2)
+
+
+def _in_place(name: str, meta: TensorMeta, sweeps: int, scratch: tuple[Size, ...] = ()) -> Plan:
+    return Plan(
+        name,
+        (meta,),
+        (),
+        (UPDATE,),
+        flops=meta.size,
+        traffic=sweeps * meta.nbytes,
+        dtype=meta.dtype,
+        scratch=scratch,
+        is_empty=meta.is_empty,
+    )
