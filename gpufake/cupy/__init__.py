@@ -1,14 +1,20 @@
 """CuPy 14 with no GPU: what `import cupy` gives under `gpufake run`."""
 
 from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ndarray, ufunc  # isort: skip
-from gpufake.cupy import cuda, linalg, random
+from gpufake.cupy import cuda, lib, linalg, random
 from gpufake.cupy._core.ufuncs import *
 from gpufake.cupy._routines.arithmetic import *
+from gpufake.cupy._routines.calculus import *
 from gpufake.cupy._routines.counting import *
 from gpufake.cupy._routines.creation import *
+from gpufake.cupy._routines.grids import *
 from gpufake.cupy._routines.joining import *
+from gpufake.cupy._routines.loading import *
 from gpufake.cupy._routines.logic import *
+from gpufake.cupy._routines.matrices import *
+from gpufake.cupy._routines.padding import *
 from gpufake.cupy._routines.products import *
+from gpufake.cupy._routines.quantiles import *
 from gpufake.cupy._routines.rearranging import *
 from gpufake.cupy._routines.reductions import *
 from gpufake.cupy._routines.scans import *

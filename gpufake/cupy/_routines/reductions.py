@@ -84,18 +84,15 @@ class _Fold:
         def kernel(name: str, loops: list[str], on_host: HostReduction) -> SimpleReductionKernel:
             return create_reduction_func(name, loops, identity=identity, on_host=on_host)
 
-        self.widening = kernel(f"cupy_{name}", _WIDENING, fold)
-        self.typed = kernel(f"cupy_{name}_with_dtype", _SAME_TYPE, fold)
-        self.cub = CubReduction(CubRoutine(f"cub_{name}", CUB_WIDE_DTYPES, True), self.widening)
+        self._widening = kernel(f"cupy_{name}", _WIDENING, fold)
+        self._typed = kernel(f"cupy_{name}_with_dtype", _SAME_TYPE, fold)
+        self.cub = CubReduction(CubRoutine(f"cub_{name}", CUB_WIDE_DTYPES, True), self._widening)
         self._nan_widening = kernel(f"cupy_nan{name}", _WIDENING, fold_numbers)
         self._nan_typed = kernel(f"cupy_nan{name}_with_dtype", _SAME_TYPE, fold_numbers)
         self._nan_complex = kernel(f"cupy_nan{name}_complex_dtype", ["F", "D"], fold_numbers)
 
-    def __call__(self, a: ndarray, axis: Any, dtype: Any, out: Any, keepdims: Any) -> ndarray:
-        result = self.cub.attempt(a, axis, dtype, out, keepdims)
-        if result is None:
-            return (self.widening if dtype is None else self.typed)(a, axis, dtype, out, keepdims)
-        return result
+    def by_kernel(self, a: ndarray, axis: Any, dtype: Any, out: Any, keepdims: Any) -> ndarray:
+        return (self._widening if dtype is None else self._typed)(a, axis, dtype, out, keepdims)
 
     def skipping_nans(self, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any) -> ndarray:
         kernel = self._nan_widening if dtype is None else self._nan_typed
@@ -118,17 +115,19 @@ def by_method(a: Any, name: str, **arguments: Any) -> ndarray:
 def sum(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
 ) -> ndarray:
-    if isinstance(a, ndarray):
-        return _sum(a, axis, dtype, out, keepdims)
-    return by_method(a, "sum", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    if not isinstance(a, ndarray):
+        return by_method(a, "sum", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    result = _sum.cub.attempt(a, axis, dtype, out, keepdims)
+    return _sum.by_kernel(a, axis, dtype, out, keepdims) if result is None else result
 
 
 def prod(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
 ) -> ndarray:
-    if isinstance(a, ndarray):
-        return _prod(a, axis, dtype, out, keepdims)
-    return by_method(a, "prod", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    if not isinstance(a, ndarray):
+        return by_method(a, "prod", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    result = _prod.cub.attempt(a, axis, dtype, out, keepdims)
+    return _prod.by_kernel(a, axis, dtype, out, keepdims) if result is None else result
 
 
 def nansum(
@@ -168,8 +167,8 @@ def amax(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> nd
 def amin(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> ndarray:
     if not isinstance(a, ndarray):
         return by_method(a, "min", axis=axis, out=out, keepdims=keepdims)
-    # CuPy never hands CUB an `out` for a minimum, or for the maximum in `ptp`.
-    result = _min.attempt(a, axis, None, None, keepdims) if out is None else None
+    _refuse_out("min", a, axis, out)
+    result = _min.attempt(a, axis, None, out, keepdims)
     return _min.fallback(a, axis, None, out, keepdims) if result is None else result
 
 
@@ -179,13 +178,17 @@ max, min = amax, amin
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> ndarray:
     if not isinstance(a, ndarray):
         return by_method(a, "ptp", axis=axis, out=out, keepdims=keepdims)
-    if out is None:
-        result = amax(a, axis, None, keepdims)
-        result -= amin(a, axis, None, keepdims)
-    else:
-        result = _max.fallback(a, axis, None, out, keepdims)
-        result -= _min.fallback(a, axis, None, None, keepdims)
+    _refuse_out("ptp", a, axis, out)
+    result = amax(a, axis, out, keepdims)
+    result -= amin(a, axis, None, keepdims)
     return result
+
+
+def _refuse_out(name: str, array: ndarray, axis: Any, out: Any) -> None:
+    """For these two, CuPy 14 hands CUB `out` in the place of `dtype`, and then trips over it."""
+    if out is not None and (array._meta.c_contiguous or array._meta.f_contiguous):
+        reduced_axes(as_axis(axis), array.ndim)
+        raise TypeError(f"CuPy 14 fails on {name}(out=...) of a contiguous array; assign instead")
 
 
 def _warn_of_nans(result: ndarray, reason: str) -> ndarray:
@@ -242,7 +245,7 @@ def argmax(
     if not isinstance(a, ndarray):
         return by_method(a, "argmax", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
     if a._meta.dtype.kind == "b" and a._meta.f_contiguous:
-        a = a.astype(np.int8)  # CuPy does this for argmax alone.
+        return _argmax(a.astype(np.int8), axis, dtype, out, keepdims)  # For argmax alone.
     return _argmax(a, axis, dtype, out, keepdims)
 
 

@@ -33,11 +33,13 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> nda
 
 
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> ndarray:
-    return cumsum(_without_nans(require_array(a), 0, out), axis, dtype, out)
+    a = _without_nans(require_array(a), 0, out)  # Rebinding frees a temporary, as in CuPy.
+    return cumsum(a, axis, dtype, out)
 
 
 def nancumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> ndarray:
-    return cumprod(_without_nans(require_array(a), 1, out), axis, dtype, out)
+    a = _without_nans(require_array(a), 1, out)
+    return cumprod(a, axis, dtype, out)
 
 
 _replace_nan = builtin_kernel(

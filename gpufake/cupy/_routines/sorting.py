@@ -57,8 +57,8 @@ def lexsort(keys: Any) -> ndarray:
         return transfers.array(0, np.int64)
     if keys.ndim > 2:
         raise NotImplementedError("Keys with the rank of three or more is not supported in lexsort")
-    rows = copies.contiguous(require_array(keys, "keys"))
-    order: ndarray = launch(infer("cupy.lexsort", rows._meta), (rows,), ndarray, _order_by_keys)
+    keys = copies.contiguous(require_array(keys, "keys"))
+    order: ndarray = launch(infer("cupy.lexsort", keys._meta), (keys,), ndarray, _order_by_keys)
     reads.promise_below(order, order.size)
     return order
 
