@@ -1,4 +1,4 @@
-"""Findings, as data, and the pass that counts notes and host synchronisations by line."""
+"""Findings, as data, and the pass that counts notes, host waits and failed allocations by line."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpufake.machine.log import NOTE, SYNCHRONIZE, Entry
+from gpufake.machine.log import EXHAUSTED, NOTE, SYNCHRONIZE, Entry
 from gpufake.sites import Site
 
 
@@ -23,16 +23,22 @@ class Finding:
 class NoteAnalysis:
     def __init__(self) -> None:
         self._counts: Counter[tuple[Site, str, str, str]] = Counter()
+        #: The index of the device on which an allocation last failed.
+        self.last_exhausted: int | None = None
 
     def consume(self, entries: Iterator[Entry]) -> None:
         for entry in entries:
-            if entry[0] < SYNCHRONIZE:
+            if entry[0] < EXHAUSTED:
                 continue
             if entry[0] == NOTE:
                 self._counts[entry[1:]] += 1
-            elif entry[0] == SYNCHRONIZE:
+            elif entry[0] == SYNCHRONIZE and entry[4] is not None:
                 message = f"the host waits for the GPU in {entry[4]}"
                 self._counts[entry[1], "host-sync", "note", message] += 1
+            elif entry[0] == EXHAUSTED:
+                self.last_exhausted = entry[2]
+                message = f"an allocation failed on cuda:{entry[2]}"
+                self._counts[entry[1], "out-of-memory", "warning", message] += 1
 
     def findings(self) -> list[Finding]:
         """In the order first seen."""

@@ -10,7 +10,8 @@ to build. They name storages by id, so the log keeps no memory alive.
     (EXHAUSTED, site, device index, bytes asked for)  an allocation failed for good
     (RECORD, site, stream, thread, mark)
     (WAIT, site, stream, thread, mark)
-    (SYNCHRONIZE, site, target, thread, reason)      target: a Stream, a Mark or a Gpu
+    (SYNCHRONIZE, site, target, thread, reason)      target: a Stream, a Mark or a Gpu;
+                                                     no reason for a query, which does not wait
     (RETIRE, stream)                                 the stream gets no more work
     (NOTE, site, kind, severity, message)
 
@@ -52,17 +53,21 @@ class Log:
         #: Always the same list. Appending is atomic, so threads and finalisers need no lock.
         self.entries: list[Entry] = []
         self._deliveries: deque[tuple[Consumer, Iterator[Entry]]] = deque()
-        self._lock = threading.RLock()
+        #: Held while consumers run, so whoever holds it may read them.
+        self.lock = threading.RLock()
         self._flushing = False
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
+        self.flush_if_full()
+
+    def flush_if_full(self) -> None:
         if len(self.entries) >= CHUNK_SIZE:
             self.flush()
 
     def flush(self) -> None:
         """Hand every entry so far to every consumer."""
-        with self._lock:
+        with self.lock:
             if self._flushing:  # A finaliser that uses the GPU ran inside a consumer.
                 return
             self._flushing = True

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -59,6 +61,8 @@ class Runtime(_Extensible):
         self.models_workspaces = True
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
+        #: Called whenever the program is given a device address.
+        self.on_exposure: Callable[[], None] = lambda: None
         self.thread_numbers = itertools.count()
         self._stream_numbers = itertools.count(1)
         self.local = _ThreadLocal(self)
@@ -82,7 +86,11 @@ class Runtime(_Extensible):
         if event.mark is not None:  # Waiting for an event that was never recorded does nothing.
             self.log.add((WAIT, call_site(), stream, self.local.context.thread, event.mark))
 
-    def synchronize(self, target: Stream | Event | Gpu, reason: str) -> None:
+    def query(self, target: Stream | Event) -> None:
+        """A poll. It always finds the work done, which orders the host without making it wait."""
+        self.synchronize(target, None)
+
+    def synchronize(self, target: Stream | Event | Gpu, reason: str | None) -> None:
         """The host waits for the target. `reason` is shown to users, as in "ndarray.get"."""
         awaited = target.mark if isinstance(target, Event) else target
         if awaited is not None:
@@ -109,6 +117,19 @@ class Context(_Extensible):
         #: Overrides the device's allocator for this thread.
         self.allocator: Allocator | None = None
         self._per_thread_streams: dict[int, Stream] = {}
+        self.defaults_to_per_thread = False
+        self.read_environment()
+
+    def read_environment(self) -> None:
+        """Make the per-thread streams the default ones, if CuPy's variable asks for that."""
+        if os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0").strip() not in ("", "0"):
+            self.defaults_to_per_thread = True
+            for gpu in self.runtime.gpus:
+                if self.streams[gpu.index] is gpu.default_stream:
+                    self.set_stream(self.per_thread_stream(gpu))
+
+    def default_stream(self, gpu: Gpu) -> Stream:
+        return self.per_thread_stream(gpu) if self.defaults_to_per_thread else gpu.default_stream
 
     def set_device(self, index: int) -> None:
         self.gpu = self.runtime.gpus[index]
@@ -160,8 +181,10 @@ class _NoMachine:
 class _Active:
     """The machine that operations go to. It is one for the whole process, like a real one."""
 
-    #: Makes and activates the default machine. Set by the layer that knows how to build one.
-    start_default: Callable[[], Runtime]
+    def start_default(self) -> Runtime:
+        """Activate a default machine. Only a higher layer can build one, so it is found by name."""
+        runtime: Runtime = importlib.import_module("gpufake.session").start_default()
+        return runtime
 
     def __init__(self) -> None:
         self.runtime: Runtime | None = None

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from typing import Any
 
+from gpufake.cupy._core import array as core
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.errors import UnsupportedError
+from gpufake.machine.gpu import Gpu
 from gpufake.machine.runtime import current
 from gpufake.meta.layout import tensor_meta
 from gpufake.meta.storage import Storage
 from gpufake.rules.cupy.layout import new_meta
 
+_DLPACK_CPU = 1
+_SYNC_VARIABLE = "CUPY_CUDA_ARRAY_INTERFACE_SYNC"
 # Libraries that would hand the address to a real driver or a compiled kernel.
 _NATIVE_CONSUMERS = frozenset(
     {
@@ -30,20 +35,22 @@ _NATIVE_CONSUMERS = frozenset(
         "warp",
     }
 )
-_LEGACY_STREAM = 1
 
-#: Storages whose address the program has seen, so that a bare address can be traced back.
-exposed: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+
+class _Exposed(weakref.WeakValueDictionary[int, Storage]):
+    """A machine's storages whose address the program has seen, so that it can be traced back."""
 
 
 def expose(storage: Storage) -> int:
     """The address of a storage, for handing to the program."""
-    exposed[storage.address] = storage
+    if storage.address and isinstance(storage.device, Gpu):
+        storage.device.runtime.extension(_Exposed)[storage.address] = storage
     return storage.address
 
 
 def locate(address: int) -> tuple[Storage, int] | None:
-    """The live storage that holds an exposed address, and the offset in it."""
+    """The live storage that holds an exposed address, or ends at it, and the offset in it."""
+    exposed = current().runtime.extension(_Exposed)
     if (storage := exposed.get(address)) is not None:
         return storage, 0
     for start, storage in list(exposed.items()):
@@ -61,7 +68,7 @@ def array_interface(array: ndarray) -> dict[str, Any]:
         "shape": meta.shape,
         "typestr": meta.dtype.numpy.str,
         "descr": meta.dtype.numpy.descr,
-        "stream": (current().stream.number and current().stream.number + 2) or _LEGACY_STREAM,
+        "stream": core.cuda._handles.handle_of(current().stream),
         "version": 3,
         "strides": None if meta.c_contiguous else meta.strides,
         "data": (0 if meta.is_empty else expose(array._storage) + array._offset, False),
@@ -79,7 +86,21 @@ def from_array_interface(source: Any) -> ndarray:
     place = (current().gpu.empty_storage(), 0) if meta.is_empty else locate(interface["data"][0])
     if place is None:
         raise UnsupportedError(f"GPU memory owned by {type(source).__name__}")
-    if interface.get("stream") is not None:
-        context = current()
-        context.runtime.synchronize(context.stream, "__cuda_array_interface__")
+    if interface.get("stream") is not None and os.environ.get(_SYNC_VARIABLE, "1") != "0":
+        producer = core.cuda._handles.stream_at(interface["stream"])
+        current().runtime.synchronize(producer, "__cuda_array_interface__")
     return ndarray._over(meta, *place)
+
+
+def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
+    """An array over the memory of another fake array."""
+    if device is not None:
+        raise NotImplementedError("from_dlpack() does not support device yet.")
+    if not isinstance(array, ndarray):
+        kind, _ = array.__dlpack_device__()
+        if kind == _DLPACK_CPU:
+            raise TypeError("CPU arrays cannot be directly imported to CuPy. Use `cupy.array`.")
+        raise UnsupportedError(f"cupy.from_dlpack of {type(array).__name__}")
+    if copy:
+        raise BufferError("CuPy does not copy an array that it exports to its own device.")
+    return ndarray._over(array._meta, array._storage, array._offset)

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Every check, on one Python. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source ci/environment.sh
+enter_environment test '.[dev,cupy]'
+
+ci/lint.sh
+ci/check_install.sh
+exec pytest --quiet --numprocesses 2 "$@"

@@ -1,0 +1,91 @@
+"""A private folder in which the program's processes leave word for the supervisor.
+
+Files outlast a crash, and still work after the program has closed its descriptors.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pickle
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from gpufake.analysis.findings import Finding
+from gpufake.cli.usage import UsageError
+from gpufake.report.failures import Frame
+from gpufake.report.files import write_atomically
+from gpufake.report.model import Report
+from gpufake.sites import Site, is_user_file, site_at
+
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Letter:
+    """The worker's latest word."""
+
+    report: Report
+    #: The line that last took a device address, of those that have.
+    exposure: Site | None
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    folder: str
+
+    @property
+    def crash_path(self) -> str:
+        """Where `faulthandler` dumps the stack."""
+        return os.path.join(self.folder, "crash")
+
+    def send(self, letter: Letter | UsageError) -> None:
+        """Replace the last letter. If that fails, the report says that figures are missing."""
+        with contextlib.suppress(OSError):
+            write_atomically(os.path.join(self.folder, "letter"), pickle.dumps(letter))
+
+    def receive(self) -> Letter | None:
+        """The last letter. A usage error that was sent instead is raised."""
+        data = self._read("letter")
+        letter: Letter | UsageError | None = pickle.loads(data) if data else None
+        if isinstance(letter, UsageError):
+            raise letter
+        return letter
+
+    def add_finding(self, kind: str, severity: str, message: str, site: Site) -> None:
+        """For child processes, any number of which may append at once, or outlive the run."""
+        line = json.dumps([kind, severity, message, site.file, site.line]) + "\n"
+        path = os.path.join(self.folder, "findings")
+        with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
+            file.write(line.encode())
+
+    def findings(self) -> tuple[Finding, ...]:
+        whole_lines = self._read("findings").split(b"\n")[:-1]
+        counts = Counter(tuple(json.loads(line)) for line in whole_lines)
+        return tuple(
+            Finding(kind, severity, message, (site_at(file, line),), count)
+            for (kind, severity, message, file, line), count in counts.items()
+        )
+
+    def crash_frames(self) -> tuple[Frame, ...]:
+        """The user's frames in the thread that crashed, outermost first."""
+        dump = self._read("crash").decode("unicode_escape", "replace")
+        return tuple(
+            Frame(site_at(file, int(line)), function)
+            for file, line, function in reversed(_DUMPED_FRAME.findall(_inside_program(dump)))
+            if is_user_file(file)
+        )
+
+    def _read(self, name: str) -> bytes:
+        try:
+            with open(os.path.join(self.folder, name), "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return b""
+
+
+def _inside_program(dump: str) -> str:
+    """Leaves out the launcher script, whose frame lies beyond the command line's own."""
+    return dump.partition(f'File "{os.path.dirname(__file__)}{os.sep}')[0]

@@ -1,0 +1,100 @@
+"""Finds the user's program, and runs it as `python` would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.machinery
+import importlib.util
+import marshal
+import os
+import runpy
+import sys
+import zipimport
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from gpufake.cli.usage import UsageError
+
+_BYTECODE_HEADER_BYTES = 16
+
+# The interpreter itself calls runpy's private `_run_module_as_main`. The public functions would
+# take `__main__` away again while the program's threads and exit handlers still need it.
+_runpy: Any = runpy
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: tuple[str, ...]
+    #: What goes first on sys.path; None where Python is told to put nothing there.
+    import_root: str | None
+
+    def run(self) -> None:
+        """Become the program: this takes over `__main__`, sys.argv and sys.path[0] for good."""
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        sys.argv[:] = self.argv
+        if not sys.flags.safe_path:
+            del sys.path[0]
+        if self.import_root is not None:
+            sys.path.insert(0, self.import_root)
+        self._execute(main)
+
+    def _execute(self, main: ModuleType) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Script(Program):
+    path: str
+    content: bytes
+
+    def _execute(self, main: ModuleType) -> None:
+        loader = importlib.machinery.SourceFileLoader("__main__", self.path)
+        vars(main).update(__file__=self.path, __cached__=None, __loader__=loader)
+        if self.content.startswith(importlib.util.MAGIC_NUMBER):
+            code = marshal.loads(self.content[_BYTECODE_HEADER_BYTES:])
+        else:
+            code = compile(self.content, self.path, "exec", dont_inherit=True)
+        exec(code, vars(main))
+
+
+@dataclass(frozen=True)
+class _Module(Program):
+    name: str
+
+    def _execute(self, main: ModuleType) -> None:
+        # Finding a module runs its packages, so a wrong name cannot be caught any earlier.
+        try:
+            _runpy._run_module_as_main(self.name, alter_argv=self.argv[0] == "-m")
+        except SystemExit as error:
+            if isinstance(error.__context__, _runpy._Error):
+                raise UsageError(str(error.__context__)) from None
+            raise
+
+
+def module_program(name: str, arguments: list[str]) -> Program:
+    return _Module(("-m", *arguments), None if sys.flags.safe_path else os.getcwd(), name)
+
+
+def path_program(path: str, arguments: list[str]) -> Program:
+    """A script, or a directory or zip file that holds a `__main__.py`."""
+    argv = (path, *arguments)
+    absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    if path and (os.path.isdir(path) or _is_zip(path)):
+        return _Module(argv, absolute, "__main__")
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except OSError as error:
+        raise UsageError(f"cannot open the script {path!r}: {error.strerror}") from None
+    root = None if sys.flags.safe_path else os.path.dirname(os.path.realpath(path))
+    return _Script(argv, root, absolute, content)
+
+
+def _is_zip(path: str) -> bool:
+    try:
+        zipimport.zipimporter(path)
+    except (ImportError, EOFError):
+        return False
+    return True

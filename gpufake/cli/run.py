@@ -1,0 +1,134 @@
+"""`gpufake run`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+
+from gpufake.cli.mailbox import Mailbox
+from gpufake.cli.outcome import exit_status, final_report
+from gpufake.cli.program import Program, module_program, path_program
+from gpufake.cli.supervisor import Supervisor
+from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain, emit
+from gpufake.machine.profiles import load_profile
+from gpufake.machine.settings import VALUE_MODES, Settings
+from gpufake.report import text
+from gpufake.report.files import check_writable, write_atomically
+from gpufake.report.model import Report
+
+_PYTHON_SUFFIXES = (".py", ".pyc", ".pyw", ".pyz")
+
+
+def main(arguments: list[str]) -> int:
+    """Returns in two processes: in the worker with the program's status, then with the run's."""
+    options, words = _parse(arguments)
+    try:
+        settings = Settings(load_profile(options.gpu), options.gpus, options.values)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    program = _find_program(words)
+    if options.report is not None:
+        _check_report_path(options.report, inputs=(program.argv[0], options.gpu))
+    if not hasattr(os, "fork"):
+        raise UsageError("`gpufake run` needs a POSIX system; call gpufake.install() instead")
+
+    supervisor, mailbox = Supervisor(), _new_mailbox()
+    if supervisor.fork():
+        from gpufake.cli.worker import Worker
+
+        return Worker(settings, mailbox).run(program, supervisor.release)
+
+    def clean_up() -> None:
+        shutil.rmtree(mailbox.folder, ignore_errors=True)
+
+    try:
+        code = supervisor.wait(if_killed=clean_up)
+        report = final_report(settings, mailbox, code)
+    finally:
+        clean_up()
+    problem = None if options.report is None else _save(report, options.report)
+    supervisor.stand_down()
+    emit(text.errors_only(report) if options.quiet else f"\n{text.summary(report)}", sys.stderr)
+    if problem:
+        complain(problem)
+    return exit_status(report, code) or (EXIT_USAGE if problem else 0)
+
+
+def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """gpufake's options, and the words from the script or `-m` on, which argparse never sees."""
+    parser = Parser(
+        "gpufake run",
+        "Run a Python program on a modelled GPU, and report what the GPU would have done.\n"
+        "Everything after SCRIPT or MODULE belongs to the program.",
+        usage="gpufake run [options] (SCRIPT | -m MODULE) [ARG ...]",
+    )
+    add = parser.add_argument
+    flags = [
+        add("--gpu", default="h100", help="a name from `gpufake gpus`, or a profile file (h100)"),
+        add("--gpus", type=int, default=1, metavar="N", help="how many GPUs there are (1)"),
+        add("--values", choices=VALUE_MODES, default=VALUE_MODES[0], help="what reads return"),
+        add("--report", metavar="FILE", help="write the report there as JSON"),
+        add("--quiet", action="store_true", help="print nothing but errors"),
+    ]
+    take_values = {name for flag in flags if flag.nargs != 0 for name in flag.option_strings}
+    end = 0
+    while end < len(arguments) and _is_option(arguments[end]):
+        end += 2 if arguments[end] in take_values else 1
+    return parser.parse_args(arguments[:end]), arguments[end:]
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word not in ("-", "--") and not word.startswith("-m")
+
+
+def _find_program(words: list[str]) -> Program:
+    if words[:1] == ["--"]:
+        words = words[1:]
+    elif words and words[0].startswith("-m"):
+        words = words[1:] if words[0] == "-m" else [words[0].removeprefix("-m"), *words[1:]]
+        if not words or not words[0]:
+            raise UsageError("-m needs the name of a module")
+        return module_program(words[0], words[1:])
+    if not words:
+        raise UsageError("give a script, or -m and a module; see `gpufake run --help`")
+    return path_program(words[0], words[1:])
+
+
+def _check_report_path(path: str, inputs: tuple[str, ...]) -> None:
+    if not path:
+        raise UsageError("--report needs the name of a file")
+    if os.path.isfile(path):
+        is_input = any(os.path.exists(each) and os.path.samefile(each, path) for each in inputs)
+        # The file of a module is not known before the program starts, so all code is spared.
+        if is_input or os.path.realpath(path).endswith(_PYTHON_SUFFIXES):
+            raise UsageError(f"the report would overwrite {path!r}; give --report another name")
+    try:
+        check_writable(path)
+    except OSError as error:
+        raise UsageError(_cannot_write(path, error)) from None
+
+
+def _new_mailbox() -> Mailbox:
+    try:
+        return Mailbox(os.path.abspath(tempfile.mkdtemp(prefix="gpufake-")))
+    except OSError as error:
+        raise UsageError(f"cannot make a temporary folder ({error}); set TMPDIR") from None
+    finally:
+        tempfile.tempdir = None  # The program may still set TMPDIR for itself.
+
+
+def _save(report: Report, path: str) -> str | None:
+    """Returns what went wrong, if anything."""
+    try:
+        write_atomically(path, json.dumps(report.to_dict(), indent=2).encode() + b"\n")
+    except OSError as error:
+        return _cannot_write(path, error)
+    return None
+
+
+def _cannot_write(path: str, error: OSError) -> str:
+    return f"cannot write the report to {path!r}: {error.strerror}"

@@ -1,0 +1,46 @@
+"""Loaded by every Python that a program under `gpufake run` starts.
+
+Most never import CuPy, and some are other installations, so this imports nothing until then.
+"""
+
+import os
+import sys
+
+_CUPY_PACKAGES = ("cupy", "cupyx", "cupy_backends")
+
+
+class _FirstCupyImport:
+    def __init__(self) -> None:
+        self._has_fired = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if self._has_fired or name not in _CUPY_PACKAGES:
+            return None
+        self._has_fired = True
+        from importlib.util import find_spec
+
+        if find_spec("gpufake") is None:
+            return None
+        from gpufake.cli.children import inherit
+
+        inherit()
+        specs = (finder.find_spec(name, None) for finder in sys.meta_path)
+        return next(filter(None, specs), None)
+
+
+def _load_hidden_sitecustomize() -> None:
+    """Run the module of this name that Python would have found without this one."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+sys.meta_path.insert(0, _FirstCupyImport())  # type: ignore[arg-type]
+_load_hidden_sitecustomize()

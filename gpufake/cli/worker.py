@@ -1,0 +1,161 @@
+"""The process that runs the program, and hands the report over however the program ends."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from types import FrameType
+from typing import NoReturn
+
+from gpufake.cli import children
+from gpufake.cli.mailbox import Letter, Mailbox
+from gpufake.cli.program import Program
+from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_USAGE, UsageError
+from gpufake.installation import install
+from gpufake.machine.settings import Settings
+from gpufake.report.failures import Failure, Frame
+from gpufake.report.formatting import plain_text
+from gpufake.sites import UNKNOWN_SITE, Site, call_site
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+# Each line that takes an address costs one report, so their number is bounded.
+_MAX_EXPOSURE_REPORTS = 100
+
+
+class Worker:
+    def __init__(self, settings: Settings, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._machine = install(settings.gpu, settings.gpus, settings.values)
+        self._exposures: dict[Site, None] = {}
+        #: False in forked children, and once there is nothing to report.
+        self._reports = True
+        self._main_is_running = True
+        children.bequeath(settings, mailbox)
+        self._watch_every_ending()
+
+    def run(self, program: Program, release_signals: Callable[[], None]) -> int:
+        """Run the main thread. The interpreter then joins threads and runs exit handlers."""
+        try:
+            try:
+                release_signals()
+                program.run()
+            finally:
+                self._main_is_running = False
+        except UsageError as error:
+            self._reports = False
+            self._mailbox.send(error)
+            return EXIT_USAGE
+        except BaseException as error:
+            failure = self._machine._explain(error)
+            self._machine._failure = failure or self._machine._failure
+            if failure is None or isinstance(error, SystemExit):
+                raise
+            if sys.excepthook is self._first_excepthook:
+                _show(failure.traceback)
+            else:
+                sys.excepthook(type(error), error, error.__traceback__)
+            is_interrupt = isinstance(error, KeyboardInterrupt)
+            return EXIT_SIGNAL_BASE + signal.SIGINT if is_interrupt else EXIT_FAILED
+        return 0
+
+    def _watch_every_ending(self) -> None:
+        atexit.register(self._send_report)  # Handlers run last to first, so the program's precede.
+        self._exit_now, os._exit = os._exit, self._report_and_exit
+        self._first_excepthook = sys.excepthook
+        self._show_unraisable, sys.unraisablehook = sys.unraisablehook, self._on_unraisable
+        threading.excepthook = self._on_thread_error
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, self._on_stop_signal)
+        self._records_crashes = not faulthandler.is_enabled()
+        if self._records_crashes:
+            crash = os.open(self._mailbox.crash_path, os.O_WRONLY | os.O_CREAT, 0o600)
+            faulthandler.enable(crash, all_threads=False)
+        self._machine._runtime.on_exposure = self._on_exposure
+        os.register_at_fork(after_in_child=self._on_fork)
+
+    def _send_report(self, *, is_final: bool = True) -> None:
+        if not self._reports:
+            return
+        # An impatient second Ctrl-C must not cost the report.
+        held = {signal.SIGINT, *_STOP_SIGNALS} if is_final else set()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+        try:
+            report = replace(self._machine.report(), figures="complete" if is_final else "partial")
+            self._mailbox.send(Letter(report, next(reversed(self._exposures), None)))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _report_and_exit(self, status: int) -> NoReturn:
+        try:
+            self._send_report()
+        finally:
+            self._exit_now(status)
+
+    def _on_stop_signal(self, number: int, frame: FrameType | None) -> None:
+        site = call_site()
+        frames = () if site is UNKNOWN_SITE else (Frame(site, ""),)
+        self._machine._failure = Failure("interrupted", signal.Signals(number).name, "", frames)
+        try:
+            self._send_report()
+        finally:
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+
+    def _on_exposure(self) -> None:
+        """Compiled code may be about to follow a fake address, and a crash runs no Python."""
+        site = call_site()
+        if site not in self._exposures and len(self._exposures) < _MAX_EXPOSURE_REPORTS:
+            self._exposures[site] = None
+            self._send_report(is_final=False)
+
+    def _on_thread_error(self, details: threading.ExceptHookArgs) -> None:
+        error = details.exc_value
+        if error is None or isinstance(error, SystemExit):
+            return
+        if (failure := self._machine._explain(error)) is None:
+            return
+        name = details.thread.name if details.thread else threading.get_ident()
+        _show(f"Exception in thread {name}:\n{failure.traceback}")
+        self._machine._failure = self._machine._failure or failure
+        if failure.status != "unsupported":
+            site = failure.frames[-1].site if failure.frames else UNKNOWN_SITE
+            self._machine._runtime.note("thread-exception", "error", failure.type, site)
+
+    def _on_unraisable(self, details: sys.UnraisableHookArgs) -> None:
+        if not isinstance(details.exc_value, KeyboardInterrupt):
+            self._show_unraisable(details)
+        elif self._main_is_running:
+            # Python drops a Ctrl-C that lands in a finaliser, and every fake allocation has one.
+            # Sent again from this thread, it would land in this hook and be dropped too.
+            _thread.start_new_thread(os.kill, (os.getpid(), signal.SIGINT))
+        else:
+            self._machine._failure = self._machine._explain(details.exc_value)
+
+    def _on_fork(self) -> None:
+        if not self._reports:
+            return
+        self._reports = False
+        children.forward_unsupported(self._mailbox)
+        if self._records_crashes:
+            faulthandler.disable()
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) == self._on_stop_signal:
+                signal.signal(number, signal.SIG_DFL)
+
+
+def _show(traceback: str) -> None:
+    # The program may have closed, removed or replaced the stream.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(plain_text(traceback))
+        sys.stderr.flush()

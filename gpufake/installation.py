@@ -1,0 +1,22 @@
+"""Puts a machine behind `import cupy` for the rest of the process."""
+
+from __future__ import annotations
+
+import os
+
+from gpufake.cupy._imports import install_import_hook
+from gpufake.machine.profiles import GpuProfile
+from gpufake.session import Machine
+
+
+def install(
+    gpu: str | os.PathLike[str] | GpuProfile = "h100", gpus: int = 1, values: str = "placeholder"
+) -> Machine:
+    """Do for a notebook or a test what `gpufake run` does for a script.
+
+    Call it before `import cupy`. A second call starts a new machine, which cannot use the arrays
+    of the first.
+    """
+    machine = Machine(gpu, gpus, values)
+    install_import_hook()
+    return machine.__enter__()

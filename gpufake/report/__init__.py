@@ -1,0 +1,1 @@
+"""What a run found: the data, and its JSON and text forms."""

@@ -1,0 +1,128 @@
+"""The report of one machine, and its JSON form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal
+
+from gpufake.analysis.findings import Finding
+from gpufake.report.failures import Failure
+from gpufake.sites import Site
+
+FORMAT: Final = "gpufake-report"
+VERSION: Final = 1
+
+
+@dataclass(frozen=True)
+class DeviceReport:
+    name: str
+    gpu: str
+    memory_bytes: int
+    peak_allocated: int = 0
+    peak_reserved: int = 0
+    kernel_seconds: float = 0.0
+    #: The allocation that first reached the peak.
+    peak_site: Site | None = None
+    #: Bytes by allocating line at the peak, largest first.
+    peak_holders: Mapping[Site, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What a machine has seen so far. `str(report)` is the summary that `gpufake run` prints."""
+
+    devices: tuple[DeviceReport, ...]
+    operations: int = 0
+    predicted_seconds: float = 0.0
+    findings: tuple[Finding, ...] = ()
+    failure: Failure | None = None
+    #: The latest read that was answered with a placeholder.
+    placeholder_read: Site | None = None
+    #: A process that is killed outright leaves the figures of an earlier moment, or none.
+    figures: Literal["complete", "partial", "lost"] = "complete"
+
+    @property
+    def status(self) -> str:
+        # Whatever follows a missing feature may be its consequence, so that comes first.
+        if any(finding.kind == "unsupported" for finding in self.findings):
+            return "unsupported"
+        if self.failure is not None:
+            return self.failure.status
+        return "findings" if any(each.severity == "error" for each in self.findings) else "ok"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `gpufake run --report` writes."""
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "status": self.status,
+            "figures": self.figures,
+            "operations": self.operations,
+            "predicted_seconds": self.predicted_seconds,
+            "time_model": "data-sheet roofline",
+            "devices": [_device(device) for device in self.devices],
+            "findings": [_finding(finding) for finding in self.findings],
+            "error": self.failure and _failure(self.failure),
+        }
+
+    def __str__(self) -> str:
+        from gpufake.report.text import summary
+
+        return summary(self)
+
+    def __repr__(self) -> str:
+        return f"<gpufake report: {self.status}, {self.operations:,} operations>"
+
+
+def _location(site: Site) -> dict[str, Any]:
+    return {"file": site.file, "line": site.line}
+
+
+def _holders(held: Mapping[Site, int]) -> list[dict[str, Any]]:
+    return [{**_location(site), "bytes": int(nbytes)} for site, nbytes in held.items()]
+
+
+def _device(device: DeviceReport) -> dict[str, Any]:
+    return {
+        "name": device.name,
+        "gpu": device.gpu,
+        "memory_bytes": device.memory_bytes,
+        "peak_allocated": int(device.peak_allocated),
+        "peak_reserved": int(device.peak_reserved),
+        "kernel_seconds": device.kernel_seconds,
+        "peak_location": device.peak_site and _location(device.peak_site),
+        "peak_holders": _holders(device.peak_holders),
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "message": finding.message,
+        "count": finding.count,
+        "locations": [_location(site) for site in finding.locations],
+    }
+
+
+def _failure(failure: Failure) -> dict[str, Any]:
+    out_of_memory = None
+    if failure.exhaustion is not None:
+        device, exhaustion = failure.exhaustion
+        out_of_memory = {
+            "device": device,
+            "location": _location(exhaustion.site),
+            "requested": int(exhaustion.requested),
+            "allocated": int(exhaustion.allocated),
+            "reserved": int(exhaustion.reserved),
+            "holders": _holders(exhaustion.holders),
+        }
+    return {
+        "type": failure.type,
+        "message": failure.message,
+        "frames": [{**_location(each.site), "function": each.function} for each in failure.frames],
+        "traceback": failure.traceback,
+        "placeholder_read": failure.placeholder_read and _location(failure.placeholder_read),
+        "out_of_memory": out_of_memory,
+    }

@@ -1,0 +1,175 @@
+"""The text summary: what happened, where in the user's code, and what to do."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from gpufake.analysis.findings import Finding
+from gpufake.report.failures import Failure
+from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
+from gpufake.sites import Site
+
+if TYPE_CHECKING:
+    from gpufake.report.model import DeviceReport, Report
+
+_MAX_ROWS = 5
+_MAX_DEVICES_IN_DETAIL = 4
+_MAX_SOURCE_WIDTH = 60
+_MAX_LINE_WIDTH = 400
+_SEVERITIES = ("note", "warning", "error")
+
+# For each kind of finding: its heading, and what to do.
+_KINDS = {
+    "host-sync": ("the host waits for the GPU", ""),
+    "estimate": ("some memory figures are estimates", ""),
+    "child-process": ("other processes used the GPU", ""),
+    "out-of-memory": ("an allocation failed", ""),
+    "placeholder": (
+        "the program used values that were not computed",
+        "The figures describe the path that it took with these placeholders.",
+    ),
+    "thread-exception": ("a thread ended with an exception", ""),
+    "unsupported": (
+        "gpufake lacks something that the program needs",
+        "This is no fault of the program. `gpufake ops` lists what is implemented.",
+    ),
+}
+_FIGURES = {
+    "partial": "The process died, so these figures stop when it last took an array's address.",
+    "lost": "The process ended without handing over its figures.",
+}
+
+
+def summary(report: Report) -> str:
+    """Its length is bounded, however many lines the program has. The worst news comes last."""
+    sections = [_overview(report), *_findings(report, _SEVERITIES), _failure(report)]
+    return _join([*sections, [f"gpufake: {report.status}"]])
+
+
+def errors_only(report: Report) -> str:
+    """Why the run failed; empty if it did not."""
+    return _join([*_findings(report, ["error"]), _failure(report)])
+
+
+def _join(sections: Iterable[Iterable[str]]) -> str:
+    texts = ("\n".join(plain_line(line, _MAX_LINE_WIDTH) for line in each) for each in sections)
+    return "\n\n".join(filter(None, texts))
+
+
+def _overview(report: Report) -> Iterator[str]:
+    if report.figures != "complete":
+        yield _FIGURES[report.figures]
+    if report.figures == "lost":
+        return
+    machine = f"{len(report.devices)} x {report.devices[0].gpu}"
+    yield (
+        f"{counted(report.operations, 'operation')} on {machine}, "
+        f"{format_seconds(report.predicted_seconds)} "
+        "(times are predictions from a data-sheet roofline)"
+    )
+    used = [device for device in report.devices if device.peak_reserved or device.kernel_seconds]
+    fullest = sorted(used, key=lambda device: -device.peak_allocated)[:_MAX_DEVICES_IN_DETAIL]
+    for device in used:
+        yield _device_heading(device)
+        if device in fullest and device.peak_site is not None:
+            yield f"  The peak is reached at {device.peak_site}, and held by:"
+            yield from _holders(device.peak_holders)
+
+
+def _device_heading(device: DeviceReport) -> str:
+    return (
+        f"{device.name}: peak {format_bytes(device.peak_allocated)} allocated, "
+        f"{format_bytes(device.peak_reserved)} reserved, of {format_bytes(device.memory_bytes)}; "
+        f"kernels {format_seconds(device.kernel_seconds)}"
+    )
+
+
+def _holders(held: Mapping[Site, int]) -> Iterator[str]:
+    yield from _table([(site, format_bytes(n)) for site, n in islice(held.items(), _MAX_ROWS)])
+    if rest := list(held.values())[_MAX_ROWS:]:
+        yield f"  and {format_bytes(sum(rest))} by {counted(len(rest), 'more line')}"
+
+
+def _findings(report: Report, severities: Sequence[str]) -> Iterator[Iterator[str]]:
+    is_fatal = report.failure is not None and report.failure.exhaustion is not None
+    for severity in severities:
+        by_kind: defaultdict[str, list[Finding]] = defaultdict(list)
+        for finding in report.findings:
+            if finding.severity == severity and not (is_fatal and finding.kind == "out-of-memory"):
+                by_kind[finding.kind].append(finding)
+        yield from map(_group, by_kind.values())
+
+
+def _group(findings: list[Finding]) -> Iterator[str]:
+    """Findings of one kind and severity, the most frequent first."""
+    kind, total = findings[0].kind, sum(finding.count for finding in findings)
+    heading, advice = _KINDS.get(kind, (kind, ""))
+    yield f"{findings[0].severity}: {heading}" + (f" ({total:,} times)" if total > 1 else "")
+    rows: list[tuple[Site, str]] = []
+    for finding in sorted(findings, key=lambda finding: -finding.count)[:_MAX_ROWS]:
+        remark = finding.message.removeprefix(heading).strip()
+        remark += f" ({finding.count:,} times)" if finding.count > 1 and len(findings) > 1 else ""
+        rows += [(site, remark) for site in finding.locations]
+        if not finding.locations:
+            yield f"  {remark}"
+    yield from _table(rows)
+    if len(findings) > _MAX_ROWS:
+        yield f"  and {len(findings) - _MAX_ROWS:,} more; the JSON report lists them all"
+    if advice:
+        yield f"  {advice}"
+
+
+def _failure(report: Report) -> Iterator[str]:
+    failure = report.failure
+    if failure is None or (report.status == "unsupported" and _is_listed(failure, report)):
+        return
+    if failure.exhaustion is not None:
+        device, exhaustion = failure.exhaustion
+        yield f"error: {device} is out of memory"
+        yield from _table([(exhaustion.site, f"asks for {format_bytes(exhaustion.requested)}")])
+        yield (
+            f"  {format_bytes(exhaustion.reserved)} was reserved then, and "
+            f"{format_bytes(exhaustion.allocated)} allocated"
+            + (", by:" if exhaustion.holders else ".")
+        )
+        yield from _holders(exhaustion.holders)
+    else:
+        label = "interrupted" if failure.status == "interrupted" else "error"
+        first_line = failure.message.strip().partition("\n")[0]
+        yield ": ".join(filter(None, (label, failure.type, first_line)))
+        yield from _table([(frame.site, "") for frame in failure.frames[-1:]])
+    if failure.status == "interrupted":
+        return
+    if report.status == "unsupported":
+        yield "  This may follow from what gpufake lacks."
+    elif failure.placeholder_read is not None:
+        yield (
+            f"  The failure may be due to the placeholder read at {failure.placeholder_read}: "
+            "a GPU would have given the program real values there."
+        )
+
+
+def _is_listed(failure: Failure, report: Report) -> bool:
+    return any(finding.message == failure.message for finding in report.findings)
+
+
+def _table(rows: Sequence[tuple[Site, str]]) -> Iterator[str]:
+    """Aligned rows of a place, its source and a remark."""
+    files = {site.file for site, _ in rows}
+    names_differ = len(files) == len(set(map(os.path.basename, files)))
+    places = [str(site) if names_differ else f"{site.file}:{site.line}" for site, _ in rows]
+    sources = [plain_line(_source(site), _MAX_SOURCE_WIDTH) for site, _ in rows]
+    place_width, source_width = (max(map(len, column), default=0) for column in (places, sources))
+    for place, source, (_, remark) in zip(places, sources, rows, strict=True):
+        yield f"  {place:{place_width}}  {source:{source_width}}  {remark}".rstrip()
+
+
+def _source(site: Site) -> str:
+    if os.path.exists(site.file) and not os.path.isfile(site.file):
+        return ""  # Reading a pipe again could wait for ever.
+    return linecache.getline(site.file, site.line).strip().expandtabs(1)
