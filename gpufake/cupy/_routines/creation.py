@@ -283,8 +283,10 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
         copies.elementwise_copy(source, dst, _where=where)
     elif guard_or_false(dst.size == 0):
         return
-    elif not (isinstance(source, ndarray) and isinstance(dst, ndarray)):
+    elif not isinstance(source, ndarray):
         copies.elementwise_copy(source, dst)
+    elif not isinstance(dst, ndarray):
+        raise AttributeError("copyto cannot write to a host array; use ndarray.get(out=...)")
     elif _has_same_bytes_layout(source._meta, dst._meta):
         copies.memcpy(source, dst)
     else:

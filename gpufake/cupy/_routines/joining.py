@@ -46,7 +46,7 @@ def concatenate(
     if type(axis) is not int:
         if axis is None:
             tup = [piece.ravel() for piece in tup]
-        axis = 0 if axis is None else operator.index(axis)
+        axis = 0 if axis is None else int(axis)
     pieces, metas = [], []
     for piece in tup:
         if type(piece) is not ndarray:

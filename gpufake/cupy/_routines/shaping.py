@@ -45,11 +45,16 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*(slice(None),) * axis, index)
 
 
+def lying_along(vector: ndarray, axis: int, rank: int) -> ndarray:
+    """A 1-d array, reshaped to broadcast along one axis of an array of this rank."""
+    return views.reshape(vector, [vector.size if place == axis else 1 for place in range(rank)])
+
+
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
-    """One axis, several or (for None) all, as distinct non-negative numbers in the order given."""
+    """One axis, a tuple or (for None) all, as distinct non-negative numbers in the order given."""
     if axis is None:
         return tuple(range(rank))
-    return normalize_axes(axis if np.iterable(axis) else (axis,), rank)
+    return normalize_axes(axis if isinstance(axis, tuple) else (axis,), rank)
 
 
 # Questions
@@ -112,7 +117,10 @@ def moveaxis(a: Any, source: Any, destination: Any) -> ndarray:
     array = require_array(a)
     if not (hasattr(source, "__len__") or hasattr(destination, "__len__")):
         return views.move_axis(array, source, destination)
-    sources, destinations = as_axes(source, array.ndim), as_axes(destination, array.ndim)
+    sources, destinations = (
+        normalize_axes((axes,) if np.isscalar(axes) else axes, array.ndim)
+        for axes in (source, destination)
+    )
     if len(sources) != len(destinations):
         raise ValueError(
             "`source` and `destination` arguments must have the same number of elements"

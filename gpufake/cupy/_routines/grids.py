@@ -1,0 +1,198 @@
+"""Evenly spaced samples, and grids of coordinates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core import ufuncs, views
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._routines import creation, logic, shaping
+from gpufake.machine.values import HostArray
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false
+
+__all__ = ["indices", "linspace", "logspace", "meshgrid", "mgrid", "ogrid"]
+
+
+def _space(start: HostArray, step: HostArray, divisor: HostArray, out: HostArray) -> None:
+    out[...] = start + np.arange(out.size) * step / divisor
+
+
+_linspace = builtin_kernel(
+    "cupy_linspace", "float64 start, float64 step, float64 divisor", "T out", _space
+)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    num = as_size(num)
+    if not expect(num >= 0):
+        raise ValueError("linspace with num<0 is not supported")
+    start, stop = _as_limit(start), _as_limit(stop)
+    working = np.result_type(*map(_type_of, (start, stop)), 0.0)
+    intervals = num - 1 if endpoint else num
+    if isinstance(start, ndarray) or isinstance(stop, ndarray):
+        span = stop - start
+        samples, step = _between_arrays(start, span, num, intervals, working)
+        if endpoint and guard_or_false(num > 1):
+            samples[-1] = stop
+        samples = views.move_axis(samples, 0, axis)
+    else:
+        samples, step = _between_scalars(start, stop, num, intervals, working)
+        if endpoint and not guard_or_false(intervals <= 0):
+            samples[-1] = _as_float(stop)
+    if dtype is not None and np.issubdtype(dtype, np.integer):
+        ufuncs.floor(samples, out=samples)
+    samples = samples.astype(working if dtype is None else dtype, copy=False)
+    return (samples, step) if retstep else samples
+
+
+def _as_limit(value: Any) -> Any:
+    """A scalar, or a floating-point array on the device."""
+    is_real_array = isinstance(value, ndarray) and value.dtype.kind == "f"
+    if is_real_array or isinstance(value, Symbolic) or np.isscalar(value):
+        return value
+    return creation.asarray(value) * 1.0
+
+
+def _type_of(limit: Any) -> Any:
+    if isinstance(limit, Symbolic):
+        return limit.python_type()
+    return limit.dtype if isinstance(limit, ndarray) else limit
+
+
+def _as_float(value: Any) -> Any:
+    return value if isinstance(value, Symbolic) else float(value)
+
+
+def _between_scalars(
+    start: Any, stop: Any, count: Size, intervals: Size, dtype: Any
+) -> tuple[ndarray, Any]:
+    samples = creation.empty((count,), dtype)
+    if guard_or_false(intervals <= 0):
+        samples.fill(start)
+        return samples, float("nan")
+    span = _as_float(stop - start)
+    step = span / intervals
+    # A step that underflows is divided out last.
+    _linspace(start, *((span, intervals) if guard_or_false(step == 0) else (step, 1)), samples)
+    return samples, step
+
+
+def _between_arrays(
+    start: Any, span: ndarray, count: Size, intervals: Size, dtype: Any
+) -> tuple[ndarray, Any]:
+    samples = shaping.lying_along(creation.arange(count, dtype=dtype), 0, span.ndim + 1)
+    step: Any = float("nan")
+    factor = span
+    if not guard_or_false(count <= 1):
+        step = span / intervals
+        if logic.peek((step == 0).any(), "linspace"):
+            samples /= intervals
+        else:
+            factor = step
+    samples = samples * factor
+    samples += start
+    return samples, step
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    exponents = linspace(start, stop, num, endpoint, axis=axis)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        exponents = exponents.astype(np.float64)
+    powers = ufuncs.power(base, exponents)
+    return powers if dtype is None else powers.astype(dtype)
+
+
+def meshgrid(*xi: Any, **kwargs: Any) -> tuple[ndarray, ...]:
+    indexing = kwargs.pop("indexing", "xy")
+    wants_copies, is_sparse = kwargs.pop("copy", True), kwargs.pop("sparse", False)
+    if kwargs:
+        raise TypeError(f"meshgrid() got an unexpected keyword argument '{next(iter(kwargs))}'")
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    if not all(x.ndim == 1 and isinstance(x, ndarray) for x in xi):
+        raise ValueError("each input has to be a 1-d cupy.ndarray")
+    if len(xi) < 2:
+        return xi
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" else range(len(xi))
+    meshes = tuple(_with_new_axes(x, axis, len(xi)) for x, axis in zip(xi, axes, strict=True))
+    if not is_sparse:
+        meshes = shaping.broadcast_arrays(*meshes)
+    return tuple(mesh.copy() for mesh in meshes) if wants_copies else meshes
+
+
+def _with_new_axes(vector: ndarray, axis: int, rank: int) -> ndarray:
+    """By indexing, which gives the new axes other strides than reshaping does."""
+    return vector[tuple(slice(None) if place == axis else None for place in range(rank))]
+
+
+def indices(dimensions: Any, dtype: Any = int) -> ndarray:
+    shape = tuple(dimensions)
+    result = creation.empty((len(shape), *shape), dtype)
+    for axis, length in enumerate(shape):
+        result[axis] = shaping.lying_along(creation.arange(length, dtype=dtype), axis, len(shape))
+    return result
+
+
+def _progression(key: slice) -> tuple[Any, Any, Size]:
+    """The start, step and length of a grid's axis. An imaginary step is a number of points."""
+    start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
+    if not isinstance(step, complex):
+        return start, step, creation.range_length(start, key.stop, step)
+    count = int(abs(step))
+    return start, 1 if count == 1 else (key.stop - start) / (count - 1), count
+
+
+class nd_grid:
+    """`mgrid` and `ogrid`, which are indexed with one slice for each axis."""
+
+    def __init__(self, sparse: bool = False) -> None:
+        self.sparse = sparse
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            start, step, count = _progression(key)
+            if not isinstance(key.step, complex):
+                return creation.arange(start, key.stop, step)
+            if count > 1:  # With one slice, CuPy does not round the number of intervals.
+                step = (key.stop - start) / (abs(key.step) - 1)
+            return creation.arange(count, dtype=float) * step + start
+        axes = [_progression(each) for each in key]
+        bounds = [bound for each in key for bound in (each.start, each.stop, each.step)]
+        dtype = float if any(isinstance(bound, float | complex) for bound in bounds) else int
+        shape = [count for _, _, count in axes]
+        grid: Any = (
+            [creation.arange(n, dtype=dtype) for n in shape]
+            if self.sparse
+            else indices(shape, dtype)
+        )
+        for axis, (start, step, _) in enumerate(axes):
+            grid[axis] = grid[axis] * step + start
+        if self.sparse:
+            return [_with_new_axes(line, axis, len(axes)) for axis, line in enumerate(grid)]
+        return grid
+
+    def __len__(self) -> int:
+        return 0
+
+
+mgrid = nd_grid()
+ogrid = nd_grid(sparse=True)
