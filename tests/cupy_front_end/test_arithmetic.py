@@ -20,7 +20,8 @@ ON_ANY_ARRAY = lines("""
 #: Compared with both, once.
 CALLS = lines("""
     xp.clip(a, 2, 5, out=a)
-    xp.round(xp.asarray([15, 25, -35, 26, -14]), -1), xp.round([1.256 + 2.5j], 2), xp.round(a / 7, 2)
+    xp.round(xp.asarray([15, 25, -35, 26, -14]), -1)
+    xp.round(1.256 + 2.5j, 1), xp.round([1.256 + 2.5j], 2), xp.round(a / 7, 2)
     xp.real([1j]), xp.imag(2 + 3j), xp.angle(a - 5), xp.angle(a * 1j - 5, deg=True)
     xp.nan_to_num(xp.asarray([np.nan, np.inf, -np.inf, 1])), xp.nan_to_num(np.nan)
     xp.nan_to_num(xp.asarray([complex(np.nan, np.inf), -np.inf]), False, 1, 2, 3)

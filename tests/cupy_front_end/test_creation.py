@@ -30,10 +30,12 @@ CALLS = lines("""
     xp.full(2, np.float16(2)), xp.full(2, np.array([3])), xp.full((), True)
     xp.eye(3), xp.eye(2, 5, 1, "int8", "F"), xp.eye(3, k=-1), xp.eye(2, k=5), xp.identity(0)
     xp.arange(5), xp.arange(2, 11, 3, "uint8"), xp.arange(1, 2, 0.25), xp.arange(5, 0, -2)
+    xp.arange(xp.asarray(0)), xp.arange(0.0)
     xp.arange(0), xp.arange(3, 1), xp.arange(2, dtype=bool), xp.arange(np.int8(4))
     [xp.arange(1, 9, 2, dtype=code) for code in "bHiLefdFD"]
     xp.linspace(0, 1), xp.linspace(2, 3, 5, False, True)[0], xp.linspace(-3, 9, 5, dtype=int)
-    xp.linspace(1, 2, 0), xp.linspace(1, 2, 1), xp.linspace(2, 2, 3), xp.linspace(np.float32(0), 1, 3)
+    xp.linspace(1, 2, 0), xp.linspace(1, 2, 1), xp.linspace(2, 2, 3)
+    xp.linspace(np.float32(0), 1, 3)
     xp.linspace(a, 20, 3, axis=-1), xp.linspace([1, 2], [5, 9], 4, False), xp.linspace(0, a, 1)
     xp.logspace(0, 2, 5), xp.logspace(0, 3, 4, base=2, dtype=int)
     xp.meshgrid(a[0], a[:, 0])

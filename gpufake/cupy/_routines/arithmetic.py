@@ -59,7 +59,7 @@ def _round_fraction(value: HostArray, decimals: HostArray) -> Any:
 
     if value.dtype.kind == "f":
         return rounded(value)
-    result = rounded(value.real).astype(value.dtype)
+    result = np.array(rounded(value.real), value.dtype)
     result.imag = rounded(value.imag)
     return result
 
@@ -119,7 +119,7 @@ def angle(z: Any, deg: Any = False) -> Any:
 
 
 def _replace_non_finite(value: HostArray, *stand_ins: HostArray) -> Any:
-    result = value.copy()
+    result = np.array(value)
     for part in (result.real, result.imag) if value.dtype.kind == "c" else (result,):
         masks = np.isnan(part), part == np.inf, part == -np.inf
         for mask, stand_in in zip(masks, stand_ins, strict=True):

@@ -21,6 +21,7 @@ from gpufake.rules.cupy.layout import resolve_order
 from gpufake.symbolic.sizes import (
     Size,
     Symbolic,
+    as_size,
     expect,
     guard_or_false,
     known_true,
@@ -192,7 +193,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> nd
     first, stride = (x if isinstance(x, Symbolic) else element.numpy.type(x) for x in (start, step))
     _arange(first, stride, result)
     if element.kind in "iu" and all(_is_kind(bound, int, np.integer) for bound in bounds):
-        _promise_range(result, *(x if isinstance(x, Symbolic) else int(x) for x in bounds))
+        _promise_range(result, *map(as_size, bounds))
     return result
 
 
@@ -308,7 +309,7 @@ def _as_source(src: Any, dst: Any, casting: Any) -> Any:
             raise ValueError("non-scalar numpy.ndarray cannot be used for copyto")
         src = src.flat[0]
     is_scalar = np.isscalar(src)
-    if not np.can_cast(src if is_scalar else src.dtype, dst.dtype, casting):  # type: ignore[arg-type]
+    if not np.can_cast(src if is_scalar else src.dtype, dst.dtype, casting):
         raise TypeError(f"Cannot cast {src.dtype} to {dst.dtype} in {casting} casting mode")
     if is_scalar:
         return src
