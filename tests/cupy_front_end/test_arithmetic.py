@@ -1,8 +1,7 @@
 import pytest
 from support.oracle import assert_like_cupy, assert_like_numpy
-from support.programs import assert_like_cupy_on_any_array, lines, program
+from support.programs import compare_with_oracles, lines, program
 
-#: Compared with CuPy over layouts, types and shapes, and with NumPy for values.
 ON_ANY_ARRAY = lines("""
     xp.clip(a, 2, 7), a.clip(7, 2)
     xp.clip(a, None, 5), a.clip(4)
@@ -17,7 +16,6 @@ ON_ANY_ARRAY = lines("""
     xp.trapezoid(a), xp.trapezoid(a, a, axis=0)
     xp.cross(a[..., :3], a[..., 1:])
 """)
-#: Compared with both, once.
 CALLS = lines("""
     xp.clip(a, 2, 5, out=a)
     xp.round(xp.asarray([15, 25, -35, 26, -14]), -1)
@@ -33,7 +31,6 @@ CALLS = lines("""
     xp.interp(s((9,)), xp.asarray([4.0, 1, 8]), a[:, 0], period=5)
     xp.cross(a, a[::-1], axis=0), xp.cross([1, 2, 3], a[:, :3], axisc=0)
 """)
-#: Invalid, too large to compute, or not what NumPy does.
 CUPY_ONLY = lines("""
     xp.cross(a[:, :2], a[:, 1:]), xp.cross(a[:, 1:], a[:, :2]), xp.cross(a[:, :2], a[:, 2:])
     xp.cross(a, a)
@@ -67,20 +64,7 @@ CUPY_ONLY = lines("""
     xp.interp(a, a[0, :0], a[0, :0])
 """)
 
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY)
-def test_layouts_types_and_shapes(source):
-    assert_like_cupy_on_any_array(source)
-
-
-@pytest.mark.parametrize("source", CALLS + CUPY_ONLY)
-def test_calls(source):
-    assert_like_cupy(program(source))
-
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY + CALLS)
-def test_values(source):
-    assert_like_numpy(program(source, layout="stepped"))
+TestTables = compare_with_oracles(ON_ANY_ARRAY, CALLS, CUPY_ONLY)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -4,12 +4,11 @@ import inspect
 import numpy as np
 import pytest
 from support.oracle import assert_like_cupy, assert_like_numpy, null_device
-from support.programs import assert_like_cupy_on_any_array, lines, program
+from support.programs import compare_with_oracles, lines
 
 import gpufake
 import gpufake.cupy as cp
 
-#: Compared with CuPy over layouts, types and shapes, and with NumPy for values.
 ON_ANY_ARRAY = lines("""
     xp.zeros_like(a), xp.ones_like(a, "int8"), xp.full_like(a, 3)
     [xp.ones_like(a, order=order) for order in "CFAK"]
@@ -23,7 +22,6 @@ ON_ANY_ARRAY = lines("""
     xp.diag(a), xp.diag(a, -1)
     xp.diagflat(a, 1)
 """)
-#: Compared with both, once.
 CALLS = lines("""
     xp.zeros((2, 3), "int16", "F"), xp.ones(()), xp.ones((0, 3)), xp.zeros(5, complex)
     xp.full((2, 3), 7), xp.full(2, 1.5, "int8"), xp.full(3, a[0, 0]), xp.full((2, 4), a[0])
@@ -55,7 +53,6 @@ CALLS = lines("""
     xp.copyto(a, np.float64(2), where=a > 4)
     xp.zeros_like(np.ones((2, 3), order="F"))
 """)
-#: Invalid, too large to compute, or not what NumPy does.
 CUPY_ONLY = lines("""
     xp.zeros((30000, 30000)), xp.arange(10**9), xp.eye(20000), xp.linspace(0, 1, 10**8)
     xp.meshgrid(xp.empty(9000), xp.empty(7000))
@@ -107,20 +104,7 @@ CUPY_ONLY = lines("""
     xp.asnumpy(a.T), xp.asnumpy(a, order="F"), xp.asnumpy([1, 2]), xp.asnumpy(1, out=np.ones(2))
 """)
 
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY)
-def test_layouts_types_and_shapes(source):
-    assert_like_cupy_on_any_array(source)
-
-
-@pytest.mark.parametrize("source", CALLS + CUPY_ONLY)
-def test_calls(source):
-    assert_like_cupy(program(source))
-
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY + CALLS)
-def test_values(source):
-    assert_like_numpy(program(source, layout="stepped"))
+TestTables = compare_with_oracles(ON_ANY_ARRAY, CALLS, CUPY_ONLY)
 
 
 def test_copyto_between_devices():

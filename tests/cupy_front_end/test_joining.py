@@ -1,11 +1,8 @@
-import pytest
-from support.oracle import assert_like_cupy, assert_like_numpy
-from support.programs import assert_like_cupy_on_any_array, lines, program
+from support.programs import compare_with_oracles, lines
 
 import gpufake
 import gpufake.cupy as cp
 
-#: Compared with CuPy over layouts, types and shapes, and with NumPy for values.
 ON_ANY_ARRAY = lines("""
     xp.concatenate([a, a]), xp.concat((a, a[..., :1], a), -1)
     xp.concatenate([a, a], None)
@@ -25,7 +22,6 @@ ON_ANY_ARRAY = lines("""
     xp.hsplit(a, 2)
     xp.vsplit(a, [1])
 """)
-#: Compared with both, once.
 CALLS = lines("""
     xp.concatenate(a)
     xp.concatenate([a, a], out=xp.empty((4, 6)).T)
@@ -39,7 +35,6 @@ CALLS = lines("""
     xp.dsplit(s((2, 3, 4)), 2)
     xp.split(a, np.array([1, 2]))
 """)
-#: Invalid, too large to compute, or not what NumPy does.
 CUPY_ONLY = lines("""
     xp.concatenate([xp.empty(2**18)] * 9)
     xp.concatenate([xp.empty(2**18 - 1)] * 9)
@@ -80,20 +75,7 @@ CUPY_ONLY = lines("""
     xp.dsplit(a, 1)
 """)
 
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY)
-def test_layouts_types_and_shapes(source):
-    assert_like_cupy_on_any_array(source)
-
-
-@pytest.mark.parametrize("source", CALLS + CUPY_ONLY)
-def test_calls(source):
-    assert_like_cupy(program(source))
-
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY + CALLS)
-def test_values(source):
-    assert_like_numpy(program(source, layout="stepped"))
+TestTables = compare_with_oracles(ON_ANY_ARRAY, CALLS, CUPY_ONLY)
 
 
 def test_pieces_that_share_memory_with_out_are_copied_in_turn():

@@ -1,8 +1,7 @@
 import pytest
 from support.oracle import assert_like_cupy, assert_like_numpy
-from support.programs import assert_like_cupy_on_any_array, lines, program
+from support.programs import compare_with_oracles, lines, program
 
-#: Compared with CuPy over layouts, types and shapes, and with NumPy for values.
 ON_ANY_ARRAY = lines("""
     xp.where(a, a, 2), xp.where(a == 3, 1, 0.5), xp.where(a == 3, s((), "int16"), a)
     xp.isclose(a, 3), xp.isclose(a, a + 1, 0.2), xp.allclose(a, a)
@@ -10,13 +9,11 @@ ON_ANY_ARRAY = lines("""
     xp.iscomplex(a), xp.isreal(a), xp.iscomplexobj(a), xp.isrealobj(a), xp.isfortran(a)
     xp.isposinf(a), xp.isneginf(a)
 """)
-#: Compared with both, once.
 CALLS = lines("""
     xp.array_equiv(a, a.T), xp.isreal([1, 1j]), xp.iscomplex(1j), xp.iscomplexobj([1])
     xp.isposinf(b := xp.asarray([np.inf, -np.inf, np.nan, 1])), xp.isneginf(b), xp.isclose(b, b)
     xp.isclose(b := xp.asarray([np.nan, 1j, np.inf]), b, equal_nan=True)
 """)
-#: Invalid, too large to compute, or not what NumPy does.
 CUPY_ONLY = lines("""
     xp.where(a, 1)
     xp.where(True, a, a)
@@ -29,20 +26,7 @@ CUPY_ONLY = lines("""
     xp.array_equal(a, [1])
 """)
 
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY)
-def test_layouts_types_and_shapes(source):
-    assert_like_cupy_on_any_array(source)
-
-
-@pytest.mark.parametrize("source", CALLS + CUPY_ONLY)
-def test_calls(source):
-    assert_like_cupy(program(source))
-
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY + CALLS)
-def test_values(source):
-    assert_like_numpy(program(source, layout="stepped"))
+TestTables = compare_with_oracles(ON_ANY_ARRAY, CALLS, CUPY_ONLY)
 
 
 def test_where_with_a_condition_alone_gives_its_indices():

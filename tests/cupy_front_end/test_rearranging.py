@@ -1,8 +1,5 @@
-import pytest
-from support.oracle import assert_like_cupy, assert_like_numpy
-from support.programs import assert_like_cupy_on_any_array, lines, program
+from support.programs import compare_with_oracles, lines
 
-#: Compared with CuPy over layouts, types and shapes, and with NumPy for values.
 ON_ANY_ARRAY = lines("""
     xp.flip(a), xp.flip(a, -1), xp.flipud(a)
     xp.fliplr(a)
@@ -23,7 +20,6 @@ ON_ANY_ARRAY = lines("""
     xp.pad(a, 2, "reflect", reflect_type="odd")
     xp.pad(a, (1, 2), "maximum")
 """)
-#: Compared with both, once.
 CALLS = lines("""
     xp.tile([1, 2], (2, 2)), xp.resize(3, (2, 2)), xp.resize([1, 2], 5)
     xp.roll(a, (1, 2), 1)
@@ -37,7 +33,6 @@ CALLS = lines("""
     xp.pad(s((3, 4), "int32"), 1, "mean")
     xp.pad(a, 1, lambda row, widths, axis, options: row[:1].fill(options["n"]), n=7)
 """)
-#: Invalid, too large to compute, or not what NumPy does.
 CUPY_ONLY = lines("""
     xp.pad(a, 1, "empty")
     xp.pad(a, [[1], [2]])
@@ -67,17 +62,4 @@ CUPY_ONLY = lines("""
     xp.resize(a, -1)
 """)
 
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY)
-def test_layouts_types_and_shapes(source):
-    assert_like_cupy_on_any_array(source)
-
-
-@pytest.mark.parametrize("source", CALLS + CUPY_ONLY)
-def test_calls(source):
-    assert_like_cupy(program(source))
-
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY + CALLS)
-def test_values(source):
-    assert_like_numpy(program(source, layout="stepped"))
+TestTables = compare_with_oracles(ON_ANY_ARRAY, CALLS, CUPY_ONLY)

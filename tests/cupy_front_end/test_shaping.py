@@ -1,8 +1,5 @@
-import pytest
-from support.oracle import assert_like_cupy, assert_like_numpy
-from support.programs import assert_like_cupy_on_any_array, lines, program
+from support.programs import compare_with_oracles, lines
 
-#: Compared with CuPy over layouts, types and shapes, and with NumPy for values.
 ON_ANY_ARRAY = lines("""
     xp.reshape(a, -1), xp.reshape(a, a.shape[::-1], order="F"), xp.ravel(a), xp.ravel(a, "F")
     xp.transpose(a), xp.permute_dims(a, range(a.ndim)), xp.squeeze(a[None])
@@ -16,7 +13,6 @@ ON_ANY_ARRAY = lines("""
     xp.shape(a), xp.ndim(a), xp.size(a), xp.size(a, -1)
     xp.lib.stride_tricks.sliding_window_view(a, 2, -1)
 """)
-#: Compared with both, once.
 CALLS = lines("""
     xp.atleast_2d(1, [2, 3], a)
     xp.shape([[1, 2]]), xp.ndim(3)
@@ -24,7 +20,6 @@ CALLS = lines("""
     xp.lib.stride_tricks.sliding_window_view(a, (2, 3))
     xp.lib.stride_tricks.as_strided(s((9,))[1:], (3, 2), (8, 4)), xp.lib.stride_tricks.as_strided(a)
 """)
-#: Invalid, too large to compute, or not what NumPy does.
 CUPY_ONLY = lines("""
     xp.moveaxis(a, 2, 0)
     xp.moveaxis(a, [0, 0], [0, 1])
@@ -52,17 +47,4 @@ CUPY_ONLY = lines("""
     xp.lib.stride_tricks.as_strided(a, (2,))
 """)
 
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY)
-def test_layouts_types_and_shapes(source):
-    assert_like_cupy_on_any_array(source)
-
-
-@pytest.mark.parametrize("source", CALLS + CUPY_ONLY)
-def test_calls(source):
-    assert_like_cupy(program(source))
-
-
-@pytest.mark.parametrize("source", ON_ANY_ARRAY + CALLS)
-def test_values(source):
-    assert_like_numpy(program(source, layout="stepped"))
+TestTables = compare_with_oracles(ON_ANY_ARRAY, CALLS, CUPY_ONLY)

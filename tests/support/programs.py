@@ -1,8 +1,9 @@
 """Tables of one-line programs, written as source so that each test is named by its own text."""
 
 import numpy as np
+import pytest
 
-from support.oracle import LAYOUTS, SOME_DTYPES, assert_like_cupy, sample
+from support.oracle import LAYOUTS, SOME_DTYPES, assert_like_cupy, assert_like_numpy, sample
 
 
 def lines(text):
@@ -39,3 +40,26 @@ def assert_like_cupy_on_any_array(source):
         except AssertionError as error:
             error.add_note(f"with {case}")
             raise
+
+
+def compare_with_oracles(on_any_array, calls, cupy_only):
+    """A test class that compares each program with CuPy, and its values with NumPy's.
+
+    The first table runs on many arrays, and the others once. Those in `cupy_only` are invalid,
+    too large to compute, or not what NumPy does.
+    """
+
+    class Tables:
+        @pytest.mark.parametrize("source", on_any_array)
+        def test_layouts_types_and_shapes(self, source):
+            assert_like_cupy_on_any_array(source)
+
+        @pytest.mark.parametrize("source", calls + cupy_only)
+        def test_calls(self, source):
+            assert_like_cupy(program(source))
+
+        @pytest.mark.parametrize("source", on_any_array + calls)
+        def test_values(self, source):
+            assert_like_numpy(program(source, layout="stepped"))
+
+    return Tables
