@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import importlib.machinery
 import importlib.util
 import marshal
 import os
@@ -11,6 +10,7 @@ import runpy
 import sys
 import zipimport
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -50,9 +50,12 @@ class _Script(Program):
     content: bytes
 
     def _execute(self, main: ModuleType) -> None:
-        loader = importlib.machinery.SourceFileLoader("__main__", self.path)
-        vars(main).update(__file__=self.path, __cached__=None, __loader__=loader)
-        if self.content.startswith(importlib.util.MAGIC_NUMBER):
+        is_compiled = self.content.startswith(importlib.util.MAGIC_NUMBER)
+        loader = SourcelessFileLoader if is_compiled else SourceFileLoader
+        vars(main).update(
+            __file__=self.path, __cached__=None, __loader__=loader("__main__", self.path)
+        )
+        if is_compiled:
             code = marshal.loads(self.content[_BYTECODE_HEADER_BYTES:])
         else:
             code = compile(self.content, self.path, "exec", dont_inherit=True)

@@ -45,9 +45,7 @@ def test_runs_as_under_python(tmp_path, words):
     expected = subprocess.check_output([sys.executable, *words.split()], cwd=tmp_path, text=True)
     done = run(tmp_path, *words.split())
     assert done.ending == ("ok", 0), done.err
-    assert done.out.replace("SourceFileLoader", "SourcelessFileLoader") == expected.replace(
-        "SourceFileLoader", "SourcelessFileLoader"
-    )
+    assert done.out == expected
 
 
 def test_standard_input_is_the_programs(tmp_path):
