@@ -1,1 +1,206 @@
-__all__: list[str] = []
+"""Matrix and tensor products."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core import copies, gemm, views
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype, promote
+from gpufake.cupy._core.operands import require_array
+from gpufake.cupy._core.operators import OPERATOR_UFUNCS
+from gpufake.errors import UnsupportedError
+from gpufake.machine.dispatcher import infer, launch
+from gpufake.rules.cupy.loops import check_cast
+from gpufake.symbolic.sizes import Shape, expect, expect_same, guard_or_false, guard_same
+
+__all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "trace", "vdot"]
+
+_MISMATCH = "Axis dimension mismatch"
+
+
+def multiply_matrices(a: ndarray, b: ndarray, out: ndarray | None = None) -> ndarray:
+    """`a @ b`."""
+    if out is None and (plan := infer("cupy.matmul", a._meta, b._meta)) is not None:
+        result: ndarray = launch(plan, (a, b), ndarray, gemm.multiply_on_host)
+        return result
+    if not (a.ndim and b.ndim):
+        raise ValueError("Scalar operands are not allowed, use '*' instead")
+    if a.ndim > 2 or b.ndim > 2:
+        return gemm.multiply_stacks(a, b, out)
+    dtype = promote(a._meta.dtype, b._meta.dtype)
+    if out is None or (out._meta.c_contiguous and out._meta.dtype is dtype):
+        return _dot(a, b, out)
+    copies.elementwise_copy(_dot(a, b, ndarray._empty(out.shape, dtype)), out)
+    return out
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    /,
+    *,
+    axes: Any = None,
+    axis: Any = None,
+    keepdims: Any = False,
+    casting: str = "same_kind",
+    dtype: Any = None,
+    signature: Any = None,
+    order: str = "K",
+    out: Any = None,
+) -> ndarray:
+    if signature is not None:
+        raise TypeError("No loop matching the specified signature was found for ufunc matmul")
+    if axis is not None or keepdims:
+        raise ValueError("matmul takes neither `axis` nor `keepdims`: its result has core axes")
+    if axes is not None:
+        raise UnsupportedError("cupy.matmul(axes=...)")
+    a, b = require_array(a, "a"), require_array(b, "b")
+    is_uniform = out is None or (isinstance(out, ndarray) and out.dtype == a.dtype == b.dtype)
+    if is_uniform and dtype is None and casting == "same_kind" and order == "K":
+        return multiply_matrices(a, b, out)
+    return _general_matmul(a, b, _single_output(out), dtype, casting, order.upper())
+
+
+def _single_output(out: Any) -> ndarray | None:
+    if isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    if out is None or isinstance(out, ndarray):
+        return out
+    raise TypeError("`out` must be a `cupy.ndarray`, or a tuple of one")
+
+
+def _general_matmul(
+    a: ndarray, b: ndarray, out: ndarray | None, dtype: Any, casting: str, order: str
+) -> ndarray:
+    """The gufunc's own path. It broadcasts first, so a shared matrix is copied for each product.
+
+    `dtype` is the type of the result alone: the arithmetic stays in that of the operands.
+    """
+    dtype = promote(a._meta.dtype, b._meta.dtype) if dtype is None else as_dtype(dtype)
+    if order not in ("C", "F", "A", "K"):
+        raise RuntimeError(f"Unknown order {order}")
+    shape = gemm.product_shape(a, b)
+    if out is None:
+        all_fortran = all(x._meta.f_contiguous and not x._meta.c_contiguous for x in (a, b))
+        is_fortran = order == "F" or (order == "A" and all_fortran)
+        out = ndarray._empty(shape, dtype, "F" if is_fortran else "C")
+    elif expect_same(out.shape, shape):
+        check_cast(dtype, out._meta.dtype, casting, "out dtype")
+    else:
+        # CuPy trips over an output of too few axes while it words this message.
+        error = IndexError if out.ndim < len(shape) else ValueError
+        raise error(f"Output operand 0 has invalid shape {out.shape} expected {shape}")
+    a, b = gemm.as_matrices(a, b)
+    batch = shape[: max(a.ndim, b.ndim) - 2]
+    target = views.reshape(out, (*batch, a.shape[-2], b.shape[-1]))
+    multiply_matrices(_with_batch(a, batch), _with_batch(b, batch), target)
+    return out
+
+
+def _with_batch(stack: ndarray, batch: Shape) -> ndarray:
+    if guard_same(stack.shape[:-2], batch):
+        return stack
+    return views.broadcast_to(stack, batch + stack.shape[-2:])
+
+
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if not isinstance(a, ndarray):
+        return a.dot(b, out)
+    b = require_array(b, "b")
+    if out is None and 0 < a.ndim <= 2 and 0 < b.ndim <= 2:
+        return multiply_matrices(a, b)
+    return _dot(a, b, None if out is None else require_array(out, "out"))
+
+
+def _dot(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
+    if out is not None:
+        if promote(a._meta.dtype, b._meta.dtype) is not out._meta.dtype:
+            raise ValueError("Not supported dtype combination.")
+        if not out._meta.c_contiguous:
+            raise ValueError("Output array must be C-contiguous")
+    if not (a.ndim and b.ndim):
+        return _multiply(a, b, out)
+    return _sum_over(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)], out)
+
+
+def _sum_over(
+    a: ndarray, b: ndarray, a_axes: Sequence[int], b_axes: Sequence[int], out: ndarray | None = None
+) -> ndarray:
+    summed = [a.shape[axis] for axis in a_axes]
+    if not expect_same(summed, [b.shape[axis] for axis in b_axes]):
+        raise ValueError(f"{_MISMATCH}: shapes {a.shape} and {b.shape}")
+    a, b = _leading(a, a_axes), _leading(b, b_axes)
+    a_kept, b_kept = a.shape[len(summed) :], b.shape[len(summed) :]
+    n, k, m = prod(a_kept), prod(summed), prod(b_kept)
+    if out is not None and not guard_or_false(k == 0) and not expect(out.size == n * m):
+        raise ValueError("Output array has an invalid size")
+    return gemm.contract(a, b, out, (n, k, m), a_kept + b_kept)
+
+
+def _leading(array: ndarray, axes: Sequence[int]) -> ndarray:
+    first = [axis % array.ndim for axis in axes]
+    return views.transpose(array, first + [i for i in range(array.ndim) if i not in first])
+
+
+def _multiply(a: Any, b: Any, out: Any = None) -> ndarray:
+    result: ndarray = OPERATOR_UFUNCS["multiply"](a, b, out=out)
+    return result
+
+
+def vdot(a: Any, b: Any) -> ndarray:
+    if not expect(a.size == b.size):
+        raise ValueError(f"{_MISMATCH}: sizes {a.size} and {b.size}")
+    a = require_array(a).conj()
+    return gemm.contract(a, require_array(b, "b"), None, (1, a.size, 1), ())
+
+
+def inner(a: Any, b: Any) -> ndarray:
+    if 0 in (a.ndim, b.ndim):
+        return _multiply(a, b)
+    if guard_or_false(a.shape[-1] == 0) and guard_or_false(b.shape[-1] == 0):
+        raise ZeroDivisionError("cupy.inner divides by the length of the last axis, which is zero")
+    return _sum_over(require_array(a), require_array(b, "b"), [-1], [-1])
+
+
+def outer(a: Any, b: Any, out: Any = None) -> ndarray:
+    return _multiply(a.ravel()[:, None], b.ravel()[None, :], out)
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2) -> ndarray:
+    if 0 in (a.ndim, b.ndim):
+        if axes not in (0, ((), ())):
+            raise ValueError("An input is zero-dim while axes has dimensions")
+        return _multiply(a, b)
+    if not isinstance(axes, Sequence):
+        axes = range(a.ndim - axes, a.ndim), range(axes)
+    if len(axes) != 2:
+        raise ValueError("Axes must consist of two arrays.")
+    a_axes, b_axes = ((side,) if np.isscalar(side) else side for side in axes)
+    if len(a_axes) != len(b_axes):
+        raise ValueError("Axes length mismatch")
+    return _sum_over(require_array(a), require_array(b, "b"), a_axes, b_axes)
+
+
+def kron(a: Any, b: Any) -> Any:
+    are_numbers = [isinstance(factor, numbers.Number) for factor in (a, b)]
+    if all(are_numbers):
+        return a * b
+    if any(are_numbers) or 0 in (a.ndim, b.ndim):
+        return _multiply(a, b)
+    ndim = max(a.ndim, b.ndim)
+    a_shape, b_shape = ((1,) * (ndim - factor.ndim) + factor.shape for factor in (a, b))
+    blocks = a.reshape([n for size in a_shape for n in (size, 1)])
+    within = b.reshape([n for size in b_shape for n in (1, size)])
+    return _multiply(blocks, within).reshape([n * m for n, m in zip(a_shape, b_shape, strict=True)])
+
+
+def trace(
+    a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return a.trace(offset, axis1, axis2, dtype, out)

@@ -1,0 +1,141 @@
+"""The casts, copies and pointer tables that CuPy puts around a matrix product."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import gpufake.rules.cupy.matmul  # noqa: F401
+from gpufake.cupy._core import copies, views
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import promote
+from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.values import HostArray
+from gpufake.meta.dtypes import FLOAT16, FLOAT32
+from gpufake.meta.tensor import bounds_overlap
+from gpufake.rules.matmul import matmul_shape
+from gpufake.symbolic.sizes import Shape, Size, expect_same, guard_or_false, guard_same
+
+
+def multiply_on_host(left: HostArray, right: HostArray, result: HostArray) -> None:
+    if result.dtype.itemsize == 2 and result.dtype.kind not in "iu":
+        # The GPU accumulates half-precision products in single precision.
+        left, right = left.astype(np.float32), right.astype(np.float32)
+    result[...] = left @ right
+
+
+def contract(
+    a: ndarray, b: ndarray, out: ndarray | None, sizes: tuple[Size, Size, Size], shape: Shape
+) -> ndarray:
+    """Sum over the leading axes of both arrays, into a result of `shape`.
+
+    With `sizes` of (n, k, m), `a` is taken as k by n and `b` as k by m. `out` is C-contiguous and
+    of the promoted type.
+    """
+    n, k, m = sizes
+    dtype = promote(a._meta.dtype, b._meta.dtype)
+    if a._meta.is_empty or b._meta.is_empty:
+        out = ndarray._empty(shape, dtype) if out is None else out
+        out.fill(0)
+        return out
+    if guard_or_false(n == 1) and guard_or_false(m == 1):
+        out = ndarray._empty(shape, dtype) if out is None else out
+        (a.ravel() * b.ravel()).sum(out=views.reshape(out, ()))
+        return out
+
+    # Each step lets go of the copy before it, at the moment that CuPy does.
+    a = copies.astype(a, dtype, "K", None)
+    b = copies.astype(b, dtype, "K", None)
+    a = views.reshape(a, (k, n))
+    b = views.reshape(b, (k, m))
+    a = _dense_matrix(a).T
+    b = _dense_matrix(b)
+    if out is None:
+        out = result = ndarray._empty(shape, dtype)
+    else:
+        result = ndarray._empty(shape, dtype) if _overlaps_either(out, a, b) else out
+    if dtype.kind in "biu":
+        a = copies.contiguous(a)
+        b = copies.contiguous(b)
+    _launch_gemm(a, b, views.reshape(result, (n, m)))
+    return _deliver(result, out)
+
+
+def multiply_stacks(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
+    """`a @ b`, where at least one has more than two axes."""
+    shape = product_shape(a, b)
+    if out is not None and not expect_same(out.shape, shape):
+        raise ValueError("Output array has an invalid size")
+    batch = shape[: max(a.ndim, b.ndim) - 2]
+    result_dtype = promote(a._meta.dtype, b._meta.dtype)
+    dtype = FLOAT32 if result_dtype is FLOAT16 else result_dtype
+    a, b = as_matrices(a, b)
+    a = copies.astype(a, dtype, "C", None)
+    b = copies.astype(b, dtype, "C", None)
+    if a._meta.is_empty or b._meta.is_empty:
+        out = ndarray._empty(shape, result_dtype) if out is None else out
+        out.fill(0)
+        return out
+
+    takes_result = out is not None and out._meta.dtype is dtype and out._meta.c_contiguous
+    if out is not None and takes_result and not _overlaps_either(out, a, b):
+        result = out
+    else:
+        result = ndarray._empty(shape, dtype)
+    if out is None:
+        out = result if dtype is result_dtype else ndarray._empty(shape, result_dtype)
+
+    is_strided = _fills_batch(a, batch) and _fills_batch(b, batch)
+    tables = [] if is_strided else [_pointer_table(batch) for _ in range(3)]
+    _launch_gemm(a, b, views.reshape(result, (*batch, a.shape[-2], b.shape[-1])))
+    del tables
+    return _deliver(result, out)
+
+
+def product_shape(a: ndarray, b: ndarray) -> Shape:
+    if not (a.ndim and b.ndim):
+        raise ValueError("Scalar operands are not allowed, use '*' instead")
+    shape = matmul_shape(a.shape, b.shape)
+    if shape is None:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} not aligned")
+    return shape
+
+
+def as_matrices(a: ndarray, b: ndarray) -> tuple[ndarray, ndarray]:
+    """A vector on the left becomes a row, and one on the right a column."""
+    return (
+        views.reshape(a, (1, a.size)) if a.ndim == 1 else a,
+        views.reshape(b, (b.size, 1)) if b.ndim == 1 else b,
+    )
+
+
+def _dense_matrix(matrix: ndarray) -> ndarray:
+    return matrix if matrix._meta.f_contiguous or matrix._meta.c_contiguous else matrix.copy()
+
+
+def _overlaps_either(out: ndarray, a: ndarray, b: ndarray) -> bool:
+    return bounds_overlap(out, a) or bounds_overlap(out, b)
+
+
+def _fills_batch(stack: ndarray, batch: Shape) -> bool:
+    own = stack.shape[:-2]
+    return guard_same((1,) * (len(batch) - len(own)) + own, batch)
+
+
+def _pointer_table(batch: Shape) -> ndarray:
+    """The address of each matrix of a stack. CuPy builds it one axis at a time."""
+    table: ndarray = launch(infer("cupy.matrix_pointers", batch[0]), (), ndarray)
+    for size in batch[1:]:
+        plan = infer("cupy.matrix_pointers", table.size * size, table._meta)
+        table = launch(plan, (table,), ndarray)
+    return table
+
+
+def _launch_gemm(left: ndarray, right: ndarray, result: ndarray) -> None:
+    plan = infer("cupy.gemm", left._meta, right._meta, result._meta)
+    launch(plan, (left, right, result), ndarray, multiply_on_host)
+
+
+def _deliver(result: ndarray, out: ndarray) -> ndarray:
+    if out is not result:
+        copies.elementwise_copy(result, out)
+    return out

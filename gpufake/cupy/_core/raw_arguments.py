@@ -1,0 +1,164 @@
+"""The memory that a raw kernel's arguments reach, and the mistakes that a GPU would let through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy import cuda
+from gpufake.cupy._core import interchange
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.cuda_source import Parameter
+from gpufake.cupy._core.operands import describe
+from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.machine.runtime import current
+from gpufake.meta.device import Device
+from gpufake.meta.dtypes import UINT8, DType, real_part
+from gpufake.meta.layout import TensorMeta, tensor_meta
+from gpufake.meta.storage import Storage
+from gpufake.meta.tensor import FakeTensor
+from gpufake.symbolic.sizes import Size, Symbolic, guard_or_false, guard_or_true
+
+# No allocation, on the host or on a device, lies below this address.
+_LOWEST_ADDRESS = 1 << 16
+_POINTER_BYTES = 8
+
+
+class Pointee(FakeTensor):
+    """What one pointer argument is taken to reach."""
+
+    __slots__ = ()
+
+    def __init__(self, meta: TensorMeta, storage: Storage, offset: Size) -> None:
+        self._meta, self._storage, self._offset, self._base = meta, storage, offset, None
+
+    def _reach_from(self, device: Device) -> None:
+        """CuPy checks no devices for a raw kernel, and so gives no warning."""
+
+
+def pointee(argument: Any) -> Pointee | None:
+    """None unless the argument is device memory. A bare pointer reaches its allocation's end."""
+    if isinstance(argument, ndarray):
+        return Pointee(argument._meta, argument._storage, argument._offset)
+    place = None
+    if isinstance(argument, int | np.integer):
+        place = interchange.locate(int(argument)) if argument >= FIRST_ADDRESS else None
+    elif isinstance(argument, cuda.MemoryPointer):
+        place = argument._place()
+    if place is None:
+        return None
+    storage, offset = place
+    return Pointee(tensor_meta((storage.nbytes - offset,), (1,), UINT8), storage, offset)
+
+
+def check_type(argument: Any) -> None:
+    """Raise for what CuPy cannot pass to a kernel."""
+    if isinstance(argument, np.ndarray):
+        if argument.size != 1:
+            raise TypeError(
+                f"A numpy.ndarray of shape {argument.shape} cannot be a kernel argument: only one "
+                "of size 1 can be passed, by value. Pass a cupy.ndarray for a pointer."
+            )
+    elif not (argument is None or isinstance(argument, np.void | cuda.MemoryPointer)):
+        describe(argument)
+
+
+def may_hold_addresses(parameter: Parameter | None, argument: Any) -> bool:
+    """Whether a kernel could find further pointers in an argument: a table of them, or a struct."""
+    dtype = getattr(argument, "dtype", None)
+    if dtype is None or (dtype.kind != "V" and not isinstance(argument, ndarray | np.ndarray)):
+        return isinstance(argument, cuda.MemoryPointer) and not (parameter and parameter.dtype)
+    if dtype.kind in "iu" and dtype.itemsize == _POINTER_BYTES:
+        return True
+    return dtype.kind in "iuV" and not (parameter and parameter.dtype)
+
+
+def report_mistakes(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> None:
+    if len(args) != len(parameters):
+        _report(f"kernel {kernel} takes {len(parameters)} arguments, but is given {len(args)}")
+        return
+    for position, (parameter, argument) in enumerate(zip(parameters, args, strict=True), 1):
+        if mistake := _mistake(parameter, argument, args):
+            _report(f"argument {position} of kernel {kernel}, `{parameter.text}`, {mistake}")
+
+
+def _report(message: str) -> None:
+    current().runtime.note("kernel-argument", "warning", message)
+
+
+def _mistake(parameter: Parameter, argument: Any, args: Sequence[Any]) -> str | None:
+    if parameter.is_pointer:
+        if isinstance(argument, ndarray):
+            return _array_mistake(parameter.dtype, argument._meta, args)
+        is_number = isinstance(argument, float | complex | np.inexact)
+        is_number |= isinstance(argument, int | np.integer) and 0 < argument < _LOWEST_ADDRESS
+        return "is given a number, which the kernel takes for an address" if is_number else None
+    dtype = parameter.dtype
+    if dtype is None or argument is None:
+        return None
+    if isinstance(argument, ndarray | cuda.MemoryPointer):
+        if dtype.kind in "iu" and dtype.itemsize == _POINTER_BYTES:
+            return None
+        return f"is given device memory, so the kernel gets its address; pass a {dtype} scalar"
+    return _scalar_mistake(dtype, argument)
+
+
+def _array_mistake(wanted: DType | None, meta: TensorMeta, args: Sequence[Any]) -> str | None:
+    if meta.is_empty or wanted is None:
+        return None
+    if not _may_stand_for(wanted, meta.dtype):
+        return f"is given an array of {meta.dtype}, whose bytes the kernel takes for {wanted}"
+    if meta.c_contiguous or meta.f_contiguous or _is_told_strides(meta, args):
+        return None
+    return (
+        "is given a view that is not contiguous, and the kernel sees no strides; "
+        "use cupy.ascontiguousarray"
+    )
+
+
+def _may_stand_for(wanted: DType, given: DType) -> bool:
+    """Kernels do take arrays as bytes, with the other sign, or as the parts of complex numbers."""
+    if wanted in (given, real_part(given)):
+        return True
+    if wanted.kind in "iu" and wanted.itemsize == 1:
+        return True
+    return wanted.kind in "biu" and given.kind in "biu" and wanted.itemsize == given.itemsize
+
+
+def _is_told_strides(meta: TensorMeta, args: Sequence[Any]) -> bool:
+    """Whether each stride of a view, in elements or bytes, is among the kernel's arguments."""
+    numbers: list[Any] = [arg for arg in args if isinstance(arg, int | np.integer | Symbolic)]
+    itemsize = meta.dtype.itemsize
+    return all(
+        guard_or_false(size == 1)
+        or guard_or_false(stride == itemsize)
+        or any(guard_or_true(_equal(n, stride) | _equal(n, stride // itemsize)) for n in numbers)
+        for size, stride in zip(meta.shape, meta.strides, strict=True)
+    )
+
+
+def _equal(number: Any, size: Size) -> Any:
+    return (number if isinstance(number, Symbolic) else int(number)) == size
+
+
+def _scalar_mistake(wanted: DType, argument: Any) -> str | None:
+    """CuPy passes a scalar's own bytes, so what counts is the value that the kernel sees."""
+    if isinstance(argument, np.ndarray):
+        argument = argument.reshape(())[()]
+    if isinstance(argument, np.void | Symbolic):
+        return None
+    given = describe(argument).dtype
+    if given is wanted or not wanted.in_numpy:
+        return None
+    passed = given.numpy.type(argument).tobytes().ljust(wanted.itemsize, b"\0")[: wanted.itemsize]
+    if wanted.kind in "biu" and given.kind in "biu":
+        seen = [int.from_bytes(passed, "little", signed=sign) for sign in (False, True)]
+        is_intact = int(argument) in seen
+    else:
+        is_intact = np.frombuffer(passed, wanted.numpy).item() == complex(argument)
+    if is_intact:
+        return None
+    kind = given.name if isinstance(argument, np.generic) else f"Python {type(argument).__name__}"
+    return f"is given a {kind}, whose bytes the kernel takes for {wanted}; pass numpy.{wanted}(...)"

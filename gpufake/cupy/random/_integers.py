@@ -1,0 +1,97 @@
+"""Bounded integers from cuRAND's raw bits, as `RandomState` makes them.
+
+CuPy redraws the samples that would bias the result until none is left. Here the first round finds
+none, which is the usual outcome unless the range is a large part of 32 or 64 bits.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operators import OPERATOR_UFUNCS
+from gpufake.cupy._core.transfers import array
+from gpufake.cupy._routines import creation
+from gpufake.cupy.random import _draws
+from gpufake.cupy.random._draws import UINT32_MAX, HostSource
+from gpufake.machine.values import HostArray
+from gpufake.symbolic.sizes import Symbolic, guard_or_false
+
+
+def _wrap_on_host(sample: HostArray, span: HostArray, out: HostArray) -> None:
+    out[...] = np.where(span == np.iinfo(span.dtype).max, sample, sample % (span + 1))
+
+
+_unbiased_limit = builtin_kernel("cupy_random_interval_upper_limit", "T span", "T limit", None)
+_wrap = builtin_kernel("cupy_random_interval_sample_modulo", "T x, T span", "T y", _wrap_on_host)
+_list_rejected = builtin_kernel("cupy_get_indices", "raw U counts", "raw U indices", None)
+
+
+def between_numbers(source: HostSource, low: Any, high: Any, size: Any, dtype: Any) -> ndarray:
+    lowest, highest = _draws.integer_range(low, high, dtype)
+    result = _offsets(source, highest - lowest, size).astype(dtype, copy=False)
+    OPERATOR_UFUNCS["add"](result, lowest, out=result)
+    return _draws.bounded(result, lowest, highest)
+
+
+def between_arrays(source: HostSource, low: Any, high: Any, size: Any, dtype: Any) -> ndarray:
+    low = array(low, None, None)
+    if high is None:
+        lowest, highest = creation.zeros_like(low), low - 1
+    else:
+        lowest, highest = low, array(high, None, None) - 1
+    size = _draws.parameter_shape(lowest, highest) if size is None else size
+    spans = highest - lowest
+    result = _varied_offsets(source, spans.flatten(), prod(size))
+    result = result.astype(dtype).reshape(size)
+    OPERATOR_UFUNCS["add"](result, lowest.astype(dtype, copy=False), out=result)
+    return result
+
+
+def _offsets(source: HostSource, span: int, size: Any) -> ndarray:
+    """Unsigned numbers from 0 to `span`, inclusive."""
+    shape: Any = () if size is None else (size,) if isinstance(size, int | Symbolic) else size
+    dtype = np.uint32 if span <= UINT32_MAX else np.uint64
+    if span == 0:
+        return creation.zeros(shape, dtype)
+    if guard_or_false(prod(shape) == 0):
+        return ndarray(shape, dtype)
+    largest = int(np.iinfo(dtype).max)
+    limit = largest - (largest + 1) % (span + 1)
+    sample = raw_bits(source, prod(shape), dtype, limit)
+    if span & (span + 1) == 0:
+        sample &= span
+    else:
+        _look_for_rejects(sample, dtype(limit))
+        sample %= span + 1
+    return sample.reshape(shape)
+
+
+def _varied_offsets(source: HostSource, spans: ndarray, count: Any) -> ndarray:
+    if spans.dtype.kind not in "iu" or spans.itemsize < 4:
+        raise ValueError(f"dtype must be integer, got: {spans.dtype}")
+    dtype = np.uint32 if spans.itemsize == 4 else np.uint64
+    spans = spans.astype(dtype, copy=False)
+    limits = _unbiased_limit(spans)
+    if guard_or_false(count == 0):
+        return ndarray(count, dtype)
+    sample = raw_bits(source, count, dtype, int(np.iinfo(dtype).max))
+    _look_for_rejects(sample, limits)
+    _wrap(sample, spans, sample)
+    return sample
+
+
+def raw_bits(source: HostSource, count: Any, dtype: Any, highest: int) -> ndarray:
+    compute = source.compute(_draws.up_to(highest))
+    return _draws.draw("curandGenerate", ndarray((count,), dtype), compute)
+
+
+def _look_for_rejects(sample: ndarray, limit: Any) -> None:
+    dtype = np.uint64 if guard_or_false(sample.size > UINT32_MAX) else np.uint32
+    counts = (sample > limit).cumsum(dtype=dtype)
+    counts[-1]._transfer_to_host("cupy.random.randint")
+    _list_rejected(counts, ndarray(0, dtype), size=counts.size)
