@@ -199,7 +199,10 @@ def _depths(text: str, opening: str, closing: str, start: int = 0) -> Iterator[t
 
 def _closer(text: str, start: int, brackets: str = "()") -> int:
     """Where the bracket at `start` closes."""
-    return next((at for at, depth in _depths(text, *brackets, start) if not depth), len(text))
+    opening, closing = brackets[0], brackets[1]
+    return next(
+        (at for at, depth in _depths(text, opening, closing, start) if not depth), len(text)
+    )
 
 
 def _split(text: str) -> list[str]:

@@ -93,7 +93,7 @@ def _mistake(parameter: Parameter, argument: Any, args: Sequence[Any]) -> str | 
         if isinstance(argument, ndarray):
             return _array_mistake(parameter.dtype, argument._meta, args)
         is_number = isinstance(argument, float | complex | np.inexact)
-        is_number |= isinstance(argument, int | np.integer) and 0 < argument < _LOWEST_ADDRESS
+        is_number |= isinstance(argument, int | np.integer) and 0 < int(argument) < _LOWEST_ADDRESS
         return "is given a number, which the kernel takes for an address" if is_number else None
     dtype = parameter.dtype
     if dtype is None or argument is None:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from gpufake.cupy._core import copies, gemm, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype, promote
@@ -181,7 +179,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> ndarray:
         axes = range(a.ndim - axes, a.ndim), range(axes)
     if len(axes) != 2:
         raise ValueError("Axes must consist of two arrays.")
-    a_axes, b_axes = ((side,) if np.isscalar(side) else side for side in axes)
+    a_axes, b_axes = map(views.unpack_sizes, axes)
     if len(a_axes) != len(b_axes):
         raise ValueError("Axes length mismatch")
     return _sum_over(require_array(a), require_array(b, "b"), a_axes, b_axes)

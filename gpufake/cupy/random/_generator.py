@@ -116,7 +116,7 @@ class Generator:
         size = _draws.parameter_shape(low, high) if size is None else size
         sample = self._draw("random_uniform", size, _drawn_as(dtype))
         low, high = views.broadcast_to(low, sample.shape), views.broadcast_to(high, sample.shape)
-        sample = low + (high - low) * sample
+        sample = add(low, (high - low) * sample)
         return sample.astype(dtype, copy=False)
 
     def standard_normal(
@@ -138,7 +138,8 @@ class Generator:
         return _deliver(self._draw("exponential", size, np.float64), out, dtype)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> ndarray:
-        return self.standard_exponential(size) * scale
+        result: ndarray = self.standard_exponential(size) * scale
+        return result
 
     def integers(
         self,
