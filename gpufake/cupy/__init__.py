@@ -2,6 +2,7 @@
 
 from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ndarray, ufunc  # isort: skip
 from gpufake.cupy import cuda, lib, linalg, random
+from gpufake.cupy._core.raw import RawKernel, RawModule
 from gpufake.cupy._core.ufuncs import *
 from gpufake.cupy._routines.arithmetic import *
 from gpufake.cupy._routines.calculus import *

@@ -116,8 +116,9 @@ class Generator:
         size = _draws.parameter_shape(low, high) if size is None else size
         sample = self._draw("random_uniform", size, _drawn_as(dtype))
         low, high = views.broadcast_to(low, sample.shape), views.broadcast_to(high, sample.shape)
-        sample = add(low, (high - low) * sample)
-        return sample.astype(dtype, copy=False)
+        scaled: ndarray = low + (high - low) * sample
+        del sample  # CuPy has let go of it before the cast.
+        return scaled.astype(dtype, copy=False)
 
     def standard_normal(
         self, size: Any = None, dtype: Any = np.float64, out: Any = None
