@@ -28,11 +28,15 @@ def _callables(module: ModuleType) -> Iterator[str]:
         if isinstance(member, ModuleType):
             if member.__name__ == f"{module.__name__}.{name}":
                 yield from _callables(member)
-        elif callable(member) and (name in exported if exported else _is_offered(member)):
+        elif callable(member) and (name in exported if exported else _is_offered(member, module)):
             yield f"{prefix}.{name}"
 
 
-def _is_offered(member: object) -> bool:
+def _is_offered(member: object, module: ModuleType) -> bool:
     """Tells a module's own names from those that it imports for its own use."""
-    home = getattr(member, "__module__", None) or ""
-    return home.startswith(("gpufake.cupy", "cupy", "numpy"))
+    home = (getattr(member, "__module__", None) or "").removeprefix("gpufake.")
+    if hasattr(module, "__path__"):
+        return home.partition(".")[0] in ("cupy", "numpy")
+    return f"gpufake.{home}" == module.__name__ or home.startswith(
+        f"{module.__package__}._".removeprefix("gpufake.")
+    )

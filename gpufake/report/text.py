@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MAX_ROWS = 5
 _MAX_DEVICES_IN_DETAIL = 4
 _MAX_SOURCE_WIDTH = 60
+_MAX_REMARK_WIDTH = 60
 _MAX_LINE_WIDTH = 400
 _SEVERITIES = ("note", "warning", "error")
 
@@ -110,13 +111,16 @@ def _group(findings: list[Finding]) -> Iterator[str]:
     kind, total = findings[0].kind, sum(finding.count for finding in findings)
     heading, advice = _KINDS.get(kind, (kind, ""))
     yield f"{findings[0].severity}: {heading}" + (f" ({total:,} times)" if total > 1 else "")
+    # A long message that they all share is said once.
+    shared, already_said = findings[0].message, heading
+    if len(shared) > _MAX_REMARK_WIDTH and all(each.message == shared for each in findings):
+        yield f"  {shared}:"
+        already_said = shared
     rows: list[tuple[Site, str]] = []
     for finding in sorted(findings, key=lambda finding: -finding.count)[:_MAX_ROWS]:
-        remark = finding.message.removeprefix(heading).strip()
+        remark = finding.message.removeprefix(already_said).strip()
         remark += f" ({finding.count:,} times)" if finding.count > 1 and len(findings) > 1 else ""
-        rows += [(site, remark) for site in finding.locations]
-        if not finding.locations:
-            yield f"  {remark}"
+        rows += [(site, remark.lstrip()) for site in finding.locations]
     yield from _table(rows)
     if len(findings) > _MAX_ROWS:
         yield f"  and {len(findings) - _MAX_ROWS:,} more; the JSON report lists them all"
