@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import threading
 from bisect import bisect_left, insort
 from collections import deque
@@ -127,8 +128,7 @@ class CupyPool:
     def __init__(self, gpu: Gpu, *, managed: bool = False) -> None:
         self.gpu = gpu
         self.managed = managed
-        #: The most that the pool may hold; 0 for no limit.
-        self.limit = 0
+        self._limit: int | None = None
         self.total_bytes = 0
         self.entries = gpu.log.entries
         #: Blocks that have been freed but are not yet back in their arenas.
@@ -136,6 +136,35 @@ class CupyPool:
         self._arenas: dict[Stream, _Arena] = {}
         self._used_bytes = 0
         self._lock = threading.RLock()
+
+    def __del__(self) -> None:
+        if self.total_bytes:
+            self.gpu.release(self.total_bytes, managed=self.managed)
+
+    @property
+    def limit(self) -> int:
+        """The most that the pool may hold; 0 for no limit."""
+        if self._limit is None:  # Read late, as CuPy does, since programs set it for themselves.
+            text = os.environ.get("CUPY_GPU_MEMORY_LIMIT", "0")
+            try:
+                if text.endswith("%"):
+                    self.set_limit(fraction=float(text[:-1]) / 100)
+                else:
+                    self.set_limit(int(text))
+            except ValueError as error:
+                raise ValueError(f"CUPY_GPU_MEMORY_LIMIT={text!r} is not valid: {error}") from None
+        return self._limit or 0
+
+    def set_limit(self, size: float | None = None, fraction: float | None = None) -> None:
+        if fraction is not None:
+            if size is not None:
+                raise ValueError("size and fraction cannot be specified at one time")
+            if not 0 <= fraction <= 1:
+                raise ValueError(f"memory limit fraction out of range: {fraction}")
+            size = fraction * self.gpu.memory_bytes
+        if size is not None and size < 0:
+            raise ValueError(f"memory limit size out of range: {size}")
+        self._limit = int(size or 0)
 
     def allocate(
         self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
@@ -185,7 +214,7 @@ class CupyPool:
             arenas = [arena for key, arena in self._arenas.items() if stream in (None, key)]
             if dropped := sum(arena.drop_whole_segments() for arena in arenas):
                 self.total_bytes -= dropped
-                self.gpu.release(dropped)
+                self.gpu.release(dropped, managed=self.managed)
 
     def _collect(self) -> None:
         returned = self.returned

@@ -56,18 +56,20 @@ class Gpu(Device):
     def reserve(self, nbytes: int, *, managed: bool = False) -> int | None:
         """The address of new memory from the driver, or None if it does not fit.
 
-        Managed memory may be oversubscribed, so it always fits.
+        Managed memory may be oversubscribed, so it always fits, and gives way to other memory.
         """
-        if nbytes > self.free_bytes and not managed:
-            return None
-        self.free_bytes -= nbytes
+        if not managed:
+            if nbytes > self.free_bytes:
+                return None
+            self.free_bytes -= nbytes
         offset = self._next_offset
         self._next_offset = (offset + nbytes + ALIGNMENT) // ALIGNMENT * ALIGNMENT % ADDRESS_SPAN
         self.log.entries.append((RESERVE, self.index, nbytes))
         return FIRST_ADDRESS + self.index * ADDRESS_SPAN + offset
 
-    def release(self, nbytes: int) -> None:
-        self.free_bytes += nbytes
+    def release(self, nbytes: int, *, managed: bool = False) -> None:
+        if not managed:
+            self.free_bytes += nbytes
         self.log.entries.append((RESERVE, self.index, -nbytes))
 
     def empty_storage(self) -> Storage:
@@ -94,8 +96,8 @@ class Gpu(Device):
             raise DriverMemoryError
         identity = next(storage_ids)
         entry = (ALLOCATE, site, stream, identity, self.index, address, nbytes, meta)
-        self.log.entries.append(entry)
-        storage = _DriverStorage(self, entry)
+        self.log.add(entry)
+        storage = _DriverStorage(self, entry, managed)
         storage.id, storage.address, storage.nbytes = identity, address, nbytes
         return storage
 
@@ -103,10 +105,11 @@ class Gpu(Device):
 class _DriverStorage(Storage):
     device: Gpu
 
-    def __init__(self, gpu: Gpu, entry: Entry) -> None:
+    def __init__(self, gpu: Gpu, entry: Entry, managed: bool) -> None:
         self.device = gpu
+        self._managed = managed
         self._entry = entry
 
     def __del__(self) -> None:
         self.device.log.entries.append((FREE, self._entry))
-        self.device.release(self.nbytes)
+        self.device.release(self.nbytes, managed=self._managed)

@@ -19,6 +19,10 @@ class PinnedRanges:
         if self._sizes.pop(address, None) is not None:
             self._starts.remove(address)
 
+    def overlaps(self, address: int, nbytes: int) -> bool:
+        later = bisect_right(self._starts, address)
+        return address in self or bisect_right(self._starts, address + nbytes - 1) > later
+
     def __contains__(self, address: int) -> bool:
         position = bisect_right(self._starts, address)
         if not position:

@@ -100,7 +100,7 @@ class _SyncCounter:
     count = 0
 
     def consume(self, entries):
-        self.count += sum(entry[0] == SYNCHRONIZE for entry in entries)
+        self.count += sum(entry[0] == SYNCHRONIZE and bool(entry[4]) for entry in entries)
 
 
 def assert_like_cupy(program, *, readback=(), ignore=()):

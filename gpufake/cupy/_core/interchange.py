@@ -45,7 +45,12 @@ def expose(storage: Storage) -> int:
     """The address of a storage, for handing to the program."""
     if storage.address and isinstance(storage.device, Gpu):
         storage.device.runtime.extension(_Exposed)[storage.address] = storage
+        storage.device.runtime.on_exposure()
     return storage.address
+
+
+def exposed_storages() -> list[Storage]:
+    return list(current().runtime.extension(_Exposed).values())
 
 
 def locate(address: int) -> tuple[Storage, int] | None:

@@ -1,0 +1,72 @@
+"""`cupy.cuda`: devices, streams, events and memory."""
+
+from gpufake.cupy.cuda import device, driver, memory, nvtx, pinned_memory, profiler, runtime, stream
+from gpufake.cupy.cuda.device import Device, get_device_id
+from gpufake.cupy.cuda.memory import (
+    BaseMemory,
+    ManagedMemory,
+    Memory,
+    MemoryPointer,
+    MemoryPool,
+    UnownedMemory,
+    alloc,
+    get_allocator,
+    malloc_managed,
+    set_allocator,
+    using_allocator,
+)
+from gpufake.cupy.cuda.pinned_memory import (
+    PinnedMemory,
+    PinnedMemoryPointer,
+    PinnedMemoryPool,
+    alloc_pinned_memory,
+    set_pinned_memory_allocator,
+)
+from gpufake.cupy.cuda.runtime import runtimeGetVersion as get_local_runtime_version
+from gpufake.cupy.cuda.stream import (
+    Event,
+    ExternalStream,
+    Stream,
+    get_current_stream,
+    get_elapsed_time,
+)
+
+__all__ = [
+    "BaseMemory",
+    "Device",
+    "Event",
+    "ExternalStream",
+    "ManagedMemory",
+    "Memory",
+    "MemoryPointer",
+    "MemoryPool",
+    "PinnedMemory",
+    "PinnedMemoryPointer",
+    "PinnedMemoryPool",
+    "Stream",
+    "UnownedMemory",
+    "alloc",
+    "alloc_pinned_memory",
+    "device",
+    "driver",
+    "get_allocator",
+    "get_current_stream",
+    "get_device_id",
+    "get_elapsed_time",
+    "get_local_runtime_version",
+    "is_available",
+    "malloc_managed",
+    "memory",
+    "nvtx",
+    "pinned_memory",
+    "profiler",
+    "runtime",
+    "set_allocator",
+    "set_pinned_memory_allocator",
+    "stream",
+    "using_allocator",
+]
+
+
+def is_available() -> bool:
+    return True

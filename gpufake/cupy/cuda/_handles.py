@@ -1,0 +1,97 @@
+"""The integers that stand for streams and events, as CUDA's runtime takes them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from typing import Final
+from weakref import WeakValueDictionary
+
+from gpufake.cupy.cuda._errors import INVALID_HANDLE, CUDARuntimeError
+from gpufake.errors import UnsupportedError
+from gpufake.machine.runtime import current
+from gpufake.machine.streams import Event, Stream, StreamKind
+
+NULL: Final = 0
+LEGACY: Final = 1
+PER_THREAD: Final = 2
+# The range of every GPU that has a built-in profile. CUDA clamps a priority to it.
+_HIGHEST_PRIORITY, _LOWEST_PRIORITY = -5, 0
+
+
+class _Handles:
+    def __init__(self) -> None:
+        self.streams: WeakValueDictionary[int, Stream] = WeakValueDictionary()
+        self.events: WeakValueDictionary[int, Event] = WeakValueDictionary()
+        self.event_numbers = itertools.count(1)
+
+
+def handle_of(stream: Stream) -> int:
+    if stream.kind is StreamKind.LEGACY:
+        return LEGACY
+    return PER_THREAD if stream.kind is StreamKind.PER_THREAD else PER_THREAD + stream.number
+
+
+def create_stream(*, non_blocking: bool, priority: int) -> Stream:
+    context = current()
+    kind = StreamKind.NON_BLOCKING if non_blocking else StreamKind.BLOCKING
+    priority = min(max(operator.index(priority), _HIGHEST_PRIORITY), _LOWEST_PRIORITY)
+    stream = context.runtime.create_stream(context.gpu, kind, priority)
+    context.runtime.extension(_Handles).streams[handle_of(stream)] = stream
+    return stream
+
+
+def stream_at(handle: int) -> Stream:
+    """The default streams' handles mean those of the current device."""
+    context = current()
+    if operator.index(handle) in (NULL, LEGACY):
+        return context.gpu.default_stream
+    if handle == PER_THREAD:
+        return context.per_thread_stream(context.gpu)
+    stream = context.runtime.extension(_Handles).streams.get(handle)
+    if stream is None:
+        raise UnsupportedError("a CUDA stream that CuPy did not create, or has destroyed")
+    return stream
+
+
+def create_event(*, timing: bool) -> tuple[int, Event]:
+    context = current()
+    handles = context.runtime.extension(_Handles)
+    handle = next(handles.event_numbers)
+    event = handles.events[handle] = Event(context.gpu, timing)
+    return handle, event
+
+
+def event_at(handle: int) -> Event:
+    event = current().runtime.extension(_Handles).events.get(handle)
+    if event is None:
+        raise _bad_handle("No live event has this handle.")
+    return event
+
+
+def record(event: Event, stream: Stream) -> None:
+    if event.device is not stream.device:
+        raise _bad_handle(
+            f"The event is of {event.device.name}, the stream of {stream.device.name}."
+        )
+    current().runtime.record(event, stream)
+
+
+def elapsed_milliseconds(start: Event, end: Event) -> float:
+    if start.mark is None or end.mark is None:
+        raise _bad_handle("Both events must have been recorded.")
+    if not (start.timing and end.timing):
+        raise _bad_handle("An event was created with timing disabled.")
+    if start.device is not end.device:
+        raise _bad_handle("The events belong to different devices.")
+    runtime = current().runtime
+    # CUDA answers only for events that are complete, so an answer is a successful query of both.
+    runtime.query(start)
+    runtime.query(end)
+    return 1000 * runtime.elapsed_seconds(start.mark, end.mark)
+
+
+def _bad_handle(cause: str) -> CUDARuntimeError:
+    error = CUDARuntimeError(INVALID_HANDLE)
+    error.add_note(cause)
+    return error

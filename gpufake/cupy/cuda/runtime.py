@@ -1,0 +1,309 @@
+"""`cupy.cuda.runtime`: CUDA's runtime calls, on integer handles and addresses."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from gpufake.cupy._core import interchange
+from gpufake.cupy.cuda import _constants, _errors, _handles, _properties, _raw_copies
+from gpufake.cupy.cuda._constants import *  # noqa: F403
+from gpufake.cupy.cuda._errors import CUDARuntimeError as CUDARuntimeError
+from gpufake.cupy.cuda._pointers import BaseMemory, ManagedMemory, Memory
+from gpufake.cupy.cuda._raw_copies import Place, invalid_value
+from gpufake.cupy.cuda.device import Device, gpu_at
+from gpufake.cupy.cuda.pinned_memory import PinnedMemory
+from gpufake.errors import UnsupportedError
+from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.machine.pinned import PINNED
+from gpufake.machine.runtime import current
+from gpufake.machine.streams import Event, Stream, StreamKind
+
+# The CUDA release of the wheel that gpufake is compared with.
+_CUDA_VERSION = 13000
+_ATTRIBUTE_NAMES = {
+    number: name.removeprefix(prefix)
+    for name, number in vars(_constants).items()
+    for prefix in ("cudaDevAttr", "deviceAttribute")
+    if name.startswith(prefix)
+}
+
+
+class _Owned:
+    """What the program has created through this module and must itself destroy."""
+
+    def __init__(self) -> None:
+        self.device_memory: dict[int, BaseMemory] = {}
+        self.host_memory: dict[int, PinnedMemory] = {}
+        self.registered: set[int] = set()
+        self.streams: dict[int, Stream] = {}
+        self.events: dict[int, Event] = {}
+        self.peers: set[tuple[int, int]] = set()
+
+
+def _owned() -> _Owned:
+    return current().runtime.extension(_Owned)
+
+
+# Devices
+
+
+def driverGetVersion() -> int:
+    return _CUDA_VERSION
+
+
+def runtimeGetVersion() -> int:
+    return _CUDA_VERSION
+
+
+def getDeviceCount() -> int:
+    return len(current().runtime.gpus)
+
+
+def getDevice() -> int:
+    return current().gpu.index
+
+
+def setDevice(device: int) -> None:
+    Device(device).use()
+
+
+def getDeviceProperties(device: int) -> dict[str, Any]:
+    return _properties.properties(gpu_at(device).profile)
+
+
+def deviceGetAttribute(attrib: int, device: int) -> int:
+    known = Device(device).attributes
+    if attrib not in _ATTRIBUTE_NAMES:
+        name = f"cupy.cuda.runtime.deviceGetAttribute({attrib})"
+        raise UnsupportedError(name, "the GPU profile does not give it")
+    return known[_ATTRIBUTE_NAMES[attrib]]
+
+
+def deviceSynchronize() -> None:
+    context = current()
+    context.runtime.synchronize(context.gpu, "deviceSynchronize")
+
+
+def memGetInfo() -> tuple[int, int]:
+    return Device().mem_info
+
+
+def deviceCanAccessPeer(device: int, peerDevice: int) -> int:
+    gpu, peer = gpu_at(device), gpu_at(peerDevice)
+    return int(gpu is not peer and gpu.profile.peer_access)
+
+
+def deviceEnablePeerAccess(peerDevice: int) -> None:
+    link = (getDevice(), peerDevice)
+    if not deviceCanAccessPeer(*link):
+        is_self = link[0] == peerDevice
+        raise CUDARuntimeError(
+            _errors.INVALID_DEVICE if is_self else _errors.PEER_ACCESS_UNSUPPORTED
+        )
+    if link in _owned().peers:
+        raise CUDARuntimeError(_errors.PEER_ACCESS_ALREADY_ENABLED)
+    _owned().peers.add(link)
+
+
+def deviceDisablePeerAccess(peerDevice: int) -> None:
+    link = (getDevice(), gpu_at(peerDevice).index)
+    if link not in _owned().peers:
+        raise CUDARuntimeError(_errors.PEER_ACCESS_NOT_ENABLED)
+    _owned().peers.remove(link)
+
+
+def profilerStart() -> None:
+    """No profiler is attached, and CUDA then does nothing either."""
+
+
+def profilerStop() -> None:
+    """See `profilerStart`."""
+
+
+# Memory
+
+
+def _keep(memory: BaseMemory) -> int:
+    _owned().device_memory[int(memory)] = memory
+    return int(memory)
+
+
+def malloc(size: int) -> int:
+    return _keep(Memory(size))
+
+
+def mallocManaged(size: int, flags: int = _constants.cudaMemAttachGlobal) -> int:
+    return _keep(ManagedMemory(size))
+
+
+def free(ptr: int) -> None:
+    if ptr:
+        memory = _owned().device_memory.pop(ptr, None)
+        if memory is None:
+            raise invalid_value(f"{ptr:#x} is not a live result of malloc.")
+        current().runtime.synchronize(gpu_at(memory.device_id), "cudaFree")
+
+
+def hostAlloc(size: int, flags: int) -> int:
+    memory = PinnedMemory(size, flags)
+    _owned().host_memory[memory.ptr] = memory
+    return memory.ptr
+
+
+def freeHost(ptr: int) -> None:
+    if ptr and _owned().host_memory.pop(ptr, None) is None:
+        raise invalid_value(f"{ptr:#x} is not a live result of hostAlloc.")
+
+
+def hostRegister(ptr: int, size: int, flags: int) -> None:
+    if not 0 < ptr < FIRST_ADDRESS or not _raw_copies.as_byte_count(size):
+        raise invalid_value(f"{size} bytes at {ptr:#x} are not memory of the host.")
+    if PINNED.overlaps(ptr, size):
+        raise CUDARuntimeError(_errors.ALREADY_REGISTERED)
+    PINNED.add(ptr, size)
+    _owned().registered.add(ptr)
+
+
+def hostUnregister(ptr: int) -> None:
+    if ptr not in _owned().registered:
+        raise CUDARuntimeError(_errors.NOT_REGISTERED)
+    _owned().registered.remove(ptr)
+    PINNED.remove(ptr)
+
+
+def _on_device(address: int) -> Place:
+    place = interchange.locate(operator.index(address))
+    if place is None:
+        if address >= FIRST_ADDRESS:  # A pool may still hold it, and CUDA would then go ahead.
+            raise UnsupportedError("GPU memory that CuPy did not allocate, or has freed")
+        raise invalid_value(f"{address:#x} is not an address on a device.")
+    return place
+
+
+def _anywhere(address: int) -> Place | int:
+    """With unified addressing the address tells the side, whatever direction is claimed."""
+    return _on_device(address) if address >= FIRST_ADDRESS else operator.index(address)
+
+
+def _copy(dst: int, src: int, size: int, kind: int, stream: Stream | None) -> None:
+    if not _constants.memcpyHostToHost <= kind <= _constants.memcpyDefault:
+        raise CUDARuntimeError(_errors.INVALID_DIRECTION)
+    if size:
+        _raw_copies.copy(_anywhere(dst), _anywhere(src), size, stream)
+
+
+def memcpy(dst: int, src: int, size: int, kind: int) -> None:
+    _copy(dst, src, size, kind, None)
+
+
+def memcpyAsync(dst: int, src: int, size: int, kind: int, stream: int) -> None:
+    _copy(dst, src, size, kind, _handles.stream_at(stream))
+
+
+def memcpyPeer(dst: int, dstDevice: int, src: int, srcDevice: int, size: int) -> None:
+    memcpyPeerAsync(dst, dstDevice, src, srcDevice, size, _handles.NULL)
+
+
+def memcpyPeerAsync(
+    dst: int, dstDevice: int, src: int, srcDevice: int, size: int, stream: int
+) -> None:
+    gpu_at(dstDevice)
+    gpu_at(srcDevice)
+    if size:
+        _raw_copies.copy(_on_device(dst), _on_device(src), size, _handles.stream_at(stream))
+
+
+def memset(ptr: int, value: int, size: int) -> None:
+    memsetAsync(ptr, value, size, _handles.NULL)
+
+
+def memsetAsync(ptr: int, value: int, size: int, stream: int) -> None:
+    if ptr in PINNED:
+        raise UnsupportedError("cupy.cuda.runtime.memset of pinned memory")
+    if size:
+        _raw_copies.fill(_on_device(ptr), value, size, _handles.stream_at(stream))
+
+
+# Streams and events
+
+
+def streamCreate() -> int:
+    return streamCreateWithFlags(_constants.streamDefault)
+
+
+def streamCreateWithFlags(flags: int) -> int:
+    return streamCreateWithPriority(flags, 0)
+
+
+def streamCreateWithPriority(flags: int, priority: int) -> int:
+    if flags not in (_constants.streamDefault, _constants.streamNonBlocking):
+        raise invalid_value(f"{flags} is not a stream's flag.")
+    stream = _handles.create_stream(non_blocking=bool(flags), priority=priority)
+    handle = _handles.handle_of(stream)
+    _owned().streams[handle] = stream
+    return handle
+
+
+def streamDestroy(stream: int) -> None:
+    if stream not in _owned().streams:
+        raise CUDARuntimeError(_errors.INVALID_HANDLE)
+    current().runtime.retire_stream(_owned().streams.pop(stream))
+
+
+def streamGetFlags(stream: int) -> int:
+    return int(_handles.stream_at(stream).kind is StreamKind.NON_BLOCKING)
+
+
+def streamGetPriority(stream: int) -> int:
+    return _handles.stream_at(stream).priority
+
+
+def streamSynchronize(stream: int) -> None:
+    current().runtime.synchronize(_handles.stream_at(stream), "streamSynchronize")
+
+
+def streamQuery(stream: int) -> int:
+    current().runtime.query(_handles.stream_at(stream))
+    return 0
+
+
+def streamIsCapturing(stream: int) -> bool:
+    _handles.stream_at(stream)
+    return False
+
+
+def streamWaitEvent(stream: int, event: int, flags: int = 0) -> None:
+    current().runtime.wait(_handles.stream_at(stream), _handles.event_at(event))
+
+
+def eventCreate() -> int:
+    return eventCreateWithFlags(_constants.eventDefault)
+
+
+def eventCreateWithFlags(flags: int) -> int:
+    handle, event = _handles.create_event(timing=not flags & _constants.eventDisableTiming)
+    _owned().events[handle] = event
+    return handle
+
+
+def eventDestroy(event: int) -> None:
+    if _owned().events.pop(event, None) is None:
+        raise CUDARuntimeError(_errors.INVALID_HANDLE)
+
+
+def eventRecord(event: int, stream: int) -> None:
+    _handles.record(_handles.event_at(event), _handles.stream_at(stream))
+
+
+def eventSynchronize(event: int) -> None:
+    current().runtime.synchronize(_handles.event_at(event), "eventSynchronize")
+
+
+def eventQuery(event: int) -> int:
+    current().runtime.query(_handles.event_at(event))
+    return 0
+
+
+def eventElapsedTime(start: int, end: int) -> float:
+    return _handles.elapsed_milliseconds(_handles.event_at(start), _handles.event_at(end))
