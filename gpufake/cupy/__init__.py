@@ -24,3 +24,9 @@ from gpufake.cupy._routines.shaping import *
 from gpufake.cupy._routines.sorting import *
 from gpufake.cupy._routines.statistics import *
 from gpufake.cupy._routines.utilities import *
+
+from gpufake.cupy import _missing, exceptions  # isort: skip
+
+__version__ = "14.2.0"
+
+_missing.complete_package()

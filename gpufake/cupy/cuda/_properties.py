@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.profiles import GpuProfile
@@ -12,30 +12,20 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
 class PartialFacts(dict[str, Any]):
-    """The facts that are known. Asking for another that CUDA gives is unsupported."""
+    """The facts that are known. CUDA gives many more, so asking for another is unsupported."""
 
     def __init__(self, source: str, known: dict[str, Any]) -> None:
         super().__init__(known)
         self._source = source
 
-    def __missing__(self, key: str) -> Any:
-        self._refuse_if_real(key)
-        raise KeyError(key)
+    def __missing__(self, key: object) -> NoReturn:
+        raise UnsupportedError(f"{self._source}[{key!r}]", "the GPU profile does not give it")
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or self._is_real(key)
+        return super().__contains__(key) or self.__missing__(key)
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        return self[key] if key in self else default
-
-    def _is_real(self, key: object) -> bool:
-        from gpufake.cupy import _missing_table
-
-        return key in _missing_table.keys_of(self._source)
-
-    def _refuse_if_real(self, key: str) -> None:
-        if self._is_real(key):
-            raise UnsupportedError(f"{self._source}[{key!r}]", "the GPU profile does not give it")
+        return self[key]
 
 
 def _facts(profile: GpuProfile) -> list[tuple[str, str, int]]:

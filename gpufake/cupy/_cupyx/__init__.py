@@ -1,0 +1,13 @@
+"""What `import cupyx` gives."""
+
+from gpufake.cupy import _missing
+from gpufake.cupy._cupyx._pinned_array import (
+    empty_like_pinned,
+    empty_pinned,
+    zeros_like_pinned,
+    zeros_pinned,
+)
+
+__all__ = ["empty_like_pinned", "empty_pinned", "zeros_like_pinned", "zeros_pinned"]
+
+_missing.complete_module(__name__)

@@ -1,0 +1,137 @@
+"""Tells a name that gpufake lacks from one that CuPy lacks too, which is the program's mistake."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from gpufake.cupy import _missing_table as table
+from gpufake.cupy._missing_stand_ins import MissingProperty, stand_in
+
+_PACKAGE = "gpufake.cupy"
+_ABSENT = object()
+_completed: set[str] = set()
+
+
+def complete_package() -> None:
+    """Give the modules and classes that are loaded the rest of CuPy's names."""
+    sys.meta_path.append(_MissingModules())
+    for name in [name for name in sys.modules if name.startswith(_PACKAGE)]:
+        if "._" not in name or name == f"{_PACKAGE}._core":
+            complete_module(name)
+    _complete_classes()
+
+
+def complete_module(own_name: str) -> None:
+    real_name = table.real_name(own_name)
+    if real_name is None or own_name in _completed:
+        return
+    _completed.add(own_name)
+    namespace = vars(sys.modules[own_name])
+    own_lookup = namespace.get("__getattr__")
+
+    def look_up(name: str) -> Any:
+        if own_lookup is not None:
+            try:
+                return own_lookup(name)
+            except AttributeError:
+                pass
+        if name == "__all__":
+            return _star_names(real_name, namespace)
+        found = _ABSENT if name.startswith("__") else _find(own_name, real_name, name)
+        if found is _ABSENT:
+            raise AttributeError(f"module {real_name!r} has no attribute {name!r}")
+        return found
+
+    namespace["__getattr__"] = look_up
+
+
+def load(own_name: str) -> ModuleType:
+    """One of our modules, or a stand-in for one, with all of CuPy's names."""
+    is_new = own_name not in sys.modules
+    module = importlib.import_module(own_name)
+    complete_module(own_name)
+    if is_new:
+        _complete_classes()
+    return module
+
+
+def extend_star_import(own_name: str) -> None:
+    """Make `from module import *` bring the missing names too, so that none is a NameError."""
+    namespace, real_name = vars(sys.modules[own_name]), table.real_name(own_name)
+    if real_name is not None and "__all__" in namespace:
+        namespace["__all__"] = sorted({*namespace["__all__"], *_star_names(real_name, namespace)})
+
+
+def has_source(own_name: str) -> bool:
+    path = vars(sys.modules[own_name.rpartition(".")[0]]).get("__path__")
+    return bool(path) and PathFinder.find_spec(own_name, path) is not None
+
+
+def _find(own_module: str, real_module: str, name: str) -> Any:
+    own_child, real_child = f"{own_module}.{name}", f"{real_module}.{name}"
+    if own_child in sys.modules:
+        return sys.modules[own_child]
+    if has_source(own_child):
+        return load(own_child)
+    names = table.names_in(real_module)
+    kind = None if names is None else names.get(name)
+    if kind is None:
+        if table.has_module(real_child):
+            return load(table.own_name(real_child))
+        is_unlisted = names is None and not name.startswith("_")
+        return stand_in(real_child, "function") if is_unlisted else _ABSENT
+    if kind.startswith("@"):
+        return load(table.own_name(kind[1:]))
+    if kind.startswith("="):
+        home = kind[1:]
+        is_ours = home.partition(".")[0] in table.ROOTS
+        return getattr(
+            load(table.own_name(home)) if is_ours else importlib.import_module(home), name
+        )
+    return stand_in(real_child, kind)
+
+
+def _star_names(real_module: str, namespace: dict[str, Any]) -> list[str]:
+    """A missing constant is left out, since merely fetching it would stop the program."""
+    return [
+        name
+        for name, kind in (table.names_in(real_module) or {}).items()
+        if not name.startswith("_") and (name in namespace or kind != "constant")
+    ]
+
+
+def _complete_classes() -> None:
+    """With descriptors, because `__getattr__` would slow every attribute of the class."""
+    for dotted_name, members in table.class_members().items():
+        module_name, _, class_name = dotted_name.rpartition(".")
+        module = sys.modules.get(table.own_name(module_name))
+        cls = None if module is None else vars(module).get(class_name)
+        if not isinstance(cls, type):
+            continue
+        for member in members.keys() - dir(cls):
+            name = f"{dotted_name}.{member}"
+            is_method = members[member] == "function"
+            setattr(cls, member, stand_in(name, "function") if is_method else MissingProperty(name))
+
+
+class _MissingModules:
+    """Finds and loads an empty package for each of CuPy's modules that has no source here."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        real_name = table.real_name(name)
+        if real_name is None or not table.has_module(real_name):
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        complete_module(module.__name__)

@@ -1,0 +1,135 @@
+"""Lists the real CuPy wheel's names, for telling what gpufake lacks from a program's typo.
+
+`python -m gpufake.validate.cupy_names [FOLDER]` writes the tables, by default into the package.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gpufake.cupy import _missing_table as table
+from gpufake.validate import null_cuda
+
+_NAMESPACES_WITH_CLASSES = ("cupy", "cupy.cuda", "cupy.random")
+# Left out: their contents depend on which optional packages are installed.
+_UNLISTED = ("cupyx.distributed", "cupyx.optimizing", "cupyx.tools")
+
+
+def _is_cupy(module: str) -> bool:
+    return module.partition(".")[0] in table.ROOTS
+
+
+def _is_public(module: str) -> bool:
+    return "._" not in module
+
+
+def _module_files() -> Iterator[str]:
+    for root in table.ROOTS:
+        folder = Path(importlib.import_module(root).__path__[0])
+        for file in [*folder.rglob("*.py"), *folder.rglob("*.so")]:
+            parts = [*file.relative_to(folder.parent).parent.parts, file.name.partition(".")[0]]
+            if all(part.isidentifier() for part in parts) and parts[-1] != "__main__":
+                yield ".".join(parts).removesuffix(".__init__")
+
+
+def _import(name: str) -> ModuleType | None:
+    if name.startswith(_UNLISTED):
+        return None
+    try:
+        module = importlib.import_module(name)
+        dir(module)  # Loads a lazy module.
+    except ImportError:
+        return None
+    return module
+
+
+def _kind(value: object) -> str:
+    if not isinstance(value, type):
+        return "function" if callable(value) else "constant"
+    if issubclass(value, BaseException):
+        return "warning" if issubclass(value, Warning) else "exception"
+    return "class"
+
+
+def _grouped(kinds: dict[str, str]) -> dict[str, str]:
+    groups = defaultdict(list)
+    for name, kind in sorted(kinds.items()):
+        groups[kind].append(name)
+    return {kind: " ".join(names) for kind, names in groups.items()}
+
+
+def _list_names(module: ModuleType, homes: dict[tuple[str, int], str]) -> dict[str, str]:
+    """`homes` holds the first module in which each function or class was seen under each name."""
+    here, kinds = module.__name__, {}
+    for name, value in list(vars(module).items()):
+        if name.startswith("__" if _is_public(here) else "_") or name == "annotations":
+            continue
+        if isinstance(value, ModuleType):
+            if _is_cupy(value.__name__) and (_is_public(here) or _is_public(value.__name__)):
+                kinds[name] = f"@{value.__name__}"
+        elif not callable(value):
+            kinds[name] = "constant"
+        elif (home := homes.setdefault((name, id(value)), here)) != here:
+            kinds[name] = f"={home}"
+        else:
+            kinds[name] = _kind(value)
+    return kinds
+
+
+def _list_members(cls: type) -> dict[str, str]:
+    members = [name for name in dir(cls) if name[0] != "_"]
+    return {
+        name: "function" if callable(getattr(cls, name, None)) else "constant" for name in members
+    }
+
+
+def build_tables() -> dict[str, Any]:
+    null_cuda.install()
+    warnings.simplefilter("ignore")
+    files = set(_module_files())
+    modules = {name: _import(name) for name in sorted(files) if _is_public(name)}
+    modules |= {name: sys.modules.get(name) for name in files - modules.keys()}
+
+    def precedence(name: str) -> tuple[Any, ...]:
+        return not _is_public(name), name.partition(".")[0], name.count("."), name
+
+    homes: dict[tuple[str, int], str] = {}
+    for library in ("numpy", "numpy.exceptions", "numpy.linalg", "numpy.typing"):
+        for name, value in vars(importlib.import_module(library)).items():
+            homes.setdefault((name, id(value)), library)
+    names: dict[str, dict[str, str] | None] = {}
+    for name in sorted(modules, key=precedence):
+        module = modules[name]
+        names[name] = None if module is None else _list_names(module, homes)
+    cuda_names = names["cupy.cuda"]
+    assert cuda_names is not None
+    for library in ("cublas", "curand", "cusolver", "cusparse"):  # Served by its `__getattr__`.
+        cuda_names[library] = f"@cupy_backends.cuda.libs.{library}"
+    cuda_names["nvtx_enabled"] = "constant"
+
+    return {
+        table.NAMES_FILE: {name: kinds and _grouped(kinds) for name, kinds in names.items()},
+        table.MEMBERS_FILE: {
+            f"{namespace}.{name}": _grouped(_list_members(value))
+            for namespace in _NAMESPACES_WITH_CLASSES
+            for name, value in vars(sys.modules[namespace]).items()
+            if _kind(value) == "class" and _is_cupy(value.__module__) and name[0] != "_"
+        },
+    }
+
+
+def main(folder: str = table.FOLDER) -> None:
+    for file, contents in build_tables().items():
+        Path(folder, file).write_text(json.dumps(contents, indent=1, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
