@@ -7,7 +7,6 @@ import sys
 import weakref
 from typing import Any
 
-from gpufake.cupy._core import array as core
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.errors import UnsupportedError
@@ -65,6 +64,8 @@ def locate(address: int) -> tuple[Storage, int] | None:
 
 
 def array_interface(array: ndarray) -> dict[str, Any]:
+    from gpufake.cupy.cuda import _handles  # `cuda` is built on this module.
+
     consumer = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
     if consumer in _NATIVE_CONSUMERS:
         raise UnsupportedError(f"passing a fake array to {consumer}", "it needs real GPU memory")
@@ -73,7 +74,7 @@ def array_interface(array: ndarray) -> dict[str, Any]:
         "shape": meta.shape,
         "typestr": meta.dtype.numpy.str,
         "descr": meta.dtype.numpy.descr,
-        "stream": core.cuda._handles.handle_of(current().stream),
+        "stream": _handles.handle_of(current().stream),
         "version": 3,
         "strides": None if meta.c_contiguous else meta.strides,
         "data": (0 if meta.is_empty else expose(array._storage) + array._offset, False),
@@ -82,6 +83,8 @@ def array_interface(array: ndarray) -> dict[str, Any]:
 
 def from_array_interface(source: Any) -> ndarray:
     """An array over the memory that another object describes."""
+    from gpufake.cupy.cuda import _handles
+
     interface = source.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise ValueError("CuPy currently does not support masked arrays.")
@@ -92,7 +95,7 @@ def from_array_interface(source: Any) -> ndarray:
     if place is None:
         raise UnsupportedError(f"GPU memory owned by {type(source).__name__}")
     if interface.get("stream") is not None and os.environ.get(_SYNC_VARIABLE, "1") != "0":
-        producer = core.cuda._handles.stream_at(interface["stream"])
+        producer = _handles.stream_at(interface["stream"])
         current().runtime.synchronize(producer, "__cuda_array_interface__")
     return ndarray._over(meta, *place)
 

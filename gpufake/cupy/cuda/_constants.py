@@ -34,12 +34,7 @@ eventBlockingSync = 1
 eventDisableTiming = 2
 eventInterprocess = 4
 
-errorInvalidValue = 1
-errorMemoryAllocation = 2
-errorPeerAccessAlreadyEnabled = 704
 
-deviceAttributeComputeCapabilityMajor = 75
-deviceAttributeComputeCapabilityMinor = 76
 cudaDevAttrMaxThreadsPerBlock = 1
 cudaDevAttrMaxBlockDimX = 2
 cudaDevAttrMaxBlockDimY = 3

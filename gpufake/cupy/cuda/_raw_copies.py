@@ -90,4 +90,5 @@ def _on_host(address: int, size: Size) -> HostArray:
         raise invalid_value(f"{address:#x} is not an address on the host.")
     if address in PINNED and address + int(size) - 1 not in PINNED:
         raise invalid_value(f"{size} bytes do not fit in the pinned memory at {address:#x}.")
-    return np.frombuffer((ctypes.c_ubyte * int(size)).from_address(address), np.uint8)
+    memory = (ctypes.c_ubyte * int(size)).from_address(address)
+    return np.frombuffer(memoryview(memory), np.uint8)

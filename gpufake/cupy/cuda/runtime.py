@@ -22,11 +22,10 @@ from gpufake.machine.streams import Event, Stream, StreamKind
 # The CUDA release of the wheel that gpufake is compared with.
 _CUDA_VERSION = 13000
 _ATTRIBUTE_NAMES = {
-    number: name.removeprefix(prefix)
+    number: name.removeprefix("cudaDevAttr")
     for name, number in vars(_constants).items()
-    for prefix in ("cudaDevAttr", "deviceAttribute")
-    if name.startswith(prefix)
-}
+    if name.startswith("cudaDevAttr")
+} | {75: "ComputeCapabilityMajor", 76: "ComputeCapabilityMinor"}  # CuPy has no constants for these.
 
 
 class _Owned:
