@@ -11,7 +11,7 @@ they mean instead:
 from __future__ import annotations
 
 import operator
-from abc import ABCMeta, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
@@ -25,7 +25,8 @@ class Symbolic:
     python_type: ClassVar[type]
 
 
-class SymbolicCondition(Symbolic, metaclass=ABCMeta):
+# Not an ABCMeta class, since isinstance on one is several times slower.
+class SymbolicCondition(Symbolic):
     __slots__ = ()
 
     @abstractmethod
@@ -56,22 +57,24 @@ def as_size(value: Any) -> Size:
 
 def known_true(condition: Condition) -> bool:
     """True only if it holds at every size. Adds no guard."""
-    return condition if isinstance(condition, bool) else condition.known_true()
+    return condition.known_true() if isinstance(condition, SymbolicCondition) else bool(condition)
 
 
 def guard_or_false(condition: Condition) -> bool:
     """The answer, guarded if it rests on a hint; False where it cannot be decided."""
-    return condition if isinstance(condition, bool) else condition.guard_or(False)
+    return (
+        condition.guard_or(False) if isinstance(condition, SymbolicCondition) else bool(condition)
+    )
 
 
 def guard_or_true(condition: Condition) -> bool:
     """The answer, guarded if it rests on a hint; True where it cannot be decided."""
-    return condition if isinstance(condition, bool) else condition.guard_or(True)
+    return condition.guard_or(True) if isinstance(condition, SymbolicCondition) else bool(condition)
 
 
 def expect(condition: Condition) -> bool:
     """The answer, guarded if it rests on a hint. If undecidable, it is asserted from now on."""
-    return condition if isinstance(condition, bool) else condition.expect()
+    return condition.expect() if isinstance(condition, SymbolicCondition) else bool(condition)
 
 
 def expect_same(first: Sequence[Size], second: Sequence[Size]) -> bool:

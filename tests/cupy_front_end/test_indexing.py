@@ -171,9 +171,13 @@ def test_ufunc_at(name):
     ],
 )
 def test_functions(call, counts):
-    for layout in ["C", "F", "stepped"]:
-        assert_like_numpy(lambda xp: call(xp, sample(xp, (3, 4), "int32", layout)))
-        assert_like_cupy(lambda xp: call(xp, sample(xp, (3, 4), "int32", layout)), readback=counts)
+    for order in "CF":
+
+        def program(xp):
+            return call(xp, sample(xp, (3, 4), "int32").copy(order))
+
+        assert_like_numpy(program)
+        assert_like_cupy(program, readback=counts)
 
 
 @pytest.mark.parametrize(

@@ -341,10 +341,10 @@ class ndarray(Protocols):
 
     # Arithmetic
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> ndarray:
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return arithmetic.clip(self, min, max, out)
 
-    def round(self, decimals: Any = 0, out: Any = None) -> ndarray:
+    def round(self, decimals: Any = 0, out: Any = None) -> Any:
         return arithmetic.around(self, decimals, out)
 
     def conj(self) -> ndarray:
@@ -355,7 +355,7 @@ class ndarray(Protocols):
 
     conjugate = conj
 
-    def dot(self, b: Any, out: Any = None) -> ndarray:
+    def dot(self, b: Any, out: Any = None) -> Any:
         return products.dot(self, b, out)
 
     def __matmul__(self, other: Any) -> Any:
@@ -367,14 +367,21 @@ class ndarray(Protocols):
         return products.multiply_matrices(operands.require_array(other), self)
 
 
-# These need the class above, and its methods need them.
-from gpufake.cupy._core import interchange, operands, views  # noqa: E402, I001
-from gpufake.cupy._core import transfers, copies, construction, ufuncs, indexing  # noqa: E402, F401
+# These need the class above, and its methods need them. Importing the ufuncs defines the operators.
+from gpufake.cupy._core import (  # noqa: E402, I001
+    construction,
+    copies,
+    indexing,
+    interchange,
+    operands,
+    transfers,
+    ufuncs,  # noqa: F401
+    views,
+)
 from gpufake.cupy import cuda  # noqa: E402
-from gpufake.cupy._routines import (  # noqa: E402, F401
+from gpufake.cupy._routines import (  # noqa: E402
     arithmetic,
     counting,
-    joining,
     products,
     reductions,
     scans,

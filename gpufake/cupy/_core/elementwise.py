@@ -16,7 +16,7 @@ from gpufake.cupy._core.operands import (
     has_symbols,
     interleave,
 )
-from gpufake.cupy._core.transfers import launch_stream
+from gpufake.cupy._core.queues import launch_stream
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.signature import Parameter, Signature

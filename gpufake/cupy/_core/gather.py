@@ -130,7 +130,7 @@ def scatter_by_mask(array: ndarray, mask: ndarray, value: Any, axis: int, operat
 def _scatter_by_mask(
     axis: int, operation: str, target: HostArray, mask: HostArray, values: HostArray
 ) -> None:
-    key = (*(slice(None),) * axis, mask)
+    key = masks.host_key(axis, mask)
     target[key] = values if operation == "update" else COMBINERS[operation][0](target[key], values)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,4 +81,8 @@ def select(array: ndarray, mask: ndarray, axis: int = 0, count: Count = INDEXING
 
 
 def _select(axis: int, source: HostArray, mask: HostArray, out: HostArray) -> None:
-    out[...] = source[(*(slice(None),) * axis, mask)]
+    out[...] = source[host_key(axis, mask)]
+
+
+def host_key(axis: int, mask: HostArray) -> tuple[Any, ...]:
+    return (*(slice(None),) * axis, mask)

@@ -14,7 +14,7 @@ import gpufake.rules.cupy.raw  # noqa: F401
 from gpufake.cupy import cuda
 from gpufake.cupy._core import interchange, raw_arguments
 from gpufake.cupy._core.cuda_source import CudaSource, KernelSignature, Parameter
-from gpufake.cupy._core.transfers import launch_stream
+from gpufake.cupy._core.queues import launch_stream
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.runtime import current

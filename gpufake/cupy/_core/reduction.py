@@ -21,7 +21,7 @@ from gpufake.cupy._core.operands import (
     interleave,
     require_array,
 )
-from gpufake.cupy._core.transfers import launch_stream
+from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._core.ufunc import parse_loops, warn_of_dropped_imaginary
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray, assign

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufake.cupy._core import array as core
+from gpufake.cupy._core import copies
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import as_device_array
+from gpufake.cupy._core.queues import copy_stream
 from gpufake.machine import reads
 from gpufake.machine.dispatcher import allocate, infer, launch
 from gpufake.machine.gpu import Gpu
@@ -24,17 +25,6 @@ from gpufake.rules.plan import Engine
 
 # Past this size a host array is not cast, since the copy could take more RAM than the whole run.
 _EAGER_CAST_BYTES = 1 << 20
-
-
-def launch_stream(stream: Any) -> Stream | None:
-    """The modelled stream behind a kernel's `stream=` argument; None for the current one."""
-    return None if stream is None else stream._for_launch()
-
-
-def copy_stream(stream: Any) -> Stream:
-    """The same for a copy, which may run on a stream of any device."""
-    resolved: Stream = current().stream if stream is None else stream._resolve()
-    return resolved
 
 
 def upload(target: ndarray, host: HostArray, stream: Stream | None = None) -> None:
@@ -87,9 +77,9 @@ def array(
 def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int) -> ndarray:
     target = source._meta.dtype if dtype is None else as_dtype(dtype)
     if source._storage.device is current().gpu:
-        result = core.copies.astype(source, target, order, copy)
+        result = copies.astype(source, target, order, copy)
     else:
-        result = core.copies.astype(source.copy(order), target, "K", None)
+        result = copies.astype(source.copy(order), target, "K", None)
     if ndmin > result.ndim:
         result = result.view() if result is source else result
         result.shape = (1,) * (ndmin - result.ndim) + result.shape
@@ -144,7 +134,9 @@ def _leaves(obj: Any) -> Iterator[ndarray]:
 
 
 def _from_device_arrays(obj: Any, nesting: _Nesting, dtype: Any, order: Any, ndmin: int) -> ndarray:
-    joined: ndarray = core.joining.concatenate(list(_leaves(obj)))
+    from gpufake.cupy._routines import joining  # It imports this module.
+
+    joined: ndarray = joining.concatenate(list(_leaves(obj)))
     joined = joined.reshape((1,) * (ndmin - len(nesting.shape)) + nesting.shape)
     order = "F" if order[:1] in ("F", "f") else "C"
     return joined.astype(nesting.dtype if dtype is None else dtype, order, copy=False)
@@ -193,7 +185,7 @@ def stage_download(source: ndarray, stream: Any, order: str, reason: str | None)
                 f"does not match with the current device ({home.index})"
             )
         with context.on_device(home.index), context.on_stream(queue):
-            source = core.copies.contiguous(source, order)
+            source = copies.contiguous(source, order)
     download(source, reason, queue)
     return source
 
@@ -203,7 +195,9 @@ def _stream_on(device: int, stream: Any) -> Stream:
     context = current()
     if stream is None and context.gpu.index == device:
         return context.stream
-    chosen = core.cuda.get_current_stream() if stream is None else stream
+    from gpufake.cupy import cuda  # It imports this module.
+
+    chosen = cuda.get_current_stream() if stream is None else stream
     with context.on_device(device):
         return copy_stream(chosen)
 

@@ -142,7 +142,8 @@ class ufunc:
         self, inputs: Sequence[Any], outs: Sequence[Any], dtype: Any = None, casting: Any = None
     ) -> Any:
         """Any call. `inputs` ends with the `where` mask, if there is one."""
-        operands, described, given = [], [], []
+        operands, given = [], []
+        described: list[Any] = []
         cls, template = ndarray, None
         outs = [out if type(out) is ndarray else as_operand(out) for out in outs]
         for operand in inputs:

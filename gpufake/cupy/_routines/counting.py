@@ -137,7 +137,7 @@ def bincount(x: ndarray, weights: Any = None, minlength: Any = None) -> ndarray:
         raise ValueError("The first argument of bincount must be non-negative")
     if weights is not None and x.shape != weights.shape:
         raise ValueError("The weights and list don't have the same length.")
-    least = minlength if isinstance(minlength, Symbolic) else int(minlength or 0)
+    least: Any = minlength if isinstance(minlength, Symbolic) else int(minlength or 0)
     if not expect(least >= 0):
         raise ValueError("minlength must be non-negative")
     if x._meta.is_empty:

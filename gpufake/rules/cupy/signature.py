@@ -45,16 +45,14 @@ class Binding(NamedTuple):
 
 
 def bind_types(signature: Signature, inputs: Sequence[Operand], outs: Sequence[Operand]) -> Binding:
-    """Arrays must match their parameters exactly. Scalars are converted, and decide nothing."""
-    if not all(isinstance(out, TensorMeta) for out in outs):
-        raise TypeError("Output arguments must be cupy.ndarray")
+    """Arrays must match their parameters exactly. Scalar inputs are simply converted."""
     letters: dict[str, DType] = {}
     pairs = [
         *zip(signature.outputs, outs, strict=False),
         *zip(signature.inputs, inputs, strict=True),
     ]
-    for parameter, operand in pairs:
-        if isinstance(operand, TensorMeta):
+    for position, (parameter, operand) in enumerate(pairs):
+        if isinstance(operand, TensorMeta) or position < len(outs):
             wanted = parameter.type
             if isinstance(wanted, str):
                 wanted = letters.setdefault(wanted, operand.dtype)
@@ -84,6 +82,8 @@ def bind_outputs(
 ) -> tuple[TensorMeta, ...]:
     """Check the given outputs against the shape, or lay out new ones."""
     if outs:
+        if not all(isinstance(out, TensorMeta) for out in outs):
+            raise TypeError("Output arguments type must be cupy.ndarray")
         for out in looped_arrays(signature.outputs, outs):
             check_out_shape(out, shape)
         return ()
