@@ -10,7 +10,7 @@ from gpufake.cupy._core import gather, masks, transfers
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import require_array
-from gpufake.cupy._routines import creation
+from gpufake.cupy._routines import creation, shaping
 from gpufake.machine.values import HostArray, UndefinedValueError, assign, known_values
 from gpufake.rules.cupy.axes import normalize_axis
 
@@ -48,7 +48,7 @@ def take_along_axis(a: ndarray, indices: ndarray, axis: Any) -> ndarray:
     key = tuple(
         indices
         if position == axis
-        else creation.arange(size).reshape([size if i == position else 1 for i in range(a.ndim)])
+        else shaping.lying_along(creation.arange(size), position, a.ndim)
         for position, size in enumerate(a.shape)
     )
     return a[key]

@@ -7,6 +7,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from gpufake.cupy._core import interchange
+from gpufake.cupy._core.queues import copy_stream
 from gpufake.cupy.cuda import _raw_copies
 from gpufake.cupy.cuda._errors import MEMORY_ALLOCATION, CUDAMallocError
 from gpufake.cupy.cuda._raw_copies import Place, as_byte_count
