@@ -11,6 +11,7 @@ from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain
 
 _COMMANDS = {
     "run": "run a program on a modelled GPU, and report what the GPU would have done",
+    "validate": "check the rules, or one program, against real execution",
     "gpus": "list the built-in GPUs",
     "ops": "list the CuPy names that are implemented",
 }
@@ -33,7 +34,7 @@ def _choose_command(first: list[str]) -> str:
     parser = Parser(
         "gpufake",
         "Run CUDA programs with no GPU, and learn what the GPU would have done.\n\ncommands:\n"
-        + "\n".join(f"  {name:6}{purpose}" for name, purpose in _COMMANDS.items()),
+        + "\n".join(f"  {name:10}{purpose}" for name, purpose in _COMMANDS.items()),
         usage="gpufake [--version] COMMAND ...",
     )
     parser.add_argument("--version", action="version", version=f"gpufake {__version__}")

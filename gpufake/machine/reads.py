@@ -8,7 +8,7 @@ import numpy as np
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
-from gpufake.machine.values import HostArray, known_values
+from gpufake.machine.values import HostArray, UnknownSize, known_values
 from gpufake.meta.tensor import FakeTensor
 from gpufake.sites import call_site
 from gpufake.symbolic.sizes import Size, known_true
@@ -48,23 +48,23 @@ def unknown_size(
     high: Size | None,
     assumed: Size | None = None,
 ) -> Size:
-    """A size that depends on values of `source` that are not known. It takes its upper bound.
-
-    `quantity` says what is counted, as in "nonzero elements". `assumed` is the size that the call
-    itself suggests, for use where there is no bound.
-    """
+    """A size that depends on values of `source` that are not known. See `UnknownSize`."""
     if high is not None and known_true(low == high):
         return high
-    subject = f"the size of the result of {operation} depends on values that are not computed"
-    if high is not None:
+    choose = current().runtime.choose_size or _upper_bound
+    return choose(UnknownSize(operation, quantity, source, low, high, assumed))
+
+
+def _upper_bound(size: UnknownSize) -> Size:
+    subject = f"the size of the result of {size.operation} depends on values that are not computed"
+    if size.high is not None:
         _note_placeholder(f"{subject}, so it took its upper bound")
-        return high
-    if assumed is None:
-        raise UnsupportedError(
-            f"{operation} of values that are not computed", f"its {quantity} has no bound"
-        )
+        return size.high
+    if size.assumed is None:
+        name = f"{size.operation} of values that are not computed"
+        raise UnsupportedError(name, f"its {size.quantity} has no bound")
     _note_placeholder(f"{subject} and has no upper bound, so it took the least that was asked for")
-    return assumed
+    return size.assumed
 
 
 def promise_below(tensor: FakeTensor, limit: Size) -> None:

@@ -16,8 +16,9 @@ from gpufake.machine.gpu import Allocator, Gpu
 from gpufake.machine.log import NOTE, RECORD, RETIRE, SYNCHRONIZE, WAIT, Consumer, Log
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Event, Mark, Stream, StreamKind
-from gpufake.machine.values import ValueLimits
+from gpufake.machine.values import UnknownSize, ValueLimits
 from gpufake.sites import Site, call_site
+from gpufake.symbolic.sizes import Size
 
 _T = TypeVar("_T")
 
@@ -59,6 +60,8 @@ class Runtime(_Extensible):
             gpu.allocator = pool.allocate
         #: The null device has no library workspaces, so comparisons with it turn them off.
         self.models_workspaces = True
+        #: Picks each size that depends on unknown values. Without it they take their upper bounds.
+        self.choose_size: Callable[[UnknownSize], Size] | None = None
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
         #: Called whenever the program is given a device address.

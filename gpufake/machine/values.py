@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpufake.meta.storage import Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import PARTIAL, READ, UNCERTAIN, WRITE, Plan
+from gpufake.symbolic.sizes import Size
 
 HostArray: TypeAlias = NDArray[Any]
 #: Takes the launch's parameters, then a NumPy view of each operand, and writes into those views.
@@ -27,6 +28,20 @@ class ValueLimits:
 
 
 PLACEHOLDER_LIMITS = ValueLimits(storage_bytes=64 << 10, work=1 << 24)
+
+
+class UnknownSize(NamedTuple):
+    """A size that depends on values which are not known."""
+
+    #: The function that the user called.
+    operation: str
+    #: What is counted, as in "nonzero elements".
+    quantity: str
+    source: FakeTensor
+    low: Size
+    high: Size | None
+    #: The size that the call itself suggests, for use where there is no upper bound.
+    assumed: Size | None
 
 
 class UndefinedValueError(ArithmeticError):

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from gpufake.cupy import _missing_table as table
-from gpufake.validate import null_cuda
+from gpufake.validate import null_device
 
 _NAMESPACES_WITH_CLASSES = ("cupy", "cupy.cuda", "cupy.random")
 # Left out: their contents depend on which optional packages are installed.
@@ -92,7 +92,7 @@ def _list_members(cls: type) -> dict[str, str]:
 
 
 def build_tables() -> dict[str, Any]:
-    null_cuda.install()
+    null_device.install()
     warnings.simplefilter("ignore")
     files = set(_module_files())
     modules = {name: _import(name) for name in sorted(files) if _is_public(name)}

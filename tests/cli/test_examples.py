@@ -10,8 +10,8 @@ EXAMPLES = sorted(path.name for path in FOLDER.glob("*.py"))
 
 ON_NULL_DEVICE = """
 import runpy, sys
-from gpufake.validate import null_cuda
-null_cuda.install(device_count=2)
+from gpufake.validate import null_device
+null_device.install(device_count=2)
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

@@ -47,9 +47,9 @@ def sample(xp, shape, dtype="float32", layout="C"):
 def null_device():
     """Real CuPy's module, on a null device with two GPUs, and that device."""
     pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
-    from gpufake.validate import null_cuda
+    from gpufake.validate import null_device
 
-    device = null_cuda.install(device_count=2)
+    device = null_device.install(device_count=2)
     import cupy
 
     return cupy, device

@@ -20,7 +20,8 @@ def as_dtype(spec: Any, *, for_view: bool = False) -> DType:
         pass
     if isinstance(spec, DType):
         return spec
-    described = np.dtype(spec)
+    # CuPy imports ml_dtypes, so NumPy knows the names of its types.
+    described = BY_NAME[spec].numpy if isinstance(spec, str) and spec in BY_NAME else np.dtype(spec)
     dtype = BY_NAME.get(described.name) if described.isnative else None
     if dtype is not None and (dtype.in_numpy or dtype is BFLOAT16):
         if isinstance(spec, str | type | np.dtype | None):

@@ -146,7 +146,7 @@ def bincount(x: ndarray, weights: Any = None, minlength: Any = None) -> ndarray:
     length = _bin_count(x, least) if known is None else sym_max(int(known.max()) + 1, least)
     bins = creation.zeros((length,), np.intp if weights is None else np.float64)
     if weights is None:
-        _bincount_ones(x, 1, bins)
+        _bincount_ones(copies.contiguous(x), 1, bins)
     else:
         _bincount(x, weights, bins)
     return bins

@@ -1,0 +1,155 @@
+"""Recorded observations, for replay anywhere. docs/validating.md describes the format."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import IO, Any
+
+from gpufake.report.files import write_atomically
+from gpufake.validate.cases import Case
+from gpufake.validate.encoding import CaseFormatError, decode_case, encode
+from gpufake.validate.observing import Observation
+from gpufake.validate.oracles.base import Provenance
+
+FORMAT = "gpufake-corpus"
+VERSION = 1
+MAX_LINE_BYTES = 1 << 20
+MAX_BYTES = 512 << 20
+MAX_DEPTH = 40
+_GZIP_MAGIC = b"\x1f\x8b"
+_KEPT = ("raises", "result", "bytes kept", "peak bytes", "peak bytes with workspaces", "waits")
+
+
+class CorpusError(ValueError):
+    """The message is one line that names the cause."""
+
+
+@dataclass
+class Corpus:
+    provenance: Provenance
+    seed: int
+    records: list[tuple[Case, Observation]]
+
+
+class CorpusWriter:
+    def __init__(self, provenance: Provenance, seed: int) -> None:
+        self._header = {"format": FORMAT, "version": VERSION, **asdict(provenance), "seed": seed}
+        # Cases of one operation are stored together, since they then compress far better.
+        self._lines: dict[str, list[str]] = {}
+
+    def add(self, case: Case, observation: Observation) -> None:
+        if "skipped" not in observation:
+            kept = {key: observation[key] for key in _KEPT if key in observation}
+            line = _to_line([case.operation, encode(case.call), kept])
+            self._lines.setdefault(case.operation, []).append(line)
+
+    def save(self, path: str) -> None:
+        lines = [line for group in self._lines.values() for line in group]
+        text = "".join([_to_line(self._header | {"cases": len(lines)}), *lines])
+        write_atomically(path, gzip.compress(text.encode(), mtime=0))
+
+
+def _to_line(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def load_corpus(path: str | os.PathLike[str]) -> Corpus:
+    """Reads and checks all of it, compressed or not, before any case is run."""
+    try:
+        with open(path, "rb") as file:
+            is_compressed = file.peek(2)[:2] == _GZIP_MAGIC
+            return _read(_values(gzip.GzipFile(fileobj=file) if is_compressed else file))
+    except EOFError:
+        cause = "it is truncated"
+    except (gzip.BadGzipFile, zlib.error) as error:
+        cause = f"it is damaged ({error})"
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except CorpusError as error:
+        cause = str(error)
+    raise CorpusError(f"cannot use the corpus {os.fspath(path)}: {cause}")
+
+
+def _values(file: IO[bytes] | gzip.GzipFile) -> Iterator[tuple[int, Any]]:
+    number = total = 0
+    while line := file.readline(MAX_LINE_BYTES + 1):
+        number, total = number + 1, total + len(line)
+        if total > MAX_BYTES:
+            raise CorpusError(f"it holds over {MAX_BYTES >> 20} MiB")
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError):
+            if number == 1:
+                raise CorpusError("it is not a gpufake corpus") from None
+            if len(line) > MAX_LINE_BYTES:
+                raise CorpusError(f"line {number} is over {MAX_LINE_BYTES >> 20} MiB") from None
+            problem = "is not JSON" if line.endswith(b"\n") else "is cut short, so it is truncated"
+            raise CorpusError(f"line {number} {problem}") from None
+        if line.count(b"[") + line.count(b"{") > MAX_DEPTH and _is_too_deep(value):
+            raise CorpusError(f"line {number} is nested over {MAX_DEPTH} deep")
+        yield number, value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        groups = [item.values() if type(item) is dict else item for item in level]
+        level = [item for group in groups for item in group if type(item) in (list, dict)]
+        if not level:
+            return False
+    return True
+
+
+def _read(values: Iterator[tuple[int, Any]]) -> Corpus:
+    corpus, expected_count = _read_header(next(values, (0, None))[1])
+    for number, value in values:
+        try:
+            if not (isinstance(value, list) and len(value) == 3 and _is_observation(value[2])):
+                raise CaseFormatError("it is not an operation, a call and an observation")
+            corpus.records.append((decode_case(*value[:2]), value[2]))
+        except CaseFormatError as error:
+            raise CorpusError(f"line {number}: {error}") from None
+    if (count := len(corpus.records)) != expected_count:
+        problem = "truncated" if count < expected_count else "damaged"
+        raise CorpusError(f"it is {problem}: it has {count:,} of {expected_count:,} cases")
+    return corpus
+
+
+def _read_header(header: Any) -> tuple[Corpus, int]:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise CorpusError("it is not a gpufake corpus")
+    version = header.get("version")
+    if type(version) is int and version > VERSION:
+        raise CorpusError(f"it is of version {version}, newer than {VERSION}; upgrade gpufake")
+    match header:
+        case {
+            "version": 1,
+            "oracle": str(oracle),
+            "library": str(library),
+            "gpu": str() | None as gpu,
+            "driver": str() | None as driver,
+            "seed": int(seed),
+            "cases": int(count),
+        } if (gpu is not None) == oracle.endswith("cuda"):
+            return Corpus(Provenance(oracle, library, gpu, driver), seed, []), count
+    raise CorpusError("its header is damaged")
+
+
+def _is_observation(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() <= set(_KEPT):
+        return False
+    return isinstance(value.get("raises"), str) or _is_result(value.get("result"))
+
+
+def _is_result(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_result, value))
+    shape = value.get("shape", []) if isinstance(value, dict) else None
+    return isinstance(shape, list) and all(type(size) is int for size in shape)

@@ -1,0 +1,122 @@
+"""Cases as JSON. Decoding trusts nothing: it builds data, and only calls that generators make."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import prod
+from typing import Any
+
+from gpufake.meta.dtypes import BY_NAME
+from gpufake.validate.cases import FILLS, Array, Axis, Call, Case, Host, Number
+from gpufake.validate.faking import DEVICE_COUNT
+from gpufake.validate.operations import all_operations, target_of
+
+MAX_HOST_ELEMENTS = 1 << 22
+#: What cases call besides the operations themselves, to build their arguments.
+_HELPER_TARGETS = frozenset({"()", "operator.getitem"})
+
+
+class CaseFormatError(ValueError):
+    pass
+
+
+def encode(node: Any) -> Any:
+    """Lists stay lists. Everything else that JSON lacks is an object with one key."""
+    match node:
+        case Call():
+            keywords = {name: encode(value) for name, value in node.kwargs}
+            return {"call": [node.target, encode(list(node.args)), keywords]}
+        case Array():
+            axes = [list(axis) if axis[1:] != (1, 0) else axis.size for axis in node.axes]
+            return {"array": [node.number, node.dtype, axes, node.order, node.fill, node.device]}
+        case Host():
+            return {"host": [node.dtype, node.shape, node.order]}
+        case Number():
+            return {"number": [node.dtype, node.value]}
+        case slice():
+            return {"slice": encode([node.start, node.stop, node.step])}
+        case tuple():
+            return {"tuple": encode(list(node))}
+        case list():
+            return list(map(encode, node))
+        case complex():
+            return {"complex": [node.real, node.imag]}
+        case float() if node - node != 0:
+            return {"float": str(node)}
+    return {"ellipsis": None} if node is Ellipsis else node
+
+
+def decode_case(operation: Any, call: Any) -> Case:
+    if not isinstance(operation, str) or operation not in all_operations():
+        raise CaseFormatError(
+            f"{ascii(operation)[:60]} is not an operation that this version knows"
+        )
+    decoded = _decode(call)
+    if not isinstance(decoded, Call):
+        raise CaseFormatError("a case is not a call")
+    return Case(operation, decoded)
+
+
+@cache
+def _allowed_targets() -> frozenset[str]:
+    operations = all_operations().values()
+    return _HELPER_TARGETS.union(*({target_of(each.name), *each.also_calls} for each in operations))
+
+
+def _decode(node: Any) -> Any:
+    match node:
+        case None | bool() | int() | float() | str():
+            return node
+        case list():
+            return list(map(_decode, node))
+        case {"call": [str(target), list(args), dict(keywords)]}:
+            if target not in _allowed_targets():
+                raise CaseFormatError(f"a case calls {ascii(target)[:60]}, which is not allowed")
+            return Call(target, *_decode(args), **{k: _decode(v) for k, v in keywords.items()})
+        case {"array": [int(number), str(dtype), list(axes), list(order), fill, int(device)]}:
+            return _array(number, dtype, axes, order, fill, device)
+        case {"host": [str(dtype), list(shape), "C" | "F" as order]} if dtype in BY_NAME:
+            return Host(dtype, _checked_sizes(shape), order)
+        case {"number": [str(dtype), bool() | int() | float() as value]} if dtype in BY_NAME:
+            return Number(dtype, value)
+        case {"slice": [_, _, _] as bounds}:
+            return slice(*_decode(bounds))
+        case {"tuple": list(items)}:
+            return tuple(_decode(items))
+        case {"complex": [float(real), float(imaginary)]}:
+            return complex(real, imaginary)
+        case {"float": "nan" | "inf" | "-inf" as text}:
+            return float(text)
+        case {"ellipsis": None}:
+            return Ellipsis
+    raise CaseFormatError(f"{ascii(node)[:60]} is not part of a case")
+
+
+def _array(
+    number: int, dtype: str, axes: list[Any], order: list[Any], fill: Any, device: int
+) -> Array:
+    array = Array(number, dtype, tuple(map(_axis, axes)), tuple(order), fill, device)
+    is_ordered = all(type(axis) is int for axis in order) and sorted(order) == [*range(len(axes))]
+    if not (
+        is_ordered and dtype in BY_NAME and fill in (None, *FILLS) and 0 <= device < DEVICE_COUNT
+    ):
+        raise CaseFormatError(f"input {number} of a case is not a valid array")
+    _checked_sizes(array.stored_shape)
+    _checked_sizes(array.shape)
+    return array
+
+
+def _axis(node: Any) -> Axis:
+    match node:
+        case int(size) if size >= 0:
+            return Axis(size)
+        case [int(size), int(step), int(skip)] if size >= 0 and skip >= 0:
+            return Axis(size, step, skip)
+    raise CaseFormatError(f"{ascii(node)[:60]} is not an axis")
+
+
+def _checked_sizes(sizes: Any) -> tuple[int, ...]:
+    is_valid = len(sizes) <= 32 and all(type(size) is int and size >= 0 for size in sizes)
+    if not is_valid or prod(size or 1 for size in sizes) > MAX_HOST_ELEMENTS:
+        raise CaseFormatError(f"a shape is invalid, or has over {MAX_HOST_ELEMENTS:,} elements")
+    return tuple(sizes)

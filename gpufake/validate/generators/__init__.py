@@ -1,0 +1,1 @@
+"""Case generators, one module a family. Importing a module adds its operations to the table."""
