@@ -6,8 +6,10 @@ from typing import Any
 
 import gpufake.cupy as fake
 from gpufake.cupy._core import ufuncs
-from gpufake.validate.cases import OMITTED, Array, Call
+from gpufake.validate.cases import OMITTED, Array, Call, Case
+from gpufake.validate.comparing import Difference
 from gpufake.validate.drawing import FLOATS, INTS, Draw
+from gpufake.validate.known_differences import known_difference
 from gpufake.validate.operations import cases_for
 
 _CASTINGS = ("no", "safe", "same_kind", "unsafe")
@@ -95,3 +97,20 @@ def elementwise_kernel(draw: Draw, name: str) -> Call:
     given = inputs + outputs * draw.chance(0.4)
     size = draw.size() if all_raw != draw.invalid() else OMITTED
     return Call("()", kernel, *(value for _, value in given), size=size)
+
+
+@known_difference(
+    "given `dtype=`, CuPy casts the inputs to the first loop with that result, even one on bools",
+    "pointwise",
+    oracles="numpy",
+)
+def _first_loop_with_that_result(case: Case, difference: Difference) -> bool:
+    return difference.aspect == "values" and case.call.keyword("dtype") in ("bool", "int8")
+
+
+@known_difference("the integer reciprocal of zero is 0 in CuPy", "reciprocal", oracles="numpy")
+def _reciprocal_of_zero(case: Case, difference: Difference) -> bool:
+    return difference.aspect == "values" and case.call.keyword("dtype", case.inputs()[0].dtype) in (
+        *INTS,
+        "bool",
+    )
