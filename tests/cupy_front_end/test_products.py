@@ -167,3 +167,19 @@ def test_plans_count_the_arithmetic(dtype, flops_each):
     for plan, products in [(infer("cupy.matmul", a, b), 60), (infer("cupy.gemm", a, b, c), 420)]:
         assert plan.flops == flops_each * products
         assert (plan.engine, plan.dtype.name) == (Engine.MATMUL, dtype)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda xp: xp.empty((2, 3, 4), ml_dtypes.bfloat16) @ xp.empty(4, "b"),
+        lambda xp: xp.empty((0, 3, 4), ml_dtypes.bfloat16) @ xp.empty(4, "b"),
+        lambda xp: xp.matmul(xp.empty(3), 2),
+        lambda xp: xp.matmul(xp.empty(3), 2, casting="no"),
+        lambda xp: xp.matmul(xp.empty(3), np.int16(2), out=xp.empty(3)),
+        lambda xp: xp.matmul(xp.empty(3), np.ones(3), out=xp.empty(())),
+        lambda xp: xp.tensordot(xp.empty(2), xp.empty(1)),
+    ],
+)
+def test_the_first_fault_that_cupy_meets_is_the_one_raised(program):
+    assert_like_cupy(program)

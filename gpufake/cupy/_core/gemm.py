@@ -10,7 +10,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import promote
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.values import HostArray
-from gpufake.meta.dtypes import FLOAT16, FLOAT32
+from gpufake.meta.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from gpufake.meta.tensor import bounds_overlap
 from gpufake.rules.matmul import matmul_shape
 from gpufake.symbolic.sizes import Shape, Size, expect_same, guard_or_false, guard_same
@@ -75,6 +75,9 @@ def multiply_stacks(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
         out = ndarray._empty(shape, result_dtype) if out is None else out
         out.fill(0)
         return out
+
+    if dtype is BFLOAT16:
+        raise TypeError("CuPy cannot multiply stacks of bfloat16 matrices; cast them to float32")
 
     takes_result = out is not None and out._meta.dtype is dtype and out._meta.c_contiguous
     if out is not None and takes_result and not _overlaps_either(out, a, b):

@@ -113,7 +113,6 @@ def _warn_of_jitify(jitify: Any) -> None:
 
 def _dimensions(sizes: Any, name: str) -> Shape:
     """CuPy raises a size below 1 to 1, and ignores any after the third."""
-    _require(sizes, tuple, name)
     if not sizes:
         raise IndexError(f"the {name} of a kernel needs at least one size")
     return tuple(as_size(sym_max(1, size)) for size in (*sizes, 1, 1)[:3])
@@ -155,11 +154,16 @@ class RawKernel:
         self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: Any = 0, stream: Any = None
     ) -> None:
         parameters = self._signature().parameters
+        _require(grid, tuple, "grid")
+        _require(block, tuple, "block")
+        shared_bytes = as_size(shared_mem)
+        if not expect(shared_bytes >= 0):
+            raise OverflowError("can't convert negative value to size_t")
         grid, block = _dimensions(grid, "grid"), _dimensions(block, "block")
         queue = launch_stream(stream)
         for argument in args:
             raw_arguments.check_type(argument)
-        self._check_configuration(grid, block, as_size(shared_mem))
+        self._check_configuration(grid, block, shared_bytes)
         if parameters is not None:
             raw_arguments.report_mistakes(self.name, parameters, args)
         matched: Sequence[Parameter | None] = (
@@ -191,8 +195,6 @@ class RawKernel:
         return table.setdefault((context.gpu.index, self._unit, self.name), _Settings())
 
     def _check_configuration(self, grid: Shape, block: Shape, shared_bytes: Size) -> None:
-        if not expect(shared_bytes >= 0):
-            raise OverflowError("can't convert negative value to size_t")
         for name, sizes, limits in (("grid", grid, _MAX_GRID), ("block", block, _MAX_BLOCK)):
             if not all(expect(size <= limit) for size, limit in zip(sizes, limits, strict=True)):
                 raise _driver_error(_INVALID_VALUE, f"the {name} {sizes} exceeds {limits}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpufake.cupy._core import ufuncs, views
 from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import require_array
 from gpufake.cupy._routines import creation, joining, shaping
@@ -192,7 +193,7 @@ def interp(
         raise ValueError("array of sample points is empty")
     if not x.flags.c_contiguous:
         raise NotImplementedError("Non-C-contiguous x is currently not supported")
-    if x.dtype.kind not in "iuf" or xp.dtype.kind not in "iuf":
+    if any(as_dtype(each.dtype).kind not in "iuf" for each in (x, xp)):
         raise TypeError(f"x and xp must hold real numbers, not {x.dtype} and {xp.dtype}")
     if period is not None:
         if period == 0:

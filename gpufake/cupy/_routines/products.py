@@ -10,7 +10,7 @@ from typing import Any
 from gpufake.cupy._core import copies, gemm, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype, promote
-from gpufake.cupy._core.operands import require_array
+from gpufake.cupy._core.operands import as_operand, require_array
 from gpufake.cupy._core.operators import OPERATOR_UFUNCS
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
@@ -58,10 +58,13 @@ def matmul(
         raise ValueError("matmul takes neither `axis` nor `keepdims`: its result has core axes")
     if axes is not None:
         raise UnsupportedError("cupy.matmul(axes=...)")
-    a, b = require_array(a, "a"), require_array(b, "b")
-    is_uniform = out is None or (isinstance(out, ndarray) and out.dtype == a.dtype == b.dtype)
-    if is_uniform and dtype is None and casting == "same_kind" and order == "K":
-        return multiply_matrices(a, b, out)
+    is_plain = dtype is None and casting == "same_kind" and order == "K"
+    a, b = as_operand(a), as_operand(b)
+    is_uniform = out is None or all(
+        isinstance(each, ndarray) and each.dtype == out.dtype for each in (out, a, b)
+    )
+    if is_uniform and is_plain:
+        return multiply_matrices(require_array(a, "a"), require_array(b, "b"), out)
     return _general_matmul(a, b, _single_output(out), dtype, casting, order.upper())
 
 
@@ -74,18 +77,18 @@ def _single_output(out: Any) -> ndarray | None:
 
 
 def _general_matmul(
-    a: ndarray, b: ndarray, out: ndarray | None, dtype: Any, casting: str, order: str
+    a: Any, b: Any, out: ndarray | None, dtype: Any, casting: str, order: str
 ) -> ndarray:
     """The gufunc's own path. It broadcasts first, so a shared matrix is copied for each product.
 
     `dtype` is the type of the result alone: the arithmetic stays in that of the operands.
     """
-    dtype = promote(a._meta.dtype, b._meta.dtype) if dtype is None else as_dtype(dtype)
+    dtype = promote(as_dtype(a.dtype), as_dtype(b.dtype)) if dtype is None else as_dtype(dtype)
     if order not in ("C", "F", "A", "K"):
         raise RuntimeError(f"Unknown order {order}")
     shape = gemm.product_shape(a, b)
     if out is None:
-        all_fortran = all(x._meta.f_contiguous and not x._meta.c_contiguous for x in (a, b))
+        all_fortran = all(x.flags.f_contiguous and not x.flags.c_contiguous for x in (a, b))
         is_fortran = order == "F" or (order == "A" and all_fortran)
         out = ndarray._empty(shape, dtype, "F" if is_fortran else "C")
     elif expect_same(out.shape, shape):
@@ -94,7 +97,8 @@ def _general_matmul(
         # CuPy trips over an output of too few axes while it words this message.
         error = IndexError if out.ndim < len(shape) else ValueError
         raise error(f"Output operand 0 has invalid shape {out.shape} expected {shape}")
-    a, b = gemm.as_matrices(a, b)
+    # Only now does CuPy notice an operand that is on the host.
+    a, b = gemm.as_matrices(require_array(a, "a"), require_array(b, "b"))
     batch = shape[: max(a.ndim, b.ndim) - 2]
     target = views.reshape(out, (*batch, a.shape[-2], b.shape[-1]))
     multiply_matrices(_with_batch(a, batch), _with_batch(b, batch), target)
@@ -130,9 +134,10 @@ def _dot(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
 def _sum_over(
     a: ndarray, b: ndarray, a_axes: Sequence[int], b_axes: Sequence[int], out: ndarray | None = None
 ) -> ndarray:
-    summed = [a.shape[axis] for axis in a_axes]
-    if not expect_same(summed, [b.shape[axis] for axis in b_axes]):
+    # Pair by pair, so that a mismatch is reported before a later axis that is out of range.
+    if not all(expect(a.shape[i] == b.shape[j]) for i, j in zip(a_axes, b_axes, strict=True)):
         raise ValueError(f"{_MISMATCH}: shapes {a.shape} and {b.shape}")
+    summed = [a.shape[axis] for axis in a_axes]
     a, b = _leading(a, a_axes), _leading(b, b_axes)
     a_kept, b_kept = a.shape[len(summed) :], b.shape[len(summed) :]
     n, k, m = prod(a_kept), prod(summed), prod(b_kept)

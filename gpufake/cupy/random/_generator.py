@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -175,7 +176,8 @@ def _check_out(out: Any, size: Any, dtype: Any) -> None:
         )
     if not (out.flags.c_contiguous or out.flags.f_contiguous):
         raise ValueError("Supplied output array is not contiguous, writable or aligned.")
-    if size is not None and not expect_same(views.unpack_sizes(size), out.shape):
+    shape = tuple(size) if isinstance(size, Iterable) else (size,)
+    if size is not None and not expect_same(shape, out.shape):
         raise ValueError("size must match out.shape when used together")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 from math import prod
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -220,13 +220,12 @@ def _gaussian(name: str, size: Any, dtype: Any, *numbers: Any) -> ndarray:
     """cuRAND makes these in pairs, so an odd count is a view of an array with one more."""
     dtype, shape = _float_dtype(dtype), views.unpack_sizes(size)
     for number in numbers:
-        if not isinstance(number, Symbolic) and (np.ndim(number) or not hasattr(number, "real")):
+        is_real = isinstance(number, Symbolic | SupportsFloat)
+        if not is_real or (isinstance(number, np.ndarray) and number.ndim):
             raise TypeError(f"must be a real number or a cupy.ndarray, not {type(number).__name__}")
     count = prod(shape)
     if not guard_or_false(count % 2 == 1):
         return _draws.draw(name, ndarray(shape, dtype))
-    if not all(expect(extent >= 0) for extent in shape):
-        raise ValueError("Negative dimensions are not allowed")
     return _draws.draw(name, ndarray(count + 1, dtype))[:count].reshape(shape)
 
 
