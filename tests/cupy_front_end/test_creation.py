@@ -54,6 +54,14 @@ CALLS = lines("""
     xp.zeros_like(np.ones((2, 3), order="F"))
 """)
 CUPY_ONLY = lines("""
+    xp.array(0, blocking=True)
+    xp.require([1, 2], requirements="C")
+    xp.require(np.ones(()), requirements="F")
+    xp.asarray([np.ones(2)], order="X")
+    xp.array([np.ones(2, dtype) for dtype in ("uint16", "int8", "float32")])
+    xp.linspace(-99, a, np.int64(9), retstep=True)
+    xp.mgrid[0::1j]
+    xp.mgrid[3:]
     xp.zeros((30000, 30000)), xp.arange(10**9), xp.eye(20000), xp.linspace(0, 1, 10**8)
     xp.meshgrid(xp.empty(9000), xp.empty(7000))
     xp.mgrid[:3000, :2000]

@@ -36,6 +36,8 @@ CALLS = lines("""
     xp.split(a, np.array([1, 2]))
 """)
 CUPY_ONLY = lines("""
+    xp.append(0, np.ones((2, 2), order="F"))
+    xp.concatenate([a], 2, out=a, dtype="f")
     xp.concatenate([xp.empty(2**18)] * 9)
     xp.concatenate([xp.empty(2**18 - 1)] * 9)
     xp.concatenate([a, a[:1]] * 100)

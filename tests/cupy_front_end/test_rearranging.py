@@ -34,6 +34,8 @@ CALLS = lines("""
     xp.pad(a, 1, lambda row, widths, axis, options: row[:1].fill(options["n"]), n=7)
 """)
 CUPY_ONLY = lines("""
+    xp.pad(a[0], (200,), "linear_ramp", end_values=-99)
+    xp.pad(a[0, 0], 0, "mean", stat_length=())
     xp.pad(a, 1, "empty")
     xp.pad(a, [[1], [2]])
     xp.pad(a, 1.5)

@@ -22,9 +22,11 @@ def construct(
 ) -> _Array:
     if shape is None:
         raise TypeError("Use () not None as shape arguments")
-    sizes = unpack_sizes(shape)
     if order != "C":
+        # A lone size is checked before the order, and a sequence's sizes after it.
+        shape = shape if isinstance(shape, tuple | list) else unpack_sizes(shape)
         order = "C" if order is None else normalize_order(order)
+    sizes = unpack_sizes(shape)
     meta: TensorMeta = infer(
         "cupy.empty", as_dtype(dtype, for_view=memptr is not None), order, *sizes
     )

@@ -66,12 +66,28 @@ def array(
         result = _from_device_arrays(obj, nesting, dtype, order, ndmin)
     elif nesting is not None and ndmin > len(nesting.shape):
         raise ValueError("Output array has wrong dimensionality")  # CuPy trips over this case.
+    elif nesting is not None:
+        result = _from_host(obj, dtype, _nested_order(order), ndmin)
     else:
-        result = _from_host(obj, dtype, normalize_order(order), ndmin)
+        letter = normalize_order(order)
+        if letter in "CF" and len(order) > 1:
+            _refuse_long_order(obj, order, ndmin)
+        result = _from_host(obj, dtype, letter, ndmin)
+        blocking = blocking and result.ndim > 0  # A scalar is filled in, with no copy to wait for.
     if blocking:
         context = current()
         context.runtime.synchronize(context.stream, "a blocking upload")
     return result
+
+
+def _nested_order(order: Any) -> str:
+    return "F" if order[:1] in ("F", "f") else "C"
+
+
+def _refuse_long_order(obj: Any, order: str, ndmin: int) -> None:
+    """CuPy reads only an order's first letter, but NumPy gets all of it when data is staged."""
+    if not isinstance(obj, np.ndarray) or ((obj.ndim or ndmin) and obj.ctypes.data not in PINNED):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got '{order}')")
 
 
 def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int) -> ndarray:
@@ -121,7 +137,7 @@ def _nested_arrays(obj: Any) -> _Nesting | None:
     alike = [part for part in parts if part is not None and part[:2] == first[:2]]
     if len(alike) < len(parts):
         return None
-    dtype = reduce(np.promote_types, {part.dtype for part in alike})
+    dtype = reduce(np.promote_types, (part.dtype for part in alike))
     return _Nesting((len(obj), *first.shape), first.on_device, dtype)
 
 
@@ -138,8 +154,9 @@ def _from_device_arrays(obj: Any, nesting: _Nesting, dtype: Any, order: Any, ndm
 
     joined: ndarray = joining.concatenate(list(_leaves(obj)))
     joined = joined.reshape((1,) * (ndmin - len(nesting.shape)) + nesting.shape)
-    order = "F" if order[:1] in ("F", "f") else "C"
-    return joined.astype(nesting.dtype if dtype is None else dtype, order, copy=False)
+    return joined.astype(
+        nesting.dtype if dtype is None else dtype, _nested_order(order), copy=False
+    )
 
 
 def get(

@@ -258,7 +258,8 @@ def require(a: Any, dtype: Any = None, requirements: Any = None) -> ndarray:
         wanted.add(_REQUIREMENTS[flag.upper()])
     if {"C", "F"} <= wanted:
         raise ValueError('Cannot specify both "C" and "F" order')
-    order = "C" if "C" in wanted else "F" if "F" in wanted else "A" if wanted else "K"
+    # CuPy passes the long name on, which fails for most data on the host.
+    order = next((f"{flag}_CONTIGUOUS" for flag in wanted - {"O"}), "A" if wanted else "K")
     try:
         return array(a, dtype, True if "O" in wanted else None, order)
     except TypeError as error:
@@ -272,9 +273,10 @@ def asnumpy(
         return a.get(stream, order, out, blocking)
     if hasattr(a, "__cuda_array_interface__"):
         return array(a).get(stream, order, out, blocking)
+    host = np.asarray(a, order=order)
     if out is None:
-        return np.asarray(a, order=order)
-    out[...] = a
+        return host
+    out[...] = host
     return out
 
 

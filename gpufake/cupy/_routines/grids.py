@@ -34,12 +34,14 @@ def linspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
+    # As a NumPy integer, the number of intervals takes part in type promotion.
+    points: Any = num if isinstance(num, np.integer) else as_size(num)
     num = as_size(num)
     if not expect(num >= 0):
         raise ValueError("linspace with num<0 is not supported")
     start, stop = _as_limit(start), _as_limit(stop)
     working = np.result_type(*map(_type_of, (start, stop)), 0.0)
-    intervals = num - 1 if endpoint else num
+    intervals = points - 1 if endpoint else points
     if isinstance(start, ndarray) or isinstance(stop, ndarray):
         span = stop - start
         samples, step = _between_arrays(start, span, num, intervals, working)
@@ -152,13 +154,34 @@ def indices(dimensions: Any, dtype: Any = int) -> ndarray:
     return result
 
 
-def _progression(key: slice) -> tuple[Any, Any, Size]:
-    """The start, step and length of a grid's axis. An imaginary step is a number of points."""
-    start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
+def _start_and_step(key: slice) -> tuple[Any, Any]:
+    return 0 if key.start is None else key.start, 1 if key.step is None else key.step
+
+
+def _point_count(key: slice) -> Size:
+    """The length of a grid's axis. An imaginary step is a number of points."""
+    start, step = _start_and_step(key)
+    if isinstance(step, complex):
+        return int(abs(step))
+    return creation.range_length(start, key.stop, step)
+
+
+def _progression(key: slice) -> tuple[Any, Any]:
+    """The first point, and the distance to the next."""
+    start, step = _start_and_step(key)
     if not isinstance(step, complex):
-        return start, step, creation.range_length(start, key.stop, step)
-    count = int(abs(step))
-    return start, 1 if count == 1 else (key.stop - start) / (count - 1), count
+        return start, step
+    count = _point_count(key)
+    return start, 1 if count == 1 else (key.stop - start) / (count - 1)
+
+
+def _single_axis(key: slice) -> Any:
+    start, step = _start_and_step(key)
+    if not isinstance(step, complex):
+        return creation.arange(start, key.stop, step)
+    # With one slice, CuPy does not round the number of intervals.
+    distance = (key.stop - start) / (abs(step) - 1 or 1)
+    return creation.arange(_point_count(key), dtype=float) * distance + start
 
 
 class nd_grid:
@@ -169,25 +192,19 @@ class nd_grid:
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            start, step, count = _progression(key)
-            if not isinstance(key.step, complex):
-                return creation.arange(start, key.stop, step)
-            if count > 1:  # With one slice, CuPy does not round the number of intervals.
-                step = (key.stop - start) / (abs(key.step) - 1)
-            return creation.arange(count, dtype=float) * step + start
-        axes = [_progression(each) for each in key]
+            return _single_axis(key)
         bounds = [bound for each in key for bound in (each.start, each.stop, each.step)]
         dtype = float if any(isinstance(bound, float | complex) for bound in bounds) else int
-        shape = [count for _, _, count in axes]
+        shape = [_point_count(each) for each in key]
         grid: Any = (
             [creation.arange(n, dtype=dtype) for n in shape]
             if self.sparse
             else indices(shape, dtype)
         )
-        for axis, (start, step, _) in enumerate(axes):
+        for axis, (start, step) in enumerate(map(_progression, key)):
             grid[axis] = grid[axis] * step + start
         if self.sparse:
-            return [_with_new_axes(line, axis, len(axes)) for axis, line in enumerate(grid)]
+            return [_with_new_axes(line, axis, len(key)) for axis, line in enumerate(grid)]
         return grid
 
     def __len__(self) -> int:

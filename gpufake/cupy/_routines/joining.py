@@ -56,6 +56,8 @@ def concatenate(
     if out is not None:
         out = require_array(out, "out")
         if dtype is not None:
+            # A fault in the pieces is reported first.
+            infer("cupy.concatenate", axis, as_dtype(dtype), "unsafe", *metas)
             raise TypeError(
                 "concatenate() only takes `out` or `dtype` as an argument, but both were provided."
             )
@@ -150,7 +152,9 @@ def column_stack(tup: Any) -> ndarray:
 
 
 def append(arr: Any, values: Any, axis: Any = None) -> ndarray:
-    joined = concatenate([transfers.array(each, copy=None) for each in (arr, values)], axis)
+    # Uploads stay allocated beside their flattened copies.
+    pieces = [transfers.array(each, copy=None) for each in (arr, values)]
+    joined = concatenate(pieces, axis)
     return joined.ravel() if axis is None else joined
 
 

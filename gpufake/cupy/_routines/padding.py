@@ -96,13 +96,14 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> nd
             if guard_or_false(line.low == line.high) and not expect(sum(line.widths) == 0):
                 raise ValueError(f"can't extend empty axis {line.axis} in mode '{mode}'")
     elif mode != "empty":
-        _extend(padded, lines, mode, option)
+        _extend(padded, lines, widths, mode, option)
     return padded
 
 
 def _as_widths(pad_width: Any, rank: int) -> _Pairs:
+    """NumPy integers stay so, since they widen the type in which a ramp is computed."""
     if isinstance(pad_width, Integral | Symbolic):
-        return [(as_size(pad_width),) * 2] * rank
+        return [(pad_width, pad_width)] * rank
     given = np.asarray(pad_width)
     has_symbols = given.dtype == object and any(isinstance(n, Symbolic) for n in given.flat)
     if given.dtype.kind != "i" and not has_symbols:
@@ -111,9 +112,11 @@ def _as_widths(pad_width: Any, rank: int) -> _Pairs:
 
 
 def _as_lengths(lengths: np.ndarray[Any, Any], rank: int) -> _Pairs:
+    if not lengths.size:
+        raise ValueError("at least one length is needed")
     if not all(expect(length >= 0) for length in lengths.ravel().tolist()):
         raise ValueError("index can't contain negative values")
-    return [tuple(map(as_size, pair)) for pair in _as_pairs(lengths, rank)]
+    return _as_pairs(lengths, rank)
 
 
 def _as_pairs(values: Any, rank: int) -> _Pairs:
@@ -129,6 +132,7 @@ def _as_pairs(values: Any, rank: int) -> _Pairs:
 
 def _embed(array: Any, widths: _Pairs, *, zeroed: bool = False) -> tuple[ndarray, list[_Line]]:
     """The result with the array in its middle, and its axes, whose borders are yet to be filled."""
+    widths = [tuple(map(as_size, pair)) for pair in widths]
     spans = [slice(low, low + n) for n, (low, _) in zip(array.shape, widths, strict=True)]
     shape = [span.stop + after for span, (_, after) in zip(spans, widths, strict=True)]
     is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
@@ -152,12 +156,12 @@ def _pad_by_function(
     return padded
 
 
-def _extend(padded: ndarray, lines: list[_Line], mode: str, option: Any) -> None:
+def _extend(padded: ndarray, lines: list[_Line], widths: _Pairs, mode: str, option: Any) -> None:
     """The modes that derive the borders from the array's own values."""
     if mode == "linear_ramp":
         for line, ends in zip(lines, _as_pairs(option, padded.ndim), strict=True):
             # As in CuPy, one axis's borders stay allocated while the next one's are computed.
-            borders = _ramps(line, ends)
+            borders = _ramps(line, ends, widths[line.axis])
             line.fill(borders)
     elif mode in _STATISTICS:
         lengths = _as_pairs(None, padded.ndim)
@@ -211,11 +215,11 @@ def _mirror_once(line: _Line, *, skipped: int, is_odd: bool) -> None:
     line.extend_up(after, image(high - skipped - after, after, last))
 
 
-def _ramps(line: _Line, ends: Sequence[Any]) -> tuple[ndarray, ndarray]:
+def _ramps(line: _Line, ends: Sequence[Any], widths: Sequence[Any]) -> tuple[ndarray, ndarray]:
     axis = line.axis
     lower, upper = (
         grids.linspace(end, edge.squeeze(axis), width, False, dtype=edge.dtype, axis=axis)
-        for end, edge, width in zip(ends, line.edges(), line.widths, strict=True)
+        for end, edge, width in zip(ends, line.edges(), widths, strict=True)
     )
     return lower, rearranging.flip(upper, axis)
 
@@ -226,7 +230,9 @@ def _statistics(line: _Line, lengths: Sequence[Any], method: str) -> tuple[ndarr
         return result.round(out=result) if line.region.dtype.kind in "iu" else result
 
     whole = line.high - line.low
-    before, after = (whole if length is None else sym_min(length, whole) for length in lengths)
+    before, after = (
+        whole if length is None else sym_min(as_size(length), whole) for length in lengths
+    )
     lower = summary(line.low, before)
     if guard_or_false(before == whole) and guard_or_false(after == whole):
         return lower, lower

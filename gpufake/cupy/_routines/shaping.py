@@ -200,5 +200,7 @@ def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
 
 
 def broadcast_to(array: Any, shape: Any) -> ndarray:
-    sizes = tuple(shape) if np.iterable(shape) else shape
-    return views.broadcast_to(require_array(array, "array"), sizes)
+    source, sizes = require_array(array, "array"), tuple(shape) if np.iterable(shape) else (shape,)
+    if source.ndim > len(sizes):  # Before the sizes' types are looked at.
+        raise ValueError(f"cannot broadcast shape {source.shape} to the fewer axes of {sizes}")
+    return views.broadcast_to(source, sizes)
