@@ -163,6 +163,21 @@ def test_quantile_arguments():
 
 
 @pytest.mark.parametrize(
+    "program",
+    [
+        lambda xp: xp.quantile(xp.empty(5), 0.5, out=xp.empty(())),
+        lambda xp: xp.quantile(xp.empty((2, 2, 2, 2)), 0.5, (1, 2), overwrite_input=True),
+        lambda xp: xp.quantile(xp.empty((2, 2, 2, 1)), 0.5, (2, 1), overwrite_input=True),
+        lambda xp: xp.median(xp.empty(5), out=xp.empty((), "i")),
+        lambda xp: xp.median(xp.empty(()), axis=()),
+        lambda xp: xp.partition(xp.empty(0), []),
+    ],
+)
+def test_corners_of_order_statistics(program):
+    assert_like_cupy(program)
+
+
+@pytest.mark.parametrize(
     ("inputs", "outputs", "call"),
     [
         ("T x", "T y", lambda k, xp: k(xp.empty(100_000, "f"))),

@@ -230,6 +230,8 @@ class ReductionKernel:
         if outs:
             operands[self.nin] = _written_view(outs[0], plan.detail)
         scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.input_types)
+        if not plan.is_empty:
+            self._check_raw_inputs(plan.detail.axes)
         is_computable = self._on_host is not None and not has_symbols(scalars)
         for parameter, written in zip(self.out_params, operands[self.nin :], strict=False):
             is_computable &= parameter.raw or hazards.check_output(self.name, written)
@@ -243,6 +245,12 @@ class ReductionKernel:
         )
         result: ndarray = (outs or as_tuple(made))[0]
         return result
+
+    def _check_raw_inputs(self, axes: tuple[int, ...]) -> None:
+        if any(each.raw for each in self.in_params) and axes != tuple(range(len(axes))):
+            raise NotImplementedError(
+                "Illegal conditions: a kernel with a raw input reduces only its leading axes"
+            )
 
     def _with_out(self, args: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
         if len(args) not in (self.nin, self.nargs):

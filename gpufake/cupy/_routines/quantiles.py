@@ -42,7 +42,7 @@ def median(
         axes = reduced_axes(axis, ndim)
         shape = reduced_shape(array.shape, axes, keepdims)
         array, axis = copies.contiguous(_merge_last(array, axes)), -1
-    elif axis is not None and not -ndim <= axis < ndim:
+    if axis is not None and not -ndim <= axis < ndim:
         raise AxisError("Axis overrun")
     length = array.size if axis is None else array.shape[axis]
     lower, upper = (length - 1) // 2, length // 2
@@ -57,6 +57,7 @@ def median(
         key += [None] * (ndim - work.ndim)
     result = statistics.mean_kernel(work[tuple(key)], axis, None, out, keepdims)
     if work.dtype.kind in "fc":
+        result.dtype.type(np.nan)  # As in CuPy, this raises for an `out` of integers.
         result = _nan_where(_has_nan(work, axis=axis, keepdims=keepdims), result)
     return result if shape is None else result.reshape(shape)
 
@@ -140,7 +141,8 @@ def _quantile(
         # CuPy wraps an axis that is out of range, and ignores one that is repeated.
         listed = (axis,) if isinstance(axis, int) else axis
         axes = tuple(sorted({each % array.ndim for each in listed}))
-        rows = _merge_last(array, axes) if may_overwrite else _merge_last(array, axes).copy()
+        merged = _swapped_last(array.ndim, axes)
+        rows = _merge_last(array, merged) if may_overwrite else _merge_last(array, merged).copy()
     rows.sort()
 
     positions = _positions(fractions.reshape(-1) * (rows.shape[-1] - 1.0), method)
@@ -149,6 +151,8 @@ def _quantile(
     else:
         if out is None:
             result = ndarray._empty(rows.shape[:-1] + positions.shape, dtype)
+        elif not out.ndim:
+            raise ValueError("Axis out of range: `out` needs a first axis, even for one quantile")
         else:
             result = views.move_axis(out, 0, -1)
         _interpolate(positions, rows, result)
@@ -159,6 +163,14 @@ def _quantile(
         shape = reduced_shape(array.shape, axes, True)
         result = result.reshape((-1, *shape) if fractions.size > 1 else shape)
     return copies.contiguous(result)
+
+
+def _swapped_last(ndim: int, axes: tuple[int, ...]) -> tuple[int, ...]:
+    """The order of `axes` once the others are swapped to the front. It decides what is copied."""
+    order = list(range(ndim))
+    for place, axis in enumerate(each for each in range(ndim) if each not in axes):
+        order[place], order[axis] = order[axis], order[place]
+    return tuple(order[ndim - len(axes) :])
 
 
 def _positions(exact: ndarray, method: str) -> ndarray:

@@ -31,6 +31,7 @@ def sort(a: Any, axis: Any = -1, kind: Any = None) -> ndarray:
 
 
 def sort_in_place(array: ndarray, axis: Any, kind: Any) -> None:
+    axis = as_size(axis)
     _check_kind(kind)
     axis = _in_place_axis(array, axis)
     if guard_or_false(array.shape[axis] <= 1):
@@ -141,6 +142,8 @@ def _last_position(kth: Any, length: Size) -> Size:
         if position is None:
             raise ValueError(f"kth(={index}) out of bounds {length}")
         positions.append(position)
+    if not expect(length != 0):  # Only an empty `kth` gets this far.
+        raise ZeroDivisionError("CuPy divides by the length of the axis to partition, which is 0")
     return reduce(sym_max, positions, 0)
 
 

@@ -206,8 +206,6 @@ def reduction_kernel(
             _check_not_empty(signature.name, size)
         if len(signature.inputs) == len(signature.outputs) == 1:
             order = _block_order(looped[0], axes)
-        if axes != tuple(range(len(axes))) and any(each.raw for each in signature.inputs):
-            raise NotImplementedError("Illegal conditions")
     if order:
         dense = new_meta(result.shape, result.dtype, order)
         outs, outputs = ((dense,), ()) if outs else ((), (dense,))
