@@ -86,8 +86,9 @@ def describe(value: Any, xp: ModuleType, inputs: dict[int, Any]) -> Any:
             }
         if isinstance(item, tuple | list):
             return list(map(visit, item))
-        if isinstance(item, np.ndarray):
-            return {"shape": list(item.shape), "dtype": item.dtype.name, "device": "host"}
+        if isinstance(item, np.ndarray | np.generic):
+            place = "host" if isinstance(item, np.ndarray) else "host scalar"
+            return {"shape": list(item.shape), "dtype": item.dtype.name, "device": place}
         return {"type": type(item).__name__}
 
     inputs_seen = len(owners)
