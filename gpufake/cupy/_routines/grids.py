@@ -50,8 +50,10 @@ def linspace(
         samples = views.move_axis(samples, 0, axis)
     else:
         samples, step = _between_scalars(start, stop, num, intervals, working)
-        if endpoint and not guard_or_false(intervals <= 0):
-            samples[-1] = _as_float(stop)
+        if not guard_or_false(intervals <= 0):
+            last = _as_float(stop)  # CuPy refuses a complex stop even where it is left out.
+            if endpoint:
+                samples[-1] = last
     if dtype is not None and np.issubdtype(dtype, np.integer):
         ufuncs.floor(samples, out=samples)
     samples = samples.astype(working if dtype is None else dtype, copy=False)

@@ -11,7 +11,15 @@ from gpufake.validate.drawing import FLOATS, INTS, REALS, Draw
 from gpufake.validate.known_differences import known_difference
 from gpufake.validate.operations import cases_for
 
-_LISTS = ([], [1, 2, 3], [[1.5, 2], [0, 4]], [True, False], [[1j], [2]], [[], []], (1, 2**40))
+_LISTS: tuple[Any, ...] = (
+    [],
+    [1, 2, 3],
+    [[1.5, 2], [0, 4]],
+    [True, False],
+    [[1j], [2]],
+    [[], []],
+    (1, 2**40),
+)
 
 
 def casting(draw: Draw) -> Any:
@@ -174,9 +182,9 @@ def grid(draw: Draw, name: str) -> Call:
 def _nested(draw: Draw) -> Any:
     """Lists of arrays, which are mostly alike and on one side."""
     shape, dtype = draw.shape(max_rank=3), draw.dtype()
-    makers = draw.one_of((draw.array,), (draw.array,), (draw.host,))
+    makers: Any = draw.one_of((draw.array,), (draw.array,), (draw.host,))
     if draw.invalid():
-        makers = (draw.array, draw.host)  # type: ignore[assignment]
+        makers = (draw.array, draw.host)
 
     def level(counts: list[int]) -> Any:
         if counts:

@@ -203,3 +203,11 @@ def _wide_border(case: Case, difference: Difference) -> bool:
         return False
     widest = np.broadcast_to(widths, (array.ndim, 2)).max(axis=1)
     return difference.aspect == "values" and bool((widest >= array.shape).any())
+
+
+@known_difference(
+    "CuPy takes a lone negative `stat_length` and summarises the wrong elements; gpufake raises",
+    "pad",
+)
+def _negative_length(case: Case, difference: Difference) -> bool:
+    return difference.aspect == "exception" and case.call.keyword("stat_length") == -1
