@@ -7,4 +7,7 @@ enter_environment test '.[dev,cupy]'
 
 ci/lint.sh
 ci/check_install.sh
-exec pytest --quiet --numprocesses 2 "$@"
+rehearsal=$(mktemp -d)
+trap 'rm -rf "$rehearsal"' EXIT
+PYTHON=python ci/gpu --rehearse "$rehearsal"
+pytest --quiet --numprocesses 2 "$@"

@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from gpufake.errors import UnsupportedError
+from gpufake.errors import BackingError, UnsupportedError
 
 __version__ = "0.1.0"
-__all__ = ["Machine", "Report", "UnsupportedError", "install"]
+__all__ = ["BackingError", "Machine", "Report", "UnsupportedError", "install"]
 
 # These load on first use, because the command line must fork before NumPy starts its threads.
 if TYPE_CHECKING:

@@ -23,5 +23,9 @@ class UnsupportedError(NotImplementedError):
         return type(self), (self.name, self.remedy)
 
 
+class BackingError(RuntimeError):
+    """Real GPUs are needed and cannot be had. The message is one line that says why."""
+
+
 class DeviceMemoryError(Exception):
     """Base of every exception that means a modelled GPU ran out of memory."""

@@ -6,12 +6,15 @@ import os
 import threading
 from dataclasses import replace
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from gpufake.analysis.clock import ClockAnalysis
 from gpufake.analysis.findings import NoteAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
+from gpufake.errors import BackingError
+from gpufake.machine.backing import BackedRuntime
 from gpufake.machine.profiles import GpuProfile, load_profile
+from gpufake.machine.real_devices import describe_devices, load_real_cupy
 from gpufake.machine.runtime import ACTIVE, Runtime
 from gpufake.machine.settings import Settings
 from gpufake.machine.values import PLACEHOLDER_LIMITS
@@ -25,28 +28,59 @@ _starting_default = threading.RLock()
 class Machine:
     """A pretend computer. Inside `with machine:`, every thread's GPU work goes to it.
 
-    `gpu` is the name of a built-in profile or the path of a profile file.
+    `gpu` is the name of a built-in profile or the path of a profile file. The default is one h100.
+
+    With `backing="cuda"` the devices are the real ones, and each stream and event has a real one
+    behind it. `gpus` then takes the first few devices, and `gpu` gives only their rates.
     """
 
     def __init__(
         self,
-        gpu: str | os.PathLike[str] | GpuProfile = "h100",
-        gpus: int = 1,
+        gpu: str | os.PathLike[str] | GpuProfile | None = None,
+        gpus: int | None = None,
         values: str = "placeholder",
+        *,
+        backing: str | None = None,
     ) -> None:
-        self._settings = Settings(load_profile(gpu), gpus, values)
-        profiles = [self._settings.gpu] * gpus
-        self._memory = MemoryAnalysis(gpus)
+        if backing not in (None, "cuda"):
+            raise ValueError(f'backing must be "cuda" or None, not {backing!r}')
+        profile = load_profile("h100" if gpu is None else gpu)
+        settings = Settings(profile, 1 if gpus is None else gpus, values)
+        profiles = [profile] * settings.gpus
+        if backing is not None:
+            cupy = load_real_cupy('Machine(backing="cuda")')
+            real = describe_devices(cupy, gpus, None if gpu is None else profile)
+            profiles = [device.profile for device in real]
+        self._memory = MemoryAnalysis(len(profiles))
         self._clock = ClockAnalysis(profiles)
         self._notes = NoteAnalysis()
         consumers = (self._memory, self._clock, self._notes)
-        self._runtime = Runtime(profiles, PLACEHOLDER_LIMITS, consumers, self._clock)
+        if backing is None:
+            self._runtime = Runtime(profiles, PLACEHOLDER_LIMITS, consumers, self._clock)
+        else:
+            from gpufake.cupy.cuda._errors import CUDARuntimeError
+
+            self._runtime = BackedRuntime(
+                cupy, real, PLACEHOLDER_LIMITS, consumers, self._clock, CUDARuntimeError
+            )
         self._outer: list[Runtime | None] = []
         self._failure: Failure | None = None
 
     @property
     def devices(self) -> tuple[Device, ...]:
         return tuple(self._runtime.gpus)
+
+    def adopt(self, stream_or_event: Any, *, device: int | None = None) -> Any:
+        """A real CuPy stream or event as a `gpufake.cupy` one. The machine keeps it alive.
+
+        `device` says where an event or an external stream belongs, since neither knows. The default
+        is the real current device.
+        """
+        if not isinstance(self._runtime, BackedRuntime):
+            raise BackingError('Machine.adopt needs a machine that was made with backing="cuda"')
+        from gpufake.cupy.cuda._adoption import adopt
+
+        return adopt(self._runtime, stream_or_event, device)
 
     def report(self) -> Report:
         """All that has happened so far. Later work does not change a report."""

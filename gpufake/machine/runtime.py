@@ -81,6 +81,12 @@ class Runtime(_Extensible):
         """Say that a stream gets no more work. Safe in a finaliser."""
         self.log.entries.append((RETIRE, stream))
 
+    def create_event(
+        self, gpu: Gpu, *, timing: bool, blocking: bool = False, interprocess: bool = False
+    ) -> Event:
+        """Only `timing` matters to the model. A backing passes the other flags on."""
+        return Event(gpu, timing)
+
     def record(self, event: Event, stream: Stream) -> None:
         event.mark = Mark(stream)
         self.log.add((RECORD, call_site(), stream, self.local.context.thread, event.mark))
@@ -89,9 +95,10 @@ class Runtime(_Extensible):
         if event.mark is not None:  # Waiting for an event that was never recorded does nothing.
             self.log.add((WAIT, call_site(), stream, self.local.context.thread, event.mark))
 
-    def query(self, target: Stream | Event) -> None:
-        """A poll. It always finds the work done, which orders the host without making it wait."""
+    def query(self, target: Stream | Event) -> int:
+        """CUDA's status for a poll. The work is found done, which orders the host with no wait."""
         self.synchronize(target, None)
+        return 0
 
     def synchronize(self, target: Stream | Event | Gpu, reason: str | None) -> None:
         """The host waits for the target. `reason` is shown to users, as in "ndarray.get"."""
@@ -99,7 +106,18 @@ class Runtime(_Extensible):
         if awaited is not None:
             self.log.add((SYNCHRONIZE, call_site(), awaited, self.local.context.thread, reason))
 
-    def elapsed_seconds(self, start: Mark, end: Mark) -> float:
+    def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
+        """Calls at once: whatever values the stream's earlier work has are already there."""
+        function()
+
+    def elapsed_seconds(self, start: Event, end: Event) -> float:
+        """CUDA answers only for complete events, so an answer is a successful query of both."""
+        assert start.mark is not None and end.mark is not None
+        self.query(start)
+        self.query(end)
+        return self._predicted_seconds(start.mark, end.mark)
+
+    def _predicted_seconds(self, start: Mark, end: Mark) -> float:
         self.log.flush()
         return self.clock.time_of(end) - self.clock.time_of(start)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 from gpufake.meta.device import Device
 
@@ -23,6 +24,8 @@ class Stream:
     #: 0 for every device's default stream; the others count from 1 across the machine.
     number: int
     priority: int = 0
+    #: CuPy's own stream, on a backed machine.
+    real: Any = None
 
     def __str__(self) -> str:
         if self.kind is StreamKind.LEGACY:
@@ -43,3 +46,5 @@ class Event:
     timing: bool = True
     #: The latest recording. Waits refer to the mark, so recording again does not move them.
     mark: Mark | None = None
+    #: CuPy's own event, on a backed machine.
+    real: Any = None

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from gpufake.cupy.cuda._errors import INVALID_HANDLE, CUDARuntimeError
 from gpufake.errors import UnsupportedError
-from gpufake.machine.runtime import current
+from gpufake.machine.runtime import Runtime, current
 from gpufake.machine.streams import Event, Stream, StreamKind
 
 NULL: Final = 0
@@ -26,9 +26,15 @@ class _Handles:
         self.event_numbers = itertools.count(1)
 
 
+def table_of(runtime: Runtime) -> _Handles:
+    return runtime.extension(_Handles)
+
+
 def handle_of(stream: Stream) -> int:
     if stream.kind is StreamKind.LEGACY:
         return LEGACY
+    if stream.real is not None:
+        return int(stream.real.ptr)
     return PER_THREAD if stream.kind is StreamKind.PER_THREAD else PER_THREAD + stream.number
 
 
@@ -54,11 +60,14 @@ def stream_at(handle: int) -> Stream:
     return stream
 
 
-def create_event(*, timing: bool) -> tuple[int, Event]:
+def create_event(*, timing: bool, blocking: bool, interprocess: bool) -> tuple[int, Event]:
     context = current()
     handles = context.runtime.extension(_Handles)
-    handle = next(handles.event_numbers)
-    event = handles.events[handle] = Event(context.gpu, timing)
+    event = context.runtime.create_event(
+        context.gpu, timing=timing, blocking=blocking, interprocess=interprocess
+    )
+    handle = next(handles.event_numbers) if event.real is None else event.real.ptr
+    handles.events[handle] = event
     return handle, event
 
 
@@ -78,17 +87,14 @@ def record(event: Event, stream: Stream) -> None:
 
 
 def elapsed_milliseconds(start: Event, end: Event) -> float:
-    if start.mark is None or end.mark is None:
+    # A real event may have been recorded where the model did not see it.
+    if start.real is None and (start.mark is None or end.mark is None):
         raise _bad_handle("Both events must have been recorded.")
     if not (start.timing and end.timing):
         raise _bad_handle("An event was created with timing disabled.")
     if start.device is not end.device:
         raise _bad_handle("The events belong to different devices.")
-    runtime = current().runtime
-    # CUDA answers only for events that are complete, so an answer is a successful query of both.
-    runtime.query(start)
-    runtime.query(end)
-    return 1000 * runtime.elapsed_seconds(start.mark, end.mark)
+    return 1000 * current().runtime.elapsed_seconds(start, end)
 
 
 def _bad_handle(cause: str) -> CUDARuntimeError:

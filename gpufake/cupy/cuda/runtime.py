@@ -263,8 +263,7 @@ def streamSynchronize(stream: int) -> None:
 
 
 def streamQuery(stream: int) -> int:
-    current().runtime.query(_handles.stream_at(stream))
-    return 0
+    return current().runtime.query(_handles.stream_at(stream))
 
 
 def streamIsCapturing(stream: int) -> bool:
@@ -281,7 +280,11 @@ def eventCreate() -> int:
 
 
 def eventCreateWithFlags(flags: int) -> int:
-    handle, event = _handles.create_event(timing=not flags & _constants.eventDisableTiming)
+    handle, event = _handles.create_event(
+        timing=not flags & _constants.eventDisableTiming,
+        blocking=bool(flags & _constants.eventBlockingSync),
+        interprocess=bool(flags & _constants.eventInterprocess),
+    )
     _owned().events[handle] = event
     return handle
 
@@ -300,8 +303,7 @@ def eventSynchronize(event: int) -> None:
 
 
 def eventQuery(event: int) -> int:
-    current().runtime.query(_handles.event_at(event))
-    return 0
+    return current().runtime.query(_handles.event_at(event))
 
 
 def eventElapsedTime(start: int, end: int) -> float:

@@ -32,15 +32,16 @@ class Event:
     ) -> None:
         if interprocess and not disable_timing:
             raise ValueError("Timing must be disabled for interprocess events")
-        self.ptr, self._modelled = _handles.create_event(timing=not disable_timing)
+        self.ptr, self._modelled = _handles.create_event(
+            timing=not disable_timing, blocking=bool(block), interprocess=bool(interprocess)
+        )
 
     def _resolve(self) -> streams.Event:
         return _on_active_machine(self._modelled)
 
     @property
     def done(self) -> bool:
-        current().runtime.query(self._resolve())
-        return True
+        return current().runtime.query(self._resolve()) == 0
 
     def record(self, stream: Any = None) -> None:
         _handles.record(self._resolve(), current().stream if stream is None else stream._resolve())
@@ -50,7 +51,7 @@ class Event:
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
-    """Predicted milliseconds between two recorded events."""
+    """Milliseconds between two recorded events: predicted, or on a backed machine measured."""
     return _handles.elapsed_milliseconds(start_event._resolve(), end_event._resolve())
 
 
@@ -122,20 +123,16 @@ class _BaseStream:
 
     @property
     def done(self) -> bool:
-        current().runtime.query(self._resolve())
-        return True
+        return current().runtime.query(self._resolve()) == 0
 
     def synchronize(self) -> None:
         current().runtime.synchronize(self._resolve(), "Stream.synchronize")
 
     def add_callback(self, callback: Callable[[Any, int, Any], object], arg: Any) -> None:
-        """Calls back at once: whatever values the stream's earlier work has are already there."""
-        self._resolve()
-        callback(self, 0, arg)
+        current().runtime.call_back(self._resolve(), lambda: callback(self, 0, arg))
 
     def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
-        self._resolve()
-        callback(arg)
+        current().runtime.call_back(self._resolve(), lambda: callback(arg))
 
     def record(self, event: Event | None = None) -> Event:
         event = Event() if event is None else event
