@@ -51,11 +51,11 @@ def unknown_size(
     """A size that depends on values of `source` that are not known. See `UnknownSize`."""
     if high is not None and known_true(low == high):
         return high
-    choose = current().runtime.choose_size or _upper_bound
+    choose = current().runtime.choose_size or upper_bound
     return choose(UnknownSize(operation, quantity, source, low, high, assumed))
 
 
-def _upper_bound(size: UnknownSize) -> Size:
+def upper_bound(size: UnknownSize) -> Size:
     subject = f"the size of the result of {size.operation} depends on values that are not computed"
     if size.high is not None:
         _note_placeholder(f"{subject}, so it took its upper bound")

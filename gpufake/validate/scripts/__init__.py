@@ -1,0 +1,1 @@
+"""Runs a whole program on real CuPy and on gpufake, in step, and compares each operation."""

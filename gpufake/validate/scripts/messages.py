@@ -1,0 +1,81 @@
+"""What passes between the comparing process and the two runs of the program."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from gpufake.validate.observing import Observation
+from gpufake.validate.oracles.base import Provenance
+
+#: The name of the side that is not an oracle.
+FAKE = "gpufake"
+
+
+class Runnable(Protocol):
+    def run(self) -> None: ...
+
+
+class Setup(NamedTuple):
+    """What the real side found, which the fake side then copies."""
+
+    provenance: Provenance
+    #: The key of the nearest profile.
+    gpu: str
+    gpus: int
+    #: What to record, as (module or class, attribute).
+    targets: list[tuple[str, str]]
+
+
+class Job(NamedTuple):
+    side: str
+    program: Runnable
+    #: For the host's global random generators.
+    seed: int
+    setup: Setup | None = None
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+class Bound(NamedTuple):
+    """A size that depends on values which gpufake does not know."""
+
+    low: int
+    high: int | None
+    chosen: int
+
+
+class Kind(Enum):
+    OPERATION = auto()
+    #: The program asked the null device for a value.
+    READ = auto()
+    UNSUPPORTED = auto()
+    END = auto()
+    CRASH = auto()
+
+
+@dataclass
+class Step:
+    kind: Kind
+    #: The operation or the missing feature, or a phrase such as "exits with status 2".
+    name: str
+    place: Place | None = None
+    observation: Observation = field(default_factory=dict)
+    #: None where other threads make the figure a matter of timing.
+    used_bytes: int | None = None
+    used_threads: bool = False
+    #: Where gpufake last answered with a placeholder.
+    placeholder: Place | None = None
+    bounds: tuple[Bound, ...] = ()
+
+
+class Order(Enum):
+    """A run waits for one of these after each step."""
+
+    GO_ON = auto()
+    #: Collect cyclic garbage, and send the step again.
+    COLLECT = auto()
