@@ -103,6 +103,8 @@ def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int)
 
 
 def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        dtype = as_dtype(dtype).numpy  # NumPy knows the name only once ml_dtypes is loaded.
     is_host_array = isinstance(obj, np.ndarray)
     if order in "KA":
         order = "F" if is_host_array and obj.flags.fnc else "C"
