@@ -219,14 +219,15 @@ def _unit_interval(size: Any, dtype: Any, compute: Compute | None = None) -> nda
 def _gaussian(name: str, size: Any, dtype: Any, *numbers: Any) -> ndarray:
     """cuRAND makes these in pairs, so an odd count is a view of an array with one more."""
     dtype, shape = _float_dtype(dtype), views.unpack_sizes(size)
+    count = prod(shape)
+    is_odd = guard_or_false(count % 2 == 1)
+    out = ndarray(count + 1 if is_odd else shape, dtype)
     for number in numbers:
         is_real = isinstance(number, Symbolic | SupportsFloat)
         if not is_real or (isinstance(number, np.ndarray) and number.ndim):
             raise TypeError(f"must be a real number or a cupy.ndarray, not {type(number).__name__}")
-    count = prod(shape)
-    if not guard_or_false(count % 2 == 1):
-        return _draws.draw(name, ndarray(shape, dtype))
-    return _draws.draw(name, ndarray(count + 1, dtype))[:count].reshape(shape)
+    _draws.draw(name, out)
+    return out[:count].reshape(shape) if is_odd else out
 
 
 def _checked(answer: ndarray, reason: str) -> Any:
