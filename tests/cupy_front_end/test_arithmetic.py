@@ -83,3 +83,7 @@ def test_even_coordinates_take_the_cheaper_path():
     even = program("xp.gradient(s((30, 20)), xp.arange(20) * 2, axis=1)")
     assert_like_cupy(even, readback=[1])
     assert_like_numpy(even)
+
+
+def test_trapezoid_sums_the_last_axis_of_widths_with_more_axes():
+    assert_like_cupy(lambda xp: xp.trapezoid(xp.empty(4), x=xp.empty((2, 4))))

@@ -161,10 +161,11 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights, widths = require_array(y, "y"), dx
     if x is not None:
         widths = diff(require_array(x, "x"), axis=-1 if x.ndim == 1 else axis)
-    axis = range(heights.ndim)[axis]
+    place = range(heights.ndim)[axis]
     if x is not None and x.ndim == 1:
-        widths = shaping.lying_along(widths, axis, heights.ndim)
-    return (widths * ufuncs.add(*_neighbours(heights, axis)) / 2.0).sum(axis)
+        widths = shaping.lying_along(widths, place, heights.ndim)
+    # A negative axis counts from the end of the product, which may have more axes than `y`.
+    return (widths * ufuncs.add(*_neighbours(heights, place)) / 2.0).sum(axis)
 
 
 trapz = trapezoid

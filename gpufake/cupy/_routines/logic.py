@@ -130,5 +130,5 @@ def isneginf(x: Any, out: Any = None) -> Any:
 
 def _sign_bit(x: Any) -> Any:
     if iscomplexobj(x):
-        raise TypeError("The sign of a complex infinity is ambiguous, so it cannot be tested")
+        raise TypeError(f"The sign of a {x.dtype} infinity is ambiguous, so it cannot be tested")
     return ufuncs.signbit(x)

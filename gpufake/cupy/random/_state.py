@@ -223,8 +223,9 @@ def _gaussian(name: str, size: Any, dtype: Any, *numbers: Any) -> ndarray:
     is_odd = guard_or_false(count % 2 == 1)
     out = ndarray(count + 1 if is_odd else shape, dtype)
     for number in numbers:
-        is_real = isinstance(number, Symbolic | SupportsFloat)
-        if not is_real or (isinstance(number, np.ndarray) and number.ndim):
+        if isinstance(number, np.ndarray | np.generic):
+            float(number)  # NumPy has its own rules for which of its values are real numbers.
+        elif not isinstance(number, Symbolic | SupportsFloat):
             raise TypeError(f"must be a real number or a cupy.ndarray, not {type(number).__name__}")
     _draws.draw(name, out)
     return out[:count].reshape(shape) if is_odd else out
