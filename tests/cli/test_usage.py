@@ -72,6 +72,8 @@ def test_ops_lists_names_that_exist(capsys):
     assert main(["ops"]) == 0
     names = capsys.readouterr().out.split()
     assert {"cupy.add", "cupy.zeros", "cupy.cuda.Stream", "cupy.random.rand"} <= set(names)
+    helpers = {"gpu_at", "as_byte_count", "invalid_value", "annotations"}
+    assert not helpers & {name.rpartition(".")[2] for name in names}
     for name in names:
         member = cp
         for part in name.split(".")[1:]:
