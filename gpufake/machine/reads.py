@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine import host_memory
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UnknownSize, known_values
 from gpufake.meta.tensor import FakeTensor
@@ -26,8 +27,8 @@ def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
         # The system hands out zero pages lazily, so this takes no RAM until it is written.
         return np.zeros(shape, meta.dtype.numpy, order)
     except MemoryError:
-        name = f"a download of {meta.nbytes:,} bytes"
-        raise UnsupportedError(name, "this host has too little memory") from None
+        mapping = host_memory.map_zeros(int(meta.nbytes), "host memory for a download")
+        return np.ndarray(shape, meta.dtype.numpy, mapping, order=order)
 
 
 def read_into(tensor: FakeTensor, target: HostArray) -> None:
@@ -35,6 +36,9 @@ def read_into(tensor: FakeTensor, target: HostArray) -> None:
     known = known_values(tensor)
     if known is None:
         _note_placeholder("the values read here are not computed, so the program got zeros")
+        is_plain = target.flags.forc and target.flags.writeable
+        if is_plain and host_memory.drop_pages(target.ctypes.data, target.nbytes):
+            return
     # Writing zeros over untouched zero pages would make them take RAM.
     if known is not None or target.any():
         target[...] = 0 if known is None else known

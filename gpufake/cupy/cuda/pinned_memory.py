@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import mmap
 import operator
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
@@ -13,24 +12,11 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary, ref
 
 from gpufake.cupy.cuda._raw_copies import as_byte_count
-from gpufake.errors import UnsupportedError
+from gpufake.machine import host_memory
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
 
 _SMALLEST_BLOCK = 512
-_IS_LINUX = sys.platform == "linux"
-# Lets a mapping exceed this host's RAM. Python names it only from 3.13.
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if _IS_LINUX else 0)
-
-
-def _map(size: int) -> mmap.mmap:
-    try:
-        if sys.platform == "win32":
-            return mmap.mmap(-1, size)
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    except (OSError, OverflowError):
-        name = f"{size:,} bytes of pinned memory"
-        raise UnsupportedError(name, "this host cannot map that much") from None
 
 
 class PinnedMemory:
@@ -40,8 +26,8 @@ class PinnedMemory:
     def __init__(self, size: int, flags: int = 0) -> None:
         self.size = int(as_byte_count(size))
         if self.size:
-            self._mapping = _map(self.size)
-            self.ptr = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+            self._mapping = host_memory.map_zeros(self.size, "pinned memory")
+            self.ptr = host_memory.address_of(self._mapping)
             PINNED.add(self.ptr, self.size)
 
     def __del__(self, unpin: Callable[[int], None] = PINNED.remove) -> None:
@@ -54,7 +40,7 @@ class PinnedMemory:
 
 class PooledPinnedMemory(PinnedMemory):
     def __init__(self, mem: PinnedMemory, pool: ref[_FreeBlocks]) -> None:
-        self.ptr, self.size, self._mapping = mem.ptr, mem.size, getattr(mem, "_mapping", None)
+        self.ptr, self.size = mem.ptr, mem.size
         self.mem = mem
         self._pool = pool
 
@@ -101,11 +87,8 @@ class PinnedMemoryPointer:
 
     def _clear(self, nbytes: int) -> None:
         """Zero the first bytes. Whole pages are dropped instead, so that they take no RAM."""
-        mapping, dropped = getattr(self.mem, "_mapping", None), 0
-        if _IS_LINUX and mapping is not None and self.ptr == self.mem.ptr:
-            dropped = nbytes - nbytes % mmap.PAGESIZE
-            mapping.madvise(mmap.MADV_DONTNEED, 0, dropped)
-        ctypes.memset(self.ptr + dropped, 0, nbytes - dropped)
+        if not host_memory.drop_pages(self.ptr, nbytes):
+            ctypes.memset(self.ptr, 0, nbytes)
 
 
 @lru_cache(maxsize=256)
