@@ -14,7 +14,7 @@ from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.values import HostArray, UndefinedValueError, known_values
 from gpufake.meta.dtypes import BOOL
 from gpufake.rules.cupy.index import replace_axes
-from gpufake.symbolic.sizes import Shape, Symbolic, guard_or_false
+from gpufake.symbolic.sizes import Shape, Symbolic, guard_or_false, sym_min
 
 _WORDS = {"int32", "int64", "uint32", "uint64"}
 #: For each way of combining: the ufunc, and the types for which CUDA has that atomic operation.
@@ -91,7 +91,8 @@ def scatter(
     array: ndarray, indices: ndarray, value: Any, start: int, stop: int, operation: str
 ) -> None:
     """Write or combine `value` at flat positions in the axes start to stop."""
-    values = _as_values(array, value, replace_axes(array.shape, start, stop, indices.shape))
+    shape = replace_axes(array.shape, start, stop, indices.shape)
+    values = views.broadcast_to(_as_values(array, value), shape)
     dtype = array._meta.dtype
     if operation != "update" and dtype.name not in (supported := COMBINERS[operation][1]):
         name = COMBINERS[operation][0].__name__
@@ -114,17 +115,24 @@ def _scatter(
 
 
 def scatter_by_mask(array: ndarray, mask: ndarray, value: Any, axis: int, operation: str) -> None:
-    is_single = np.isscalar(value) or getattr(value, "shape", None) == ()
-    count = masks.INDEXING
-    if is_single and known_values(mask) is None:
-        # One value for all gives no array that size, so nothing that follows rests on a guess.
-        count = count._replace(value=mask.size)
+    is_known = known_values(mask) is not None
+    # No array of the mask's count is made, so nothing that follows rests on a guess of it.
+    count = masks.INDEXING if is_known else masks.INDEXING._replace(value=mask.size)
     shape, _positions = masks.prepare(array, mask, axis, count)
     if any(guard_or_false(size == 0) for size in shape):
         return
-    values = _as_values(array, value, shape)
+    values = _as_values(array, value)
+    values = views.broadcast_to(values, shape if is_known else _fitted(shape, axis, values.shape))
     plan = infer("cupy.scatter", array._meta, mask._meta, values._meta, operation)
     launch(plan, (array, mask, values), ndarray, _scatter_by_mask, (axis, operation))
+
+
+def _fitted(largest: Shape, axis: int, given: Shape) -> Shape:
+    """An unknown mask is taken to select as many elements as it is given, if it has that many."""
+    from_end = len(largest) - axis
+    if len(given) < from_end or guard_or_false(given[-from_end] == 1):
+        return largest
+    return (*largest[:axis], sym_min(given[-from_end], largest[axis]), *largest[axis + 1 :])
 
 
 def _scatter_by_mask(
@@ -134,9 +142,7 @@ def _scatter_by_mask(
     target[key] = values if operation == "update" else COMBINERS[operation][0](target[key], values)
 
 
-def _as_values(array: ndarray, value: Any, shape: Shape) -> ndarray:
+def _as_values(array: ndarray, value: Any) -> ndarray:
     if isinstance(value, ndarray):
-        values = copies.astype(value, array._meta.dtype, "K", None)
-    else:
-        values = transfers.array(value, array.dtype)
-    return views.broadcast_to(values, shape)
+        return copies.astype(value, array._meta.dtype, "K", None)
+    return transfers.array(value, array.dtype)

@@ -13,7 +13,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.reads import promise_below
 from gpufake.machine.runtime import current
-from gpufake.machine.values import Compute, HostArray
+from gpufake.machine.values import Compute, HostArray, known_values
 from gpufake.rules.shapes import broadcast_shapes
 from gpufake.symbolic.sizes import Shape
 
@@ -65,7 +65,9 @@ def integer_range(low: Any, high: Any, dtype: Any, *, endpoint: bool = False) ->
     lowest, stop = (0, int(low)) if high is None else (int(low), int(high))
     highest = stop if endpoint else stop - 1
     if lowest > highest:
-        raise ValueError("low >= high")
+        if not any(isinstance(end, ndarray) and known_values(end) is None for end in (low, high)):
+            raise ValueError("low >= high")
+        highest = lowest  # A placeholder made the range empty, not the program.
     limits = np.iinfo(dtype)
     if lowest < limits.min or highest > limits.max:
         side = "low" if lowest < limits.min else "high"
