@@ -63,3 +63,11 @@ def test_late_work_is_in_the_report(tmp_path):
         atexit.register(lambda: kept.append(cupy.empty(1024, 'uint8')))
     """
     assert run_source(tmp_path, source).report["devices"][0]["peak_allocated"] == 1536
+
+
+@pytest.mark.parametrize(
+    "call", ["cp.ones(3, dtype)", "cp.array([1], dtype)", "cp.ones(3).sum(dtype=dtype)"]
+)
+def test_bfloat16_is_known_by_name_without_importing_ml_dtypes(tmp_path, call):
+    done = run_source(tmp_path, f"import cupy as cp; dtype = 'bfloat16'; print({call}.dtype)")
+    assert done.out == "bfloat16\n"

@@ -12,6 +12,14 @@ from gpufake.meta.dtypes import BFLOAT16, BY_NAME, DType
 _resolved: dict[Any, DType] = {}
 
 
+def numpy_dtype(spec: Any) -> np.dtype[Any]:
+    """NumPy knows names like "bfloat16" once ml_dtypes is loaded, which CuPy does on import."""
+    if isinstance(spec, str) and spec in BY_NAME:
+        return BY_NAME[spec].numpy
+    described: np.dtype[Any] = np.dtype(spec)
+    return described
+
+
 def as_dtype(spec: Any, *, for_view: bool = False) -> DType:
     """CuPy allocates no float8 arrays, but it lets a view be of any type."""
     try:
@@ -20,8 +28,7 @@ def as_dtype(spec: Any, *, for_view: bool = False) -> DType:
         pass
     if isinstance(spec, DType):
         return spec
-    # CuPy imports ml_dtypes, so NumPy knows the names of its types.
-    described = BY_NAME[spec].numpy if isinstance(spec, str) and spec in BY_NAME else np.dtype(spec)
+    described = numpy_dtype(spec)
     dtype = BY_NAME.get(described.name) if described.isnative else None
     if dtype is not None and (dtype.in_numpy or dtype is BFLOAT16):
         if isinstance(spec, str | type | np.dtype | None):

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufake.cupy._core import copies
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.dtypes import as_dtype, numpy_dtype
 from gpufake.cupy._core.operands import as_device_array
 from gpufake.cupy._core.queues import copy_stream
 from gpufake.machine import reads
@@ -103,14 +103,13 @@ def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int)
 
 
 def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
-    if isinstance(dtype, str) and dtype == "bfloat16":
-        dtype = as_dtype(dtype).numpy  # NumPy knows the name only once ml_dtypes is loaded.
+    dtype = None if dtype is None else numpy_dtype(dtype)
     is_host_array = isinstance(obj, np.ndarray)
     if order in "KA":
         order = "F" if is_host_array and obj.flags.fnc else "C"
     casts_later = is_host_array and obj.nbytes > _EAGER_CAST_BYTES and obj.dtype.kind in "biuf"
     host = np.array(obj, dtype=None if casts_later else dtype, copy=None, ndmin=ndmin)
-    described = host.dtype if dtype is None else np.dtype(dtype)
+    described = host.dtype if dtype is None else dtype
     target = as_dtype(described if described.isnative else described.newbyteorder("="))
     result = allocate(infer("cupy.empty", target, order, *host.shape), ndarray)
     if host.ndim:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufake.cupy._core.dtypes import numpy_dtype
 from gpufake.cupy.cuda import alloc_pinned_memory
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.axes import normalize_order
@@ -37,7 +38,7 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 
 
 def _allocate(shape: tuple[int, ...], dtype: Any, order: Any, *, zeroed: bool) -> HostArray:
-    nbytes = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    nbytes = math.prod(map(int, shape)) * numpy_dtype(dtype).itemsize
     memory: Any = alloc_pinned_memory(nbytes)
     if zeroed:
         memory._clear(nbytes)

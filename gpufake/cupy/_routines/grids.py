@@ -8,7 +8,7 @@ import numpy as np
 
 from gpufake.cupy._core import ufuncs, views
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.dtypes import as_dtype
+from gpufake.cupy._core.dtypes import numpy_dtype
 from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._routines import creation, logic, shaping
 from gpufake.machine.values import HostArray
@@ -55,7 +55,7 @@ def linspace(
             last = _as_float(stop)  # CuPy refuses a complex stop even where it is left out.
             if endpoint:
                 samples[-1] = last
-    if dtype is not None and as_dtype(dtype).kind in "iu":
+    if dtype is not None and numpy_dtype(dtype).kind in "iu":
         ufuncs.floor(samples, out=samples)
     samples = samples.astype(working if dtype is None else dtype, copy=False)
     return (samples, step) if retstep else samples
@@ -120,7 +120,7 @@ def logspace(
     axis: Any = 0,
 ) -> Any:
     exponents = linspace(start, stop, num, endpoint, axis=axis)
-    if dtype is not None and as_dtype(dtype).kind in "iu":
+    if dtype is not None and numpy_dtype(dtype).kind in "iu":
         exponents = exponents.astype(np.float64)
     powers = ufuncs.power(base, exponents)
     return powers if dtype is None else powers.astype(dtype)
