@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
 import shutil
@@ -38,8 +39,12 @@ def main(arguments: list[str]) -> int:
 
     supervisor, mailbox = Supervisor(), _new_mailbox()
     if supervisor.fork():
+        # What these imports make lives to the end, so searching it for garbage only takes time.
+        gc.disable()
         from gpufake.cli.worker import Worker
 
+        gc.freeze()
+        gc.enable()
         return Worker(settings, mailbox).run(program, supervisor.release)
 
     def clean_up() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -25,7 +24,7 @@ def install_import_hook() -> None:
     sys.meta_path.insert(0, _Aliases())
 
 
-class _Aliases(MetaPathFinder, Loader):
+class _Aliases:
     """Files one module object under both names, so that nothing is loaded twice."""
 
     def find_spec(
@@ -35,10 +34,13 @@ class _Aliases(MetaPathFinder, Loader):
             return None
         if fullname in table.ROOTS or table.has_module(fullname):
             origin = f"{table.FOLDER}/__init__.py"
-            return ModuleSpec(fullname, self, origin=origin, is_package=True)
+            return ModuleSpec(fullname, self, origin=origin, is_package=True)  # type: ignore[arg-type]
         if _missing.has_source(table.own_name(fullname)):
             # One of our private modules. The next finder would load a second copy of it.
             raise ModuleNotFoundError(f"No module named {fullname!r}", name=fullname)
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:

@@ -71,3 +71,15 @@ def test_late_work_is_in_the_report(tmp_path):
 def test_bfloat16_is_known_by_name_without_importing_ml_dtypes(tmp_path, call):
     done = run_source(tmp_path, f"import cupy as cp; dtype = 'bfloat16'; print({call}.dtype)")
     assert done.out == "bfloat16\n"
+
+
+def test_the_programs_cycles_are_collected(tmp_path):
+    source = """
+        import gc, cupy
+        cycle = [cupy.ones(1000)]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+        print(gc.isenabled(), cupy.get_default_memory_pool().used_bytes())
+    """
+    assert run_source(tmp_path, source).out == "True 0\n"
