@@ -1,26 +1,40 @@
 """Run CUDA programs with no GPU, and learn what the GPU would have done."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from gpufake.errors import BackingError, UnsupportedError
+from gpufake.lazy import export_lazily
 
 __version__ = "0.1.0"
-__all__ = ["BackingError", "Machine", "Report", "UnsupportedError", "install"]
+__all__ = [
+    "BackingError",
+    "Machine",
+    "Report",
+    "UnsupportedError",
+    "assert_tensor",
+    "check",
+    "current_machine",
+    "install",
+    "rules",
+    "symbolic",
+]
 
 # These load on first use, because the command line must fork before NumPy starts its threads.
 if TYPE_CHECKING:
+    from gpufake import rules, symbolic
+    from gpufake.assertions import assert_tensor, check
     from gpufake.installation import install
     from gpufake.report.model import Report
-    from gpufake.session import Machine
+    from gpufake.session import Machine, current_machine
 else:
-    _HOMES = {"Machine": "session", "Report": "report.model", "install": "installation"}
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'gpufake' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"gpufake.{_HOMES[name]}"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = export_lazily(
+        globals(),
+        {
+            "assertions": ["assert_tensor", "check"],
+            "installation": ["install"],
+            "report.model": ["Report"],
+            "rules": [],
+            "session": ["Machine", "current_machine"],
+            "symbolic": [],
+        },
+    )

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self
+
+from typing import TYPE_CHECKING, Any, Self
 
 from gpufake.analysis.clock import ClockAnalysis
 from gpufake.analysis.findings import NoteAnalysis
+from gpufake.analysis.formulas import DeviceFormulas, FormulaAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.errors import BackingError
 from gpufake.machine.backing import BackedRuntime
@@ -17,10 +20,16 @@ from gpufake.machine.profiles import GpuProfile, load_profile
 from gpufake.machine.real_devices import describe_devices, load_real_cupy
 from gpufake.machine.runtime import ACTIVE, Runtime
 from gpufake.machine.settings import Settings
+from gpufake.machine.unknowns import Unknowns
 from gpufake.machine.values import PLACEHOLDER_LIMITS
 from gpufake.meta.device import Device
 from gpufake.report.failures import Failure, failure_from
-from gpufake.report.model import DeviceReport, Report
+from gpufake.report.model import DeviceReport, Report, Statement
+from gpufake.symbolic.errors import SymbolicError
+from gpufake.symbolic.sizes import Symbolic
+
+if TYPE_CHECKING:
+    from gpufake.symbolic.environment import ShapeEnv
 
 _starting_default = threading.RLock()
 
@@ -65,6 +74,11 @@ class Machine:
             )
         self._outer: list[Runtime | None] = []
         self._failure: Failure | None = None
+        self._symbols: tuple[ShapeEnv, FormulaAnalysis] | None = None
+        self._runtime.owner = self
+        if values == "symbolic":
+            unknowns = Unknowns(lambda: self.shape_env)
+            self._runtime.choose_size, self._runtime.name_value = unknowns.size, unknowns.value
 
     @property
     def devices(self) -> tuple[Device, ...]:
@@ -82,11 +96,48 @@ class Machine:
 
         return adopt(self._runtime, stream_or_event, device)
 
+    @property
+    def shape_env(self) -> ShapeEnv:
+        """This machine's symbols. sympy is loaded when it is first asked for."""
+        log = self._runtime.log
+        with log.lock:
+            if self._symbols is None:
+                from gpufake.symbolic.environment import ShapeEnv
+
+                log.flush()
+                starts = [(each.allocated, each.peak_allocated) for each in self._memory.devices]
+                self._symbols = ShapeEnv(), FormulaAnalysis(starts)
+                self._runtime.shape_env = self._symbols[0]
+                log.consumers.append(self._symbols[1])
+        return self._symbols[0]
+
+    def live_bytes(self, device: int = 0) -> Any:
+        """The memory in use now: a number, or a formula for `shape_env.evaluate`."""
+        return self._bytes(device, "allocated", DeviceFormulas.live)
+
+    def peak_bytes(self, device: int = 0) -> Any:
+        """The most memory in use so far: a number, or a formula for `shape_env.evaluate`."""
+        return self._bytes(device, "peak_allocated", DeviceFormulas.peak)
+
+    def _bytes(self, device: int, figure: str, formula: Callable[[DeviceFormulas], Any]) -> Any:
+        with self._runtime.log.lock:
+            self._runtime.log.flush()
+            if self._symbols is None:
+                return getattr(self._memory.devices[device], figure)
+            if (found := formula(self._symbols[1].devices[device])) is None:
+                raise SymbolicError("the run has too many different symbolic sizes for a formula")
+            return found
+
     def report(self) -> Report:
         """All that has happened so far. Later work does not change a report."""
         with self._runtime.log.lock:
             self._runtime.log.flush()
+            env = self._symbols and self._symbols[0]
             return Report(
+                symbols=tuple(Statement(s.name, str(s), s.site) for s in env.symbols.values())
+                if env
+                else (),
+                guards=tuple(Statement(str(g), g.kind, g.site) for g in env.guards) if env else (),
                 devices=tuple(map(self._device_report, self.devices)),
                 operations=self._clock.operations,
                 predicted_seconds=self._clock.total_seconds(),
@@ -124,7 +175,12 @@ class Machine:
 
     def _device_report(self, device: Device) -> DeviceReport:
         memory = self._memory.devices[device.index]
+        formulas = self._symbols and self._symbols[1].devices[device.index]
+        peak, live = (formulas.peak(), formulas.live()) if formulas else (None, None)
+        is_symbolic = isinstance(peak, Symbolic) or isinstance(live, Symbolic)
         return DeviceReport(
+            peak_formula=str(peak) if is_symbolic and peak is not None else None,
+            live_formula=str(live) if is_symbolic and live is not None else None,
             name=device.name,
             gpu=device.model,
             memory_bytes=device.memory_bytes,
@@ -134,6 +190,12 @@ class Machine:
             peak_site=memory.peak_site,
             peak_holders=memory.holders_at_peak(),
         )
+
+
+def current_machine() -> Machine:
+    """The machine that operations go to, such as the one that `gpufake run` made."""
+    machine: Machine = start_default().owner
+    return machine
 
 
 def start_default(settings: Settings | None = None) -> Runtime:

@@ -10,13 +10,14 @@ from collections import deque
 from typing import Any
 
 from gpufake.errors import DeviceMemoryError
-from gpufake.machine.gpu import Gpu, storage_ids
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, Entry
+from gpufake.machine.gpu import Gpu
+from gpufake.machine.ledger import Ledger, total_of
+from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage
+from gpufake.meta.storage import Storage, storage_ids
 from gpufake.sites import Site
-from gpufake.symbolic.sizes import Size
+from gpufake.symbolic.sizes import Size, settled
 
 ROUNDING = 512
 
@@ -115,7 +116,6 @@ def _absorb_next(block: _Block, after: _Block) -> None:
 class PooledStorage(Storage):
     pool: CupyPool
     block: _Block
-    entry: Entry
 
     def __del__(self) -> None:
         # A finaliser can run in the middle of an allocation, so it leaves the arenas alone.
@@ -135,6 +135,7 @@ class CupyPool:
         self.returned: deque[_Block] = deque()
         self._arenas: dict[Stream, _Arena] = {}
         self._used_bytes = 0
+        self._ledger = Ledger(gpu, ROUNDING)
         self._lock = threading.RLock()
 
     def __del__(self) -> None:
@@ -170,6 +171,8 @@ class CupyPool:
         self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
     ) -> Storage:
         """An `Allocator`."""
+        if type(nbytes) is not int and type(nbytes := settled(nbytes)) is not int:
+            return self._ledger.allocate(nbytes, stream, site, meta)
         if not nbytes:
             return self.gpu.empty_storage()
         size = (nbytes + (ROUNDING - 1)) & -ROUNDING
@@ -197,10 +200,14 @@ class CupyPool:
         self.entries.append(entry)
         return storage
 
-    def used_bytes(self) -> int:
+    def used_bytes(self) -> Size:
         with self._lock:
             self._collect()
-            return self._used_bytes
+            return self._used_bytes + self.symbolic_bytes()
+
+    def symbolic_bytes(self) -> Size:
+        """In use, but not part of `total_bytes`."""
+        return total_of(self._ledger.held)
 
     def free_block_count(self) -> int:
         with self._lock:

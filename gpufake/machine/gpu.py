@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING, Protocol
 
 from gpufake.errors import DeviceMemoryError
+from gpufake.machine.ledger import Ledger
 from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, Entry, Log
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Stream, StreamKind
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage
+from gpufake.meta.storage import Storage, storage_ids
 from gpufake.sites import Site
-from gpufake.symbolic.sizes import Size
+from gpufake.symbolic.sizes import Size, settled
 
 if TYPE_CHECKING:
     from gpufake.machine.runtime import Runtime
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 FIRST_ADDRESS = 1 << 60
 ADDRESS_SPAN = 1 << 54
 ALIGNMENT = 512
-
-storage_ids = itertools.count(1)
 
 
 class Allocator(Protocol):
@@ -52,6 +50,7 @@ class Gpu(Device):
         self.default_stream = Stream(self, StreamKind.LEGACY, 0)
         self.free_bytes = profile.memory_bytes - profile.context_bytes
         self._next_offset = 0
+        self._ledger = Ledger(self, rounding=1)
 
     def reserve(self, nbytes: int, *, managed: bool = False) -> int | None:
         """The address of new memory from the driver, or None if it does not fit.
@@ -62,9 +61,12 @@ class Gpu(Device):
             if nbytes > self.free_bytes:
                 return None
             self.free_bytes -= nbytes
+        self.log.entries.append((RESERVE, self.index, nbytes))
+        return self.next_address(nbytes)
+
+    def next_address(self, nbytes: int) -> int:
         offset = self._next_offset
         self._next_offset = (offset + nbytes + ALIGNMENT) // ALIGNMENT * ALIGNMENT % ADDRESS_SPAN
-        self.log.entries.append((RESERVE, self.index, nbytes))
         return FIRST_ADDRESS + self.index * ADDRESS_SPAN + offset
 
     def release(self, nbytes: int, *, managed: bool = False) -> None:
@@ -88,6 +90,8 @@ class Gpu(Device):
         managed: bool = False,
     ) -> Storage:
         """An `Allocator` with no pool: cudaMalloc now, cudaFree when the storage dies."""
+        if type(nbytes := settled(nbytes)) is not int:
+            return self._ledger.allocate(nbytes, stream, site, meta)
         if nbytes == 0:
             return self.empty_storage()
         address = self.reserve(nbytes, managed=managed)
@@ -108,8 +112,8 @@ class _DriverStorage(Storage):
     def __init__(self, gpu: Gpu, entry: Entry, managed: bool) -> None:
         self.device = gpu
         self._managed = managed
-        self._entry = entry
+        self.entry = entry
 
     def __del__(self) -> None:
-        self.device.log.entries.append((FREE, self._entry))
+        self.device.log.entries.append((FREE, self.entry))
         self.device.release(self.nbytes, managed=self._managed)

@@ -5,6 +5,7 @@ to build. They name storages by id, so the log keeps no memory alive.
 
     (LAUNCH, site, stream, thread, plan, places)     kernels, copies and memsets
     (ALLOCATE, site, stream, storage id, device index, address, bytes set aside, meta or None)
+                                                     and, if its size is symbolic, that size
     (FREE, the ALLOCATE entry)
     (RESERVE, device index, bytes taken from the driver; negative when given back)
     (EXHAUSTED, site, device index, bytes asked for)  an allocation failed for good

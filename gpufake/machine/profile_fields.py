@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Final
 
-from gpufake.machine.json_files import quote, suggest
+from gpufake.json_files import quote, suggest
 
 FLOPS_KEYS: Final = (
     "float64",

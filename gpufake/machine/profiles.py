@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Final
 
-from gpufake.machine.json_files import JsonFileError, quote, read_json
+from gpufake.json_files import JsonFileError, quote, read_json
 from gpufake.machine.profile_data import BUILTIN_GPUS
 from gpufake.machine.profile_fields import (
     FIELD_READERS,

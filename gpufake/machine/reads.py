@@ -44,6 +44,15 @@ def read_into(tensor: FakeTensor, target: HostArray) -> None:
         target[...] = 0 if known is None else known
 
 
+def peek_scalar(tensor: FakeTensor) -> Any:
+    """A one-element tensor's value, or the symbol for it; None where there is neither."""
+    known = known_values(tensor)
+    if known is not None:
+        return known.item()
+    name_value = current().runtime.name_value
+    return None if name_value is None else name_value(tensor)
+
+
 def unknown_size(
     operation: str,
     quantity: str,
@@ -77,11 +86,18 @@ def promise_below(tensor: FakeTensor, limit: Size) -> None:
     storage.value_limit = (storage.version, tensor._meta.dtype, limit)
 
 
+def promised_limit(tensor: FakeTensor) -> Size | None:
+    """What `promise_below` said, if it still holds."""
+    storage = tensor._storage
+    promise = storage.value_limit
+    return promise[2] if promise and promise[:2] == (storage.version, tensor._meta.dtype) else None
+
+
 def value_limit(tensor: FakeTensor) -> Size | None:
     """A number that all of an integer tensor's values are below, if a useful one is known."""
-    storage, dtype = tensor._storage, tensor._meta.dtype
-    if storage.value_limit is not None and storage.value_limit[:2] == (storage.version, dtype):
-        return storage.value_limit[2]
+    dtype = tensor._meta.dtype
+    if (promised := promised_limit(tensor)) is not None:
+        return promised
     if dtype.kind == "b":
         return 2
     return int(np.iinfo(dtype.numpy).max) + 1 if dtype.itemsize <= 2 else None

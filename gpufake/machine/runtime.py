@@ -17,6 +17,7 @@ from gpufake.machine.log import NOTE, RECORD, RETIRE, SYNCHRONIZE, WAIT, Consume
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Event, Mark, Stream, StreamKind
 from gpufake.machine.values import UnknownSize, ValueLimits
+from gpufake.meta.tensor import FakeTensor
 from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size
 
@@ -62,6 +63,12 @@ class Runtime(_Extensible):
         self.models_workspaces = True
         #: Picks each size that depends on unknown values. Without it they take their upper bounds.
         self.choose_size: Callable[[UnknownSize], Size] | None = None
+        #: Gives the symbol for a one-element tensor's unknown value. Without it, reads give zeros.
+        self.name_value: Callable[[FakeTensor], Any] | None = None
+        #: Set once the machine has symbols. Those of any other environment are refused.
+        self.shape_env: object = None
+        #: The object that users know this machine as.
+        self.owner: Any = None
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
         #: Called whenever the program is given a device address.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpufake.meta.storage import Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import PARTIAL, READ, UNCERTAIN, WRITE, Plan
-from gpufake.symbolic.sizes import Size
+from gpufake.symbolic.sizes import Size, known_true
 
 HostArray: TypeAlias = NDArray[Any]
 #: Takes the launch's parameters, then a NumPy view of each operand, and writes into those views.
@@ -119,7 +119,7 @@ def _views(
         is_suspect = mode & READ and (storage.data is None or storage.unknown is not None)
         if is_suspect and known_values(tensor) is None:
             return None
-    if plan.flops > limits.work:
+    if not known_true(plan.flops <= limits.work):
         return None
     return [_writable_view(tensor) for tensor, _ in uses]
 

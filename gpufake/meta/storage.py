@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import itertools
+from typing import TYPE_CHECKING, Any
 
 from gpufake.meta.device import Device
 from gpufake.meta.dtypes import DType
@@ -11,6 +12,9 @@ from gpufake.symbolic.sizes import Size
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+
+storage_ids = itertools.count(1)
 
 
 class Storage:
@@ -24,10 +28,14 @@ class Storage:
     address: int
     #: The size asked for; the allocator may have set more aside.
     nbytes: Size
+    #: The log's entry for the allocation, if there is one.
+    entry: tuple[Any, ...] = ()
     #: Goes up with each write through any view.
     version = 0
     #: A bound on integer values that may be unknown: the version and type it is for, and the bound.
     value_limit: tuple[int, DType, Size] | None = None
+    #: The symbols that stand for its values, and the version that they are for.
+    symbols: tuple[int, dict[Any, Any]] | None = None
     #: The bytes, where any are known.
     data: NDArray[np.uint8] | None = None
     #: Marks the bytes of `data` that are not known; None when all are.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpufake.symbolic.sizes import Shape, Size, guard_or_false, known_true, sym_max, sym_min
+from gpufake.symbolic.sizes import Shape, Size, assume_or_false, known_true, sym_max, sym_min
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
@@ -22,7 +22,7 @@ def is_dense(shape: Sequence[Size], strides: Sequence[Size], itemsize: int) -> b
     expected = itemsize
     for size, stride in zip(shape, strides, strict=True):
         matches = stride == expected
-        if not (known_true(matches) or guard_or_false(size == 1) or guard_or_false(matches)):
+        if not (known_true(matches) or assume_or_false(size == 1) or assume_or_false(matches)):
             return False
         expected = expected * size
     return True
@@ -32,9 +32,9 @@ def merged_axes(shape: Shape, strides: Shape) -> list[tuple[Size, Size]]:
     """The (size, stride) of each run of axes that one axis could stand for, outermost first."""
     runs: list[tuple[Size, Size]] = []
     for size, stride in zip(shape, strides, strict=True):
-        if guard_or_false(size == 1):
+        if assume_or_false(size == 1):
             continue
-        if runs and guard_or_false(runs[-1][1] == size * stride):
+        if runs and assume_or_false(runs[-1][1] == size * stride):
             runs[-1] = (runs[-1][0] * size, stride)
         else:
             runs.append((size, stride))
@@ -51,10 +51,10 @@ def view_strides(shape: Shape, strides: Shape, new_shape: Shape, itemsize: int) 
     stride = remaining * unit
     new_strides = []
     for size in new_shape:
-        if not guard_or_false(size == 1):
-            if guard_or_false(remaining == 1):
+        if not assume_or_false(size == 1):
+            if assume_or_false(remaining == 1):
                 remaining, unit = next(pending, (1, unit))
-            if not guard_or_false(remaining % size == 0):
+            if not assume_or_false(remaining % size == 0):
                 return None
             remaining = remaining // size
             stride = remaining * unit

@@ -26,6 +26,18 @@ class DeviceReport:
     peak_site: Site | None = None
     #: Bytes by allocating line at the peak, largest first.
     peak_holders: Mapping[Site, int] = field(default_factory=dict)
+    #: Formulas in the symbols, if there are any and the formula is short enough to keep.
+    peak_formula: str | None = None
+    live_formula: str | None = None
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A symbol, with its description, or a condition, with its kind."""
+
+    subject: str
+    detail: str
+    site: Site
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +51,8 @@ class Report:
     failure: Failure | None = None
     #: The latest read that was answered with a placeholder.
     placeholder_read: Site | None = None
+    symbols: tuple[Statement, ...] = ()
+    guards: tuple[Statement, ...] = ()
     #: A process that is killed outright leaves the figures of an earlier moment, or none.
     figures: Literal["complete", "partial", "lost"] = "complete"
 
@@ -63,6 +77,8 @@ class Report:
             "time_model": "data-sheet roofline",
             "devices": [_device(device) for device in self.devices],
             "findings": [_finding(finding) for finding in self.findings],
+            "symbols": [_statement(each, "name", "description") for each in self.symbols],
+            "guards": [_statement(each, "condition", "kind") for each in self.guards],
             "error": self.failure and _failure(self.failure),
         }
 
@@ -79,6 +95,10 @@ def _location(site: Site) -> dict[str, Any]:
     return {"file": site.file, "line": site.line}
 
 
+def _statement(statement: Statement, subject: str, detail: str) -> dict[str, Any]:
+    return {subject: statement.subject, detail: statement.detail, **_location(statement.site)}
+
+
 def _holders(held: Mapping[Site, int]) -> list[dict[str, Any]]:
     return [{**_location(site), "bytes": int(nbytes)} for site, nbytes in held.items()]
 
@@ -93,6 +113,8 @@ def _device(device: DeviceReport) -> dict[str, Any]:
         "kernel_seconds": device.kernel_seconds,
         "peak_location": device.peak_site and _location(device.peak_site),
         "peak_holders": _holders(device.peak_holders),
+        "peak_formula": device.peak_formula,
+        "live_formula": device.live_formula,
     }
 
 

@@ -28,6 +28,7 @@ _SEVERITIES = ("note", "warning", "error")
 _KINDS = {
     "host-sync": ("the host waits for the GPU", ""),
     "estimate": ("some memory figures are estimates", ""),
+    "skipped": ("some figures leave out sizes that have no hint", ""),
     "child-process": ("other processes used the GPU", ""),
     "out-of-memory": ("an allocation failed", ""),
     "placeholder": (
@@ -48,7 +49,12 @@ _FIGURES = {
 
 def summary(report: Report) -> str:
     """Its length is bounded, however many lines the program has. The worst news comes last."""
-    sections = [_overview(report), *_findings(report, _SEVERITIES), _failure(report)]
+    sections = [
+        _overview(report),
+        _symbols(report),
+        *_findings(report, _SEVERITIES),
+        _failure(report),
+    ]
     return _join([*sections, [f"gpufake: {report.status}"]])
 
 
@@ -73,13 +79,38 @@ def _overview(report: Report) -> Iterator[str]:
         f"{format_seconds(report.predicted_seconds)} "
         "(times are predictions from a data-sheet roofline)"
     )
-    used = [device for device in report.devices if device.peak_reserved or device.kernel_seconds]
+    used = [
+        device
+        for device in report.devices
+        if device.peak_reserved or device.kernel_seconds or device.peak_formula
+    ]
     fullest = sorted(used, key=lambda device: -device.peak_allocated)[:_MAX_DEVICES_IN_DETAIL]
     for device in used:
         yield _device_heading(device)
+        if device.peak_formula is not None:
+            yield f"  At any sizes, the peak is {device.peak_formula} bytes."
         if device in fullest and device.peak_site is not None:
             yield f"  The peak is reached at {device.peak_site}, and held by:"
             yield from _holders(device.peak_holders)
+
+
+def _symbols(report: Report) -> Iterator[str]:
+    if not report.symbols:
+        return
+    yield "Figures count sizes at their hints, and data-dependent ones at their upper bounds."
+    conditions = [each for each in report.guards if each.detail != "assumption"]
+    assumptions = [each for each in report.guards if each.detail == "assumption"]
+    for heading, statements, template in (
+        ("Symbols:", report.symbols, "{}: {}"),
+        ("The results are valid while:", conditions, "{} ({})"),
+        ("Strides and temporaries also assume:", assumptions, "{}"),
+    ):
+        if statements:
+            yield heading
+        for each in statements[:_MAX_ROWS]:
+            yield f"  {each.site}  {template.format(each.subject, each.detail)}"
+        if len(statements) > _MAX_ROWS:
+            yield f"  and {len(statements) - _MAX_ROWS:,} more; the JSON report lists them all"
 
 
 def _device_heading(device: DeviceReport) -> str:

@@ -8,6 +8,7 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.symbolic.sizes import (
     Shape,
     Size,
+    assume_or_false,
     expect,
     guard_or_false,
     known_true,
@@ -41,10 +42,10 @@ def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape | None:
     added = len(shape) - meta.ndim
     strides = [0] * added
     for size, stride, wanted in zip(meta.shape, meta.strides, shape[added:], strict=True):
-        if guard_or_false(size == wanted):
+        if known_true(size == wanted):
             strides.append(stride)
         elif guard_or_false(size == 1):
-            strides.append(0)
+            strides.append(stride if assume_or_false(wanted == 1) else 0)
         elif expect(size == wanted):
             strides.append(stride)
         else:
@@ -64,11 +65,8 @@ def slice_range(size: Size, start: Size | None, stop: Size | None, step: Size) -
 
 
 def _clamp(index: Size, size: Size, lowest: Size, highest: Size) -> Size:
-    # With a hint, a guard keeps the formula simple; without one, min and max hold at every size.
-    if index < 0:
-        index = index + size
-        return index if guard_or_false(index >= lowest) else sym_max(index, lowest)
-    return index if guard_or_false(index <= highest) else sym_min(index, highest)
+    # min and max hold at every size, where a guard would hold at only some.
+    return sym_max(index + size, lowest) if index < 0 else sym_min(index, highest)
 
 
 def wrap_index(index: Size, size: Size) -> Size | None:

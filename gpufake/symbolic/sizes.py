@@ -4,7 +4,8 @@ A bare `if n == 1` on a symbol adds a guard, or raises where the symbol has no h
 they mean instead:
 
 * `expect`, for a condition that a valid call must meet;
-* `guard_or_false`, for a special case that the general path also handles acceptably;
+* `guard_or_false`, for a special case whose shapes the general path also gets right;
+* `assume_or_false`, for a choice between two paths that both get the shapes right;
 * `known_true`, for a short cut that changes no result.
 """
 
@@ -24,6 +25,14 @@ class Symbolic:
     #: The Python type that the symbol stands for.
     python_type: ClassVar[type]
 
+    @abstractmethod
+    def estimate(self) -> Any:
+        """The value with sizes at their hints and data at its upper bounds, or None."""
+
+    @abstractmethod
+    def settled(self) -> Any:
+        """The plain number, if what has been learnt since leaves only one; else the symbol."""
+
 
 # Not an ABCMeta class, since isinstance on one is several times slower.
 class SymbolicCondition(Symbolic):
@@ -36,7 +45,10 @@ class SymbolicCondition(Symbolic):
     def guard_or(self, default: bool) -> bool: ...
 
     @abstractmethod
-    def expect(self) -> bool: ...
+    def assume_or(self, default: bool) -> bool: ...
+
+    @abstractmethod
+    def expect(self, message: str = "") -> bool: ...
 
 
 # A size is `int | SymInt`. SymInt has int's operators, so type checkers are shown the int alone.
@@ -72,6 +84,13 @@ def guard_or_true(condition: Condition) -> bool:
     return condition.guard_or(True) if isinstance(condition, SymbolicCondition) else bool(condition)
 
 
+def assume_or_false(condition: Condition) -> bool:
+    """The answer by the hints, or False. It adds no guard, only an assumption."""
+    if isinstance(condition, SymbolicCondition):
+        return condition.assume_or(False)
+    return bool(condition)
+
+
 def expect(condition: Condition) -> bool:
     """The answer, guarded if it rests on a hint. If undecidable, it is asserted from now on."""
     return condition.expect() if isinstance(condition, SymbolicCondition) else bool(condition)
@@ -105,6 +124,17 @@ def sym_min(first: Any, second: Any) -> Size:
         first, second = second, first
     smaller: Size = first.minimum(second) if hasattr(first, "minimum") else min(first, second)
     return smaller
+
+
+def estimate(size: Any) -> int | None:
+    """A number for analyses that need one. Asking adds no guard."""
+    likely: int | None = size.estimate() if isinstance(size, Symbolic) else size
+    return likely
+
+
+def settled(size: Any) -> Size:
+    plain: Size = size.settled() if isinstance(size, Symbolic) else size
+    return plain
 
 
 def ceil_div(numerator: Size, denominator: Size) -> Size:

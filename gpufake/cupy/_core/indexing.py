@@ -92,6 +92,9 @@ def _as_bound(bound: Any) -> Any:
     """CuPy takes anything that converts to an int, so an array here is read on the host."""
     if bound is None or isinstance(bound, Symbolic):
         return bound
+    if isinstance(bound, ndarray):
+        value = bound._read_scalar("a slice's bound")
+        return value if isinstance(value, Symbolic) else int(value)
     return int(bound.__index__() if hasattr(bound, "__index__") else bound)
 
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from gpufake.cupy._core.operators import Operators
 from gpufake.errors import UnsupportedError
+from gpufake.machine import reads
 from gpufake.machine.runtime import current
 from gpufake.sites import program_stack_level
-from gpufake.symbolic.sizes import Symbolic, expect
+from gpufake.symbolic.sizes import Symbolic, expect, guard_or_false
 
 _COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 _UFUNC_OPERANDS = (Operators, np.ndarray, np.generic, int, float, complex, Symbolic)
@@ -30,10 +31,20 @@ class Protocols(Operators):
         """The values on the host. `reason` names the synchronisation for the report."""
         raise NotImplementedError
 
+    def _read_scalar(self: Any, reason: str) -> Any:
+        """A symbol, where one stands for the value; else what `_read` gives."""
+        if current().runtime.name_value is not None and guard_or_false(self._meta.size == 1):
+            value = reads.peek_scalar(self)
+            if isinstance(value, Symbolic):
+                self._transfer_to_host(reason)
+                return value
+        return self._read(reason)
+
     def item(self) -> Any:
         if not expect(self._meta.size == 1):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
-        return self._read("ndarray.item").item()
+        value = self._read_scalar("ndarray.item")
+        return value if isinstance(value, Symbolic) else value.item()
 
     def tolist(self) -> Any:
         return self._read("ndarray.tolist").tolist()
@@ -60,13 +71,13 @@ class Protocols(Operators):
                 "The truth value of an array with more than one element is ambiguous. "
                 "Use a.any() or a.all()"
             )
-        return bool(self._read("bool(array)"))
+        return bool(self._read_scalar("bool(array)"))
 
     def __int__(self) -> int:
-        return int(self._read("int(array)"))
+        return int(self._read_scalar("int(array)"))
 
     def __float__(self) -> float:
-        return float(self._read("float(array)"))
+        return float(self._read_scalar("float(array)"))
 
     def __complex__(self) -> complex:
         return complex(self._read("complex(array)"))

@@ -22,6 +22,7 @@ from gpufake.machine.streams import Stream
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.axes import normalize_order
 from gpufake.rules.plan import Engine
+from gpufake.symbolic.sizes import expect_same
 
 # Past this size a host array is not cast, since the copy could take more RAM than the whole run.
 _EAGER_CAST_BYTES = 1 << 20
@@ -241,5 +242,5 @@ def _check_host_array(device_array: ndarray, host: Any, relation: str) -> None:
         raise TypeError(f"Only numpy.ndarray can be {relation} cupy.ndarray")
     if host.dtype != device_array.dtype:
         raise TypeError(f"{host.dtype} array cannot be {relation} {device_array.dtype} array")
-    if host.shape != device_array.shape:
+    if not expect_same(host.shape, device_array.shape):
         raise ValueError(f"Shape mismatch. Device shape: {device_array.shape}, host: {host.shape}")

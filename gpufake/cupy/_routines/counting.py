@@ -19,7 +19,7 @@ from gpufake.machine.values import HostArray, known_values
 from gpufake.meta.dtypes import BOOL, INT64
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.cupy.index import replace_axes
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false, sym_max
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false, sym_max, sym_min
 
 __all__ = ["bincount", "repeat", "unique"]
 
@@ -66,7 +66,8 @@ def _count_distinct(source: ndarray, starts: ndarray, options: tuple[Any, ...]) 
     known = known_values(starts)
     if known is not None:
         return int(np.count_nonzero(known))
-    return reads.unknown_size("unique", f"distinct elements {options}", source, 1, starts.size)
+    least = sym_min(starts.size, 1)
+    return reads.unknown_size("unique", f"distinct elements {options}", source, least, starts.size)
 
 
 def _merge_nans(previous: HostArray, starts: HostArray, out: HostArray) -> None:

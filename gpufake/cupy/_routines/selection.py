@@ -13,6 +13,7 @@ from gpufake.cupy._core.operands import require_array
 from gpufake.cupy._routines import creation, shaping
 from gpufake.machine.values import HostArray, UndefinedValueError, assign, known_values
 from gpufake.rules.cupy.axes import normalize_axis
+from gpufake.rules.shapes import wrap_index
 
 __all__ = [
     "argwhere",
@@ -79,7 +80,7 @@ def put(a: ndarray, ind: Any, v: Any, mode: str = "wrap") -> None:
     if error_flag is not None:
         error_flag._transfer_to_host("put")
         known = known_values(indices)
-        if known is not None and ((known < -a.size) | (known >= a.size)).any():
+        if known is not None and not all(wrap_index(int(i), a.size) is not None for i in known):
             raise IndexError("invalid entry in indices array")
 
 

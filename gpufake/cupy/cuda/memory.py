@@ -21,11 +21,11 @@ from gpufake.cupy.cuda._pointers import (
 from gpufake.cupy.cuda._raw_copies import as_byte_count
 from gpufake.errors import UnsupportedError
 from gpufake.machine.cupy_pool import CupyPool, OutOfMemoryError, PooledStorage
-from gpufake.machine.gpu import Allocator, storage_ids
+from gpufake.machine.gpu import Allocator
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage
+from gpufake.meta.storage import Storage, storage_ids
 from gpufake.sites import Site, call_site, program_stack_level
 from gpufake.symbolic.sizes import Size
 
@@ -128,7 +128,7 @@ class MemoryPool:
         return self.total_bytes() - self.used_bytes()
 
     def total_bytes(self) -> int:
-        return self._pool().total_bytes
+        return self._pool().total_bytes + self._pool().symbolic_bytes()
 
     def set_limit(self, size: float | None = None, fraction: float | None = None) -> None:
         self._pool().set_limit(size, fraction)

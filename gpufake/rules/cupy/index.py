@@ -13,7 +13,15 @@ from gpufake.rules.cupy.view import transpose
 from gpufake.rules.plan import PARTIAL, READ, UPDATE, WRITE, Plan
 from gpufake.rules.registry import register
 from gpufake.rules.shapes import broadcast_shapes, slice_range, wrap_index
-from gpufake.symbolic.sizes import Shape, Size, ceil_div, expect, expect_same, guard_or_false
+from gpufake.symbolic.sizes import (
+    Shape,
+    Size,
+    assume_or_false,
+    ceil_div,
+    expect,
+    expect_same,
+    guard_or_false,
+)
 
 #: A slice is (start, stop, step), and an array index is its metadata.
 Item: TypeAlias = (
@@ -58,8 +66,8 @@ def index(meta: TensorMeta, *items: Item) -> Selection:
             start, length, step = _slice(meta.shape[axis], *item)
             stride = meta.strides[axis]
             shape.append(length)
-            strides.append(stride if guard_or_false(length == 0) else stride * step)
-            shift = shift + (0 if guard_or_false(start < 0) else start * stride)
+            strides.append(stride if assume_or_false(length == 0) else stride * step)
+            shift = shift + (0 if assume_or_false(start < 0) else start * stride)
             axis += 1
         elif isinstance(item, EllipsisType | TensorMeta):
             count = spare_axes
@@ -181,10 +189,10 @@ def combine_indices(shapes: tuple[Shape, ...], *indices: TensorMeta) -> Plan:
 @register("cupy.count_set")
 def count_set(flags: TensorMeta, keep_positions: bool) -> Plan:
     """The running count of a flat mask: for every element, or only for every block of them."""
-    dtype: DType = INT64 if guard_or_false(flags.size >= 2**31) else INT32
+    dtype: DType = INT64 if assume_or_false(flags.size >= 2**31) else INT32
     levels = [flags.size]
     # Each level sums the blocks of the one before, until one block is left.
-    while len(levels) < 2 or guard_or_false(levels[-2] > SCAN_BLOCK):
+    while len(levels) < 2 or assume_or_false(levels[-2] > SCAN_BLOCK):
         levels.append(ceil_div(levels[-1], SCAN_BLOCK))
     if not keep_positions and len(levels) > 2:
         del levels[0]

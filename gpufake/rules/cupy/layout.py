@@ -9,7 +9,7 @@ from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.meta.strides import dense_strides
 from gpufake.rules.cupy.axes import check_rank
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import Shape, Size, as_size, expect, guard_or_false, known_true
+from gpufake.symbolic.sizes import Shape, Size, as_size, assume_or_false, expect, known_true
 
 _INT64_LIMIT = 1 << 63
 
@@ -17,7 +17,7 @@ _INT64_LIMIT = 1 << 63
 def new_meta(shape: Shape, dtype: DType, order: str = "C") -> TensorMeta:
     """A new array in C or F order. CuPy sets every stride of an empty one to zero."""
     for size in shape:
-        if guard_or_false(size == 0):
+        if assume_or_false(size == 0):
             return tensor_meta(shape, (0,) * len(shape), dtype)
     axes = range(len(shape) - 1, -1, -1) if order == "F" else None
     meta = tensor_meta(shape, dense_strides(shape, dtype.itemsize, axes), dtype)
@@ -58,9 +58,9 @@ def empty_like(
 
     def outer_first(first: int, second: int) -> int:
         difference = abs(like.strides[second]) - abs(like.strides[first])
-        if guard_or_false(difference > 0):
+        if assume_or_false(difference > 0):
             return 1
-        return -1 if guard_or_false(difference < 0) else first - second
+        return -1 if assume_or_false(difference < 0) else first - second
 
     axes = sorted(range(like.ndim), key=cmp_to_key(outer_first))
     return tensor_meta(shape, dense_strides(shape, dtype.itemsize, axes), dtype)

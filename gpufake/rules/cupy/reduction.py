@@ -26,7 +26,15 @@ from gpufake.rules.cupy.signature import (
 )
 from gpufake.rules.plan import READ, WRITE, Plan
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import Shape, Size, ceil_div, expect, guard_or_false, guard_or_true
+from gpufake.symbolic.sizes import (
+    Shape,
+    Size,
+    assume_or_false,
+    ceil_div,
+    expect,
+    guard_or_false,
+    guard_or_true,
+)
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
@@ -240,7 +248,7 @@ def _block_order(meta: TensorMeta, axes: tuple[int, ...]) -> str | None:
         return None
     segment = reduced_count(meta.shape, axes)
     # A size that may be anything is taken to be large, which is when the choice matters.
-    if meta.is_empty or not guard_or_true(segment >= _MIN_BLOCK_SEGMENT):
+    if meta.is_empty or assume_or_false(segment < _MIN_BLOCK_SEGMENT):
         return None
     if len(axes) == meta.ndim:
         return order if guard_or_true(segment <= _MAX_TWO_PASS_SIZE) else None

@@ -20,11 +20,14 @@ class JsonFileError(ValueError):
 
 def read_json(path: str | os.PathLike[str], *, max_bytes: int, max_depth: int) -> object:
     """Return the value in a file. NaN and infinities are kept, for the caller to refuse by key."""
-    return parse_json(_decode(_read_bytes(path, max_bytes)), max_depth=max_depth)
+    return parse_json(_read_bytes(path, max_bytes), max_bytes=max_bytes, max_depth=max_depth)
 
 
-def parse_json(text: str, *, max_depth: int) -> object:
-    """Return the value in `text`, refusing duplicate keys and nesting past `max_depth`."""
+def parse_json(source: str | bytes, *, max_bytes: int, max_depth: int) -> object:
+    """Return the value in `source`, refusing duplicate keys and whatever is past the limits."""
+    if len(source) > max_bytes:
+        raise JsonFileError(f"the file is too large: the limit is {max_bytes:,} bytes")
+    text = source if isinstance(source, str) else _decode(source)
     text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise JsonFileError("the file is empty")
@@ -64,8 +67,6 @@ def _read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
         raise JsonFileError("this is a directory, not a file") from None
     except (OSError, ValueError) as error:
         raise JsonFileError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
-    if len(data) > max_bytes:
-        raise JsonFileError(f"the file is too large: the limit is {max_bytes:,} bytes")
     return data
 
 
