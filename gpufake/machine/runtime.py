@@ -29,6 +29,16 @@ class Clock(Protocol):
         """Predicted seconds from the start until the mark, once the log has been flushed."""
 
 
+class OrderListener(Protocol):
+    """Hears of ordering as it happens, whereas the log's consumers hear of it in chunks."""
+
+    def recorded(self, mark: Mark) -> None: ...
+
+    def waited(self, stream: Stream, mark: Mark) -> None: ...
+
+    def synchronized(self, target: Stream | Mark | Gpu) -> None: ...
+
+
 class _Extensible:
     """Lets a front end keep state of its own here, without this layer knowing its type."""
 
@@ -73,6 +83,8 @@ class Runtime(_Extensible):
         self.placeholder_read: Site | None = None
         #: Called whenever the program is given a device address.
         self.on_exposure: Callable[[], None] = lambda: None
+        #: Set once an allocator holds blocks back for other streams.
+        self.order_listener: OrderListener | None = None
         self.thread_numbers = itertools.count()
         self._stream_numbers = itertools.count(1)
         self.local = _ThreadLocal(self)
@@ -97,10 +109,14 @@ class Runtime(_Extensible):
     def record(self, event: Event, stream: Stream) -> None:
         event.mark = Mark(stream)
         self.log.add((RECORD, call_site(), stream, self.local.context.thread, event.mark))
+        if self.order_listener is not None:
+            self.order_listener.recorded(event.mark)
 
     def wait(self, stream: Stream, event: Event) -> None:
         if event.mark is not None:  # Waiting for an event that was never recorded does nothing.
             self.log.add((WAIT, call_site(), stream, self.local.context.thread, event.mark))
+            if self.order_listener is not None:
+                self.order_listener.waited(stream, event.mark)
 
     def query(self, target: Stream | Event) -> int:
         """CUDA's status for a poll. The work is found done, which orders the host with no wait."""
@@ -112,6 +128,8 @@ class Runtime(_Extensible):
         awaited = target.mark if isinstance(target, Event) else target
         if awaited is not None:
             self.log.add((SYNCHRONIZE, call_site(), awaited, self.local.context.thread, reason))
+            if self.order_listener is not None:
+                self.order_listener.synchronized(awaited)
 
     def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
         """Calls at once: whatever values the stream's earlier work has are already there."""

@@ -1,0 +1,388 @@
+"""PyTorch's caching allocator for one device."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpufake.machine.gpu import Gpu
+from gpufake.machine.ledger import Ledger
+from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, NOTE, SYNCHRONIZE
+from gpufake.machine.streams import Stream
+from gpufake.machine.torch_allocator.blocks import (
+    ADDRESS_BITS,
+    ALLOCATED,
+    FREE_STATE,
+    PENDING,
+    Block,
+    Pool,
+    PoolGroup,
+)
+from gpufake.machine.torch_allocator.completion import Completion
+from gpufake.machine.torch_allocator.config import (
+    SMALL_LIMIT,
+    SMALLEST_BLOCK,
+    UNLIMITED,
+    AllocatorConfig,
+    segment_size,
+)
+from gpufake.machine.torch_allocator.failure import AllocationFailure, describe_failure
+from gpufake.machine.torch_allocator.segments import Segments
+from gpufake.machine.torch_allocator.snapshot import describe_segments
+from gpufake.machine.torch_allocator.statistics import (
+    DEFERRED,
+    FREED,
+    JOURNAL_LIMIT,
+    RECYCLED,
+    TAKEN,
+    Statistics,
+)
+from gpufake.meta.layout import TensorMeta
+from gpufake.meta.storage import Storage, storage_ids
+from gpufake.sites import Site, call_site
+from gpufake.symbolic.sizes import Size, settled
+
+_UPPER_BOUND = (
+    "a block given to record_stream is reused only after the host has waited for that stream; "
+    "a real GPU may reuse it sooner, so reserved memory is an upper bound"
+)
+
+
+class CachedStorage(Storage):
+    allocator: CachingAllocator
+    block: Block
+
+    def __del__(self) -> None:
+        # A finaliser can run in the middle of an allocation, so it leaves the pools alone.
+        allocator, block = self.allocator, self.block
+        if block.users is not None:
+            block.freed_at = next(allocator._completion.ticks)
+        allocator._entries.append((FREE, self.entry))
+        allocator._returned.append(block)
+
+
+class CachingAllocator:
+    def __init__(self, gpu: Gpu, config: AllocatorConfig | None = None) -> None:
+        """With no `config`, the environment's is used."""
+        config = config or AllocatorConfig.from_environment()
+        self.gpu = gpu
+        self._entries = gpu.log.entries
+        self._lock = threading.RLock()
+        self._ledger = Ledger(gpu, SMALLEST_BLOCK)
+        self._statistics = Statistics()
+        self._journal = self._statistics.journal
+        self._segments = Segments(gpu, self._statistics, config)
+        self._completion = gpu.runtime.extension(Completion)
+        self._ordinary = PoolGroup(None)
+        self._private: dict[Hashable, PoolGroup] = {}
+        self._captures: list[PoolGroup] = []
+        #: Where allocations go now.
+        self._group = self._ordinary
+        #: Freed, but not yet looked at.
+        self._returned: deque[Block] = deque()
+        #: Freed, and waiting for other streams.
+        self._pending: list[Block] = []
+        self._pending_checked_at = 0
+        self._has_noted_bound = False
+        self._has_options = False
+        self.config = config
+        self.set_memory_fraction(config.per_process_memory_fraction)
+
+    @property
+    def config(self) -> AllocatorConfig:
+        return self._segments.config
+
+    @config.setter
+    def config(self, config: AllocatorConfig) -> None:
+        with self._lock:
+            self._collect()
+            self._segments.config = config
+            self._max_split = config.max_split_size
+            self._rounds_by_powers = any(config.roundup_power2_divisions)
+            #: A large block is split only if more than this would be left.
+            self._large_slack = SMALLEST_BLOCK - 1 if config.expandable_segments else SMALL_LIMIT
+            # It stays set, since expandable segments outlive the option.
+            self._has_options |= config != AllocatorConfig()
+
+    @property
+    def memory_fraction(self) -> float:
+        return self._fraction
+
+    def set_memory_fraction(self, fraction: float) -> None:
+        """Limit reserved memory to this part of the device's total."""
+        if not 0 <= fraction <= 1:
+            raise ValueError(f"invalid fraction:{fraction}. Please set within [0, 1].")
+        self._fraction = float(fraction)
+        self._segments.allowed = int(fraction * self.gpu.memory_bytes) if fraction < 1 else None
+
+    def allocate(
+        self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
+    ) -> Storage:
+        """An `Allocator`."""
+        if type(nbytes) is not int and type(nbytes := settled(nbytes)) is not int:
+            return self._ledger.allocate(nbytes, stream, site, meta)
+        if not nbytes:
+            return self.gpu.empty_storage()
+        if self._rounds_by_powers:
+            size = self.config.block_size(nbytes)
+        else:
+            size = (nbytes + (SMALLEST_BLOCK - 1)) & -SMALLEST_BLOCK
+        is_small = size <= SMALL_LIMIT
+        with self._lock:
+            if self._returned:
+                self._collect()
+            if self._pending and self._pending_checked_at != self._completion.latest:
+                self._recycle_completed()
+            pool = self._group[stream][is_small]
+            keys = pool.keys
+            if self._has_options:
+                block = self._take_with_options(pool, size) or self._grow(pool, size, site)
+            elif (position := bisect_left(keys, size << ADDRESS_BITS)) < len(keys):
+                del keys[position]
+                block = pool.blocks.pop(position)
+            else:
+                block = self._grow(pool, size, site)
+            block.state = ALLOCATED
+            block.requested = nbytes
+
+            found = block.size
+            if block.previous is None and block.next is None:
+                splits = split_bytes = 0
+            else:
+                splits, split_bytes = -1, -found
+            if found != size and (
+                found - size >= SMALLEST_BLOCK
+                if is_small
+                else found - size > self._large_slack
+                and (size < self._max_split or block.base is not None)
+            ):
+                pool.insert(block.cut(size))
+                splits += 1
+                split_bytes += found - size
+            else:
+                size = found
+            if block.base is not None:  # PyTorch leaves expandable segments out of these two.
+                splits = split_bytes = 0
+            self._journal += is_small, TAKEN, size, nbytes, splits, split_bytes
+            if size >= self._max_split:
+                self._statistics.oversize_allocations.change(1)
+        gpu = self.gpu
+        storage = CachedStorage()
+        storage.allocator = self
+        storage.block = block
+        storage.id = identity = next(storage_ids)
+        storage.address = address = block.address
+        storage.entry = entry = (ALLOCATE, site, stream, identity, gpu.index, address, size, meta)
+        storage.device = gpu
+        storage.nbytes = nbytes
+        self._entries.append(entry)
+        return storage
+
+    def record_stream(self, storage: Storage, stream: Stream) -> None:
+        """Keep the storage's block from reuse until `stream` has done its work as of the free."""
+        if isinstance(storage, CachedStorage) and stream is not storage.block.pool.stream:
+            # Nothing earlier can cover a free that is still to come, so listening starts here.
+            self.gpu.runtime.order_listener = self._completion
+            storage.block.users = {**(storage.block.users or {}), stream: None}
+
+    def empty_cache(self) -> None:
+        """Give the driver back all that is not in use."""
+        with self._lock:
+            self._release_cached()
+            self._log_waits(call_site(), "torch.cuda.empty_cache")
+
+    @contextmanager
+    def private_pool(self, key: Hashable) -> Iterator[None]:
+        """Allocate from the pools of a graph's capture, on every stream and thread.
+
+        Their memory stays reserved until `release_pool` has been called once for each capture.
+        """
+        with self._lock:
+            group = self._private.setdefault(key, PoolGroup(key))
+            if any(capture is group for capture in self._captures):
+                raise RuntimeError("beginAllocateToPool: already recording to mempool_id")
+            group.holders += 1
+            self._captures.append(group)
+            self._group = group
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._captures = [capture for capture in self._captures if capture is not group]
+                self._group = self._captures[-1] if self._captures else self._ordinary
+
+    def release_pool(self, key: Hashable) -> None:
+        """One graph no longer needs the pool. Safe in a finaliser."""
+        with self._lock:
+            group = self._private.get(key)
+            if group is None or not group.holders:
+                raise ValueError(f"no graph holds the private pool {key!r}")
+            group.holders -= 1
+
+    def stats(self) -> dict[str, Any]:
+        """What `torch.cuda.memory_stats_as_nested_dict` returns."""
+        with self._lock:
+            self._collect()
+            limit = -1 if self._max_split == UNLIMITED else self._max_split
+            return {**self._statistics.to_dict(), "max_split_size": limit}
+
+    def reset_peak_stats(self) -> None:
+        with self._lock:
+            self._collect()
+            self._statistics.reset_peaks()
+
+    def reset_accumulated_stats(self) -> None:
+        with self._lock:
+            self._collect()
+            self._statistics.reset_accumulated()
+
+    def snapshot(self) -> list[dict[str, Any]]:
+        """What `torch.cuda.memory_snapshot` returns, with streams given by their numbers."""
+        with self._lock:
+            self._collect()
+            return describe_segments([self._ordinary, *self._private.values()])
+
+    def _collect(self) -> None:
+        returned = self._returned
+        while returned:
+            block = returned.popleft()
+            if block.size >= self._max_split:
+                self._statistics.oversize_allocations.change(-1)
+            if block.users is None:
+                self._cache(block, FREED)
+            else:
+                block.state = PENDING
+                self._pending.append(block)
+                self._journal += block.pool.is_small, DEFERRED, block.size, 0, 0, 0
+                if block.freed_at < self._pending_checked_at:
+                    self._pending_checked_at = 0
+        if len(self._journal) > JOURNAL_LIMIT:
+            self._statistics.fold_journal()
+
+    def _cache(self, block: Block, event: int) -> None:
+        """`Pool.merge_and_insert` with its statistics, written out because every free runs it."""
+        pool, size, requested = block.pool, block.size, block.requested
+        keys, blocks = pool.keys, pool.blocks
+        after, before = block.next, block.previous
+        splits, split_bytes = 1, size
+        if after is not None and after.state == FREE_STATE:
+            position = bisect_left(keys, after.key)
+            del keys[position], blocks[position]
+            block.absorb(after)
+            splits = 0
+        if before is not None and before.state == FREE_STATE:
+            position = bisect_left(keys, before.key)
+            del keys[position], blocks[position]
+            before.absorb(block)
+            block = before
+            splits -= 1
+        pool.insert(block)
+        if block.base is not None:
+            splits = split_bytes = 0
+        elif block.previous is None and block.next is None:
+            splits -= 1
+            split_bytes -= block.size
+            block.cached_at = pool.group.searches
+        self._journal += pool.is_small, event, size, requested, splits, split_bytes
+
+    def _recycle_completed(self) -> None:
+        if self._captures:  # CUDA forbids polling events during a capture.
+            return
+        self._pending_checked_at = self._completion.latest
+        blocks, self._pending = self._pending, []
+        for block in blocks:
+            if self._unfinished_users(block):
+                self._pending.append(block)
+            else:
+                block.users = None
+                self._cache(block, RECYCLED)
+
+    def _unfinished_users(self, block: Block) -> list[Stream]:
+        covers = self._completion.covers
+        return [stream for stream in block.users or () if not covers(stream, block.freed_at)]
+
+    def _take_with_options(self, pool: Pool, size: int) -> Block | None:
+        config = self._segments.config
+        if config.garbage_collection_threshold and not pool.is_small:
+            pool.group.searches += 1
+        return pool.take(size, config)
+
+    def _grow(self, pool: Pool, size: int, site: Site) -> Block:
+        """New memory. Like PyTorch, it gives back oversize blocks, then the cache, to get it."""
+        segments = self._segments
+        segments.collect_garbage(self._ordinary)
+        block = segments.obtain(pool, size)
+        if block is None and segments.release_oversize(pool, size):
+            block = segments.obtain(pool, size)
+        if block is None and not self._captures:
+            self._release_cached()
+            self._statistics.counters["num_alloc_retries"] += 1
+            # A real GPU would have finished with some pending blocks by now, and reused them.
+            block = pool.take(size, self.config) or segments.obtain(pool, size)
+        self._log_waits(site, "the allocator, which frees cached memory to make room")
+        if block is None:
+            raise self._failure(size, site)
+        if not self._has_noted_bound and any(_could_serve(b, pool, size) for b in self._pending):
+            self._has_noted_bound = True
+            self._entries.append((NOTE, site, "estimate", "note", _UPPER_BOUND))
+        return block
+
+    def _release_cached(self) -> None:
+        self._collect()
+        if self._captures:
+            return
+        self._statistics.counters["num_sync_all_streams"] += 1
+        for block in self._pending:
+            for stream in self._unfinished_users(block):
+                self._segments.awaited[stream] = None
+                self._completion.synchronized(stream)
+        self._recycle_completed()
+        self._segments.release_cached(self._ordinary)
+        for key, group in list(self._private.items()):
+            if not group.holders:
+                self._segments.release_cached(group)
+                if not any(pool.segments for pool in group.pools()):
+                    del self._private[key]
+
+    def _log_waits(self, site: Site, reason: str) -> None:
+        # Not `Runtime.synchronize`: that may run the log's consumers, and the lock is held.
+        awaited, gpu = self._segments.awaited, self.gpu
+        for target in awaited:
+            if isinstance(target, Stream) and target.device in awaited:
+                continue
+            thread = gpu.runtime.local.context.thread
+            self._entries.append((SYNCHRONIZE, site, target, thread, reason))
+            self._completion.synchronized(target)
+        awaited.clear()
+
+    def _failure(self, size: int, site: Site) -> AllocationFailure:
+        wanted = segment_size(size)
+        self._statistics.counters["num_ooms"] += 1
+        self._entries.append((EXHAUSTED, site, self.gpu.index, wanted))
+        pools = [pool for group in self._private.values() for pool in group.pools()]
+        message = describe_failure(
+            self.gpu,
+            wanted,
+            allowed=self._segments.allowed,
+            allocated=self.stats()["allocated_bytes"]["all"]["current"],
+            reserved=self._statistics.reserved_bytes,
+            private=sum(block.size for pool in pools for block in pool.blocks),
+        )
+        return AllocationFailure(message)
+
+
+def _could_serve(pending: Block, pool: Pool, size: int) -> bool:
+    """Whether the stretch of unused memory that starts at or just before a block would do."""
+    if pending.pool is not pool:
+        return False
+    before = pending.previous
+    room = before.size if before is not None and before.state == FREE_STATE else 0
+    for block in pending.onwards():
+        if room >= size or block.state not in (FREE_STATE, PENDING):
+            break
+        room += block.size
+    return room >= size
