@@ -385,4 +385,4 @@ def _could_serve(pending: Block, pool: Pool, size: int) -> bool:
         if room >= size or block.state not in (FREE_STATE, PENDING):
             break
         room += block.size
-    return room >= size
+    return room >= size or pending.base is not None  # Less might have needed mapping.

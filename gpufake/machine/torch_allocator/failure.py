@@ -8,7 +8,7 @@ from gpufake.machine.gpu import Gpu
 _EXABYTE = 1 << 60
 
 
-class AllocationFailure(DeviceMemoryError):  # noqa: N818
+class AllocationFailure(DeviceMemoryError):
     """The front end raises its text as `torch.OutOfMemoryError`."""
 
 
