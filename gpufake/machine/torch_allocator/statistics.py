@@ -10,16 +10,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
 from gpufake.machine.torch_allocator.blocks import Pool
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 # A journal row: whether the pool is small; the event; the block's size; the bytes requested;
 # and the changes in the number and bytes of free blocks that are part of a split segment.
 ROW: Final = 6
-JOURNAL_LIMIT: Final = ROW * 4096
+# Small enough that a batch's arrays stay in the processor's cache.
+JOURNAL_LIMIT: Final = ROW * 1024
 TAKEN: Final = 0
 FREED: Final = 1
 #: The two halves of `FREED`, for a block that has to wait for other streams.
@@ -110,10 +114,14 @@ class Statistics:
         changes = np.array(
             [taken, taken * size, active, active * size, active * requested, splits, split_bytes]
         )
-        small = changes * is_small
-        for pool, part in ("all", changes), ("small_pool", small), ("large_pool", changes - small):
-            running = part.cumsum(axis=1)
-            totals = running[:, -1], running.max(axis=1), np.maximum(part, 0).sum(axis=1)
+        self._advance("all", changes)
+        self._advance("small_pool", changes.compress(is_small, axis=1))
+        self._advance("large_pool", changes.compress(is_small == 0, axis=1))
+
+    def _advance(self, pool: str, changes: NDArray[np.int64]) -> None:
+        if changes.size:
+            running = changes.cumsum(axis=1)
+            totals = running[:, -1], running.max(axis=1), np.maximum(changes, 0).sum(axis=1)
             for name, run in zip(_JOURNALED, np.array(totals).T.tolist(), strict=True):
                 self._figures[name][pool].advance(*run)
 
