@@ -7,6 +7,7 @@ import os
 from gpufake.cupy._imports import install_import_hook
 from gpufake.machine.profiles import GpuProfile
 from gpufake.session import Machine
+from gpufake.torch import _loading
 
 
 def install(
@@ -19,4 +20,5 @@ def install(
     """
     machine = Machine(gpu, gpus, values)
     install_import_hook()
+    _loading.install_import_hook()
     return machine.__enter__()

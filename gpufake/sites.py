@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -36,6 +37,13 @@ _sites_by_instruction: dict[int, dict[int, Site] | None] = {}
 _pinned_code: list[CodeType] = []  # Keeps those ids from being reused.
 
 
+class _Thread(threading.local):
+    fallback = UNKNOWN_SITE
+
+
+_thread = _Thread()
+
+
 @lru_cache(maxsize=4096)
 def is_user_file(filename: str) -> bool:
     """Whether a frame in this file belongs in what users are shown."""
@@ -58,7 +66,7 @@ def call_site(own_frames: int = 1) -> Site:
     try:
         frame = sys._getframe(own_frames + 1)
     except ValueError:
-        return UNKNOWN_SITE
+        return _thread.fallback
     while frame is not None:
         try:
             known = _sites_by_instruction[id(frame.f_code)]
@@ -71,7 +79,12 @@ def call_site(own_frames: int = 1) -> Site:
                 site = known[frame.f_lasti] = site_at(frame.f_code.co_filename, frame.f_lineno or 0)
             return site
         frame = frame.f_back
-    return UNKNOWN_SITE
+    return _thread.fallback
+
+
+def charge_thread_to(site: Site) -> None:
+    """The line for this thread's work whenever none of the user's code is on its stack."""
+    _thread.fallback = site
 
 
 def _classify(code: CodeType) -> dict[int, Site] | None:

@@ -48,14 +48,16 @@ def launch(
     compute: values.Compute | None = None,
     params: Sequence[object] = (),
     stream: Stream | None = None,
+    context: Context | None = None,
 ) -> Any:
     """Carry out a plan. Returns its new output, a tuple of several, or None if it has none.
 
     Where values are wanted, `compute(*params, *operands)` is called with NumPy views of the given
     tensors and then the outputs. Without it, what the launch writes becomes unknown. Outputs come
-    from the current stream's memory even if the work goes to another `stream`.
+    from the current stream's memory even if the work goes to another `stream`. A front end with
+    its own current device and stream passes its `context`.
     """
-    context = ACTIVE.local.context
+    context = context or ACTIVE.local.context
     site = call_site(2)
     gpu = context.gpu
     places: list[int] = []

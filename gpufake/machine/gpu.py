@@ -41,6 +41,8 @@ class DriverMemoryError(DeviceMemoryError, RuntimeError):
 class Gpu(Device):
     #: Where arrays get their memory, unless a thread has its own allocator.
     allocator: Allocator
+    # Shared, so that an address names one storage even after its machine has been left.
+    _next_offset = 0
 
     def __init__(self, index: int, profile: GpuProfile, runtime: Runtime) -> None:
         super().__init__(index, profile.key, profile.memory_bytes, profile.compute_capability)
@@ -49,7 +51,6 @@ class Gpu(Device):
         self.log: Log = runtime.log
         self.default_stream = Stream(self, StreamKind.LEGACY, 0)
         self.free_bytes = profile.memory_bytes - profile.context_bytes
-        self._next_offset = 0
         self._ledger = Ledger(self, rounding=1)
 
     def reserve(self, nbytes: int, *, managed: bool = False) -> int | None:
@@ -65,8 +66,8 @@ class Gpu(Device):
         return self.next_address(nbytes)
 
     def next_address(self, nbytes: int) -> int:
-        offset = self._next_offset
-        self._next_offset = (offset + nbytes + ALIGNMENT) // ALIGNMENT * ALIGNMENT % ADDRESS_SPAN
+        offset = Gpu._next_offset
+        Gpu._next_offset = (offset + nbytes + ALIGNMENT) // ALIGNMENT * ALIGNMENT % ADDRESS_SPAN
         return FIRST_ADDRESS + self.index * ADDRESS_SPAN + offset
 
     def release(self, nbytes: int, *, managed: bool = False) -> None:

@@ -20,7 +20,7 @@ def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
     known = known_values(tensor)
     if known is not None:
         return known.copy(order)
-    _note_placeholder("the values read here are not computed, so the program got zeros")
+    note_placeholder_values()
     meta = tensor._meta
     shape = tuple(map(int, meta.shape))
     try:
@@ -35,7 +35,7 @@ def read_into(tensor: FakeTensor, target: HostArray) -> None:
     """`read_array`, into an existing host array of the same shape."""
     known = known_values(tensor)
     if known is None:
-        _note_placeholder("the values read here are not computed, so the program got zeros")
+        note_placeholder_values()
         is_plain = target.flags.forc and target.flags.writeable
         if is_plain and host_memory.drop_pages(target.ctypes.data, target.nbytes):
             return
@@ -101,6 +101,10 @@ def value_limit(tensor: FakeTensor) -> Size | None:
     if dtype.kind == "b":
         return 2
     return int(np.iinfo(dtype.numpy).max) + 1 if dtype.itemsize <= 2 else None
+
+
+def note_placeholder_values() -> None:
+    _note_placeholder("the values read here are not computed, so the program got zeros")
 
 
 def _note_placeholder(message: str) -> None:

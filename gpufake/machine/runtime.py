@@ -150,11 +150,11 @@ class Runtime(_Extensible):
 class Context(_Extensible):
     """One host thread's current device, streams and allocator."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, thread: int | None = None) -> None:
         super().__init__()
         self.runtime = runtime
         self.log = runtime.log
-        self.thread = next(runtime.thread_numbers)
+        self.thread = next(runtime.thread_numbers) if thread is None else thread
         self.gpu = runtime.gpus[0]
         #: The current stream of each device.
         self.streams = [gpu.default_stream for gpu in runtime.gpus]

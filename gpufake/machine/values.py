@@ -58,12 +58,12 @@ def known_values(tensor: FakeTensor) -> HostArray | None:
     if not _is_concrete(tensor):
         return None
     if meta.is_empty:
-        return np.empty(meta.shape, meta.dtype.numpy)
+        return np.empty(meta.shape, meta.dtype.host)
     if storage.data is None or not _is_inside(tensor):
         return None
     if storage.unknown is not None and _byte_view(tensor, storage.unknown).any():
         return None
-    return np.ndarray(meta.shape, meta.dtype.numpy, storage.data, tensor._offset, meta.strides)
+    return np.ndarray(meta.shape, meta.dtype.host, storage.data, tensor._offset, meta.strides)
 
 
 def may_be_known(storage: Storage, limits: ValueLimits) -> bool:
@@ -127,11 +127,11 @@ def _views(
 def _writable_view(tensor: FakeTensor) -> HostArray:
     storage, meta = tensor._storage, tensor._meta
     if meta.is_empty:
-        return np.empty(meta.shape, meta.dtype.numpy)
+        return np.empty(meta.shape, meta.dtype.host)
     if storage.data is None:
         storage.data = np.zeros(storage.nbytes, np.uint8)
         storage.unknown = np.ones(storage.nbytes, np.bool_)
-    return np.ndarray(meta.shape, meta.dtype.numpy, storage.data, tensor._offset, meta.strides)
+    return np.ndarray(meta.shape, meta.dtype.host, storage.data, tensor._offset, meta.strides)
 
 
 def _compute(uses: list[tuple[FakeTensor, int]], run: Callable[[], object]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +35,14 @@ class DType:
         dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
         return dtype
 
+    @cached_property
+    def host(self) -> np.dtype[Any]:
+        """The type that holds its values on the host: its own, or else an integer of its size."""
+        is_named = self.in_numpy or (
+            self in _IN_ML_DTYPES and importlib.util.find_spec("ml_dtypes")
+        )
+        return self.numpy if is_named else np.dtype(f"i{self.itemsize}")
+
     def __repr__(self) -> str:
         return self.name
 
@@ -64,6 +73,7 @@ FLOAT8_E5M2 = DType("float8_e5m2", "f", 1, in_numpy=False)
 FLOAT8_E5M2FNUZ = DType("float8_e5m2fnuz", "f", 1, in_numpy=False)
 FLOAT8_E8M0FNU = DType("float8_e8m0fnu", "f", 1, in_numpy=False)
 
+_IN_ML_DTYPES = frozenset(dtype for dtype in BY_NAME.values() if not dtype.in_numpy)
 _PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
 
 

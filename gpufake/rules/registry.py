@@ -63,14 +63,22 @@ def operators() -> list[str]:
     return sorted(_by_operator)
 
 
-def apply_rule(operator: str, *args: Any) -> Any:
-    """The answer of the first rule that does not decline."""
+def has_rule(operator: str) -> bool:
+    return operator in _by_operator or any(accepts(operator) for accepts in _by_predicate)
+
+
+def try_rule(operator: str, *args: Any) -> Any:
+    """The answer of the first rule that does not decline, or DECLINE."""
     if _by_predicate:
         for accepts, general in reversed(_by_predicate.items()):
             if accepts(operator) and (answer := general(operator, *args)) is not DECLINE:
                 return answer
     rule = _by_operator.get(operator)
-    if rule is None or (answer := rule(*args)) is DECLINE:
+    return DECLINE if rule is None else rule(*args)
+
+
+def apply_rule(operator: str, *args: Any) -> Any:
+    if (answer := try_rule(operator, *args)) is DECLINE:
         raise UnsupportedError(operator)
     return answer
 

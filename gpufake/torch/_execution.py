@@ -1,0 +1,133 @@
+"""The kernel that every operator has at the CUDA key: describe, plan, launch, and hand back."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gpufake.machine.dispatcher import as_tuple, infer, launch
+from gpufake.machine.torch_allocator import AllocationFailure
+from gpufake.rules.aten.base import Host, steps
+from gpufake.sites import program_stack_level
+from gpufake.torch import _planning, _workspaces
+from gpufake.torch._cpu_values import compute_on_cpu
+from gpufake.torch._loading import shim
+from gpufake.torch._operators import Operator, operator_named
+from gpufake.torch._planning import Listed, Recipe
+from gpufake.torch._state import OutOfMemoryError, enter
+from gpufake.torch._tensors import DeviceTensor, as_fake, as_torch, meta_of
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_NoTorchFunction = torch._C.DisableTorchFunction
+_default_dtype = torch.get_default_dtype
+_KEPT_AS_THEY_ARE = frozenset(
+    {int, bool, str, type(None), torch.dtype, torch.layout, torch.memory_format, torch.device}
+)
+
+#: By operator name. A handler takes the operator, then its arguments as PyTorch passes them.
+HANDLERS: dict[str, Callable[..., Any]] = {}
+
+
+def handler(*names: str) -> Callable[[_Handler], _Handler]:
+    """Give operators a function in the place of `run`, which it may call."""
+
+    def add(function: _Handler) -> _Handler:
+        if taken := HANDLERS.keys() & names:
+            raise ValueError(f"there is already a handler for {', '.join(sorted(taken))}")
+        HANDLERS.update(dict.fromkeys(names, function))
+        return function
+
+    return add
+
+
+def kernel_for(operator: Operator) -> Callable[..., Any]:
+    perform = HANDLERS.get(operator.name, run)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        # Our own calls on tensors must not reach the program's subclasses and modes.
+        with _NoTorchFunction():
+            return perform(operator, *args, **kwargs)
+
+    return kernel
+
+
+def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    """Carry out an operator by its rule."""
+    tensors: list[Tensor] = []
+    fakes: list[DeviceTensor] = []
+    described = _describe((*args, *kwargs.values()) if kwargs else args, operator, tensors, fakes)
+    if fakes:
+        device = fakes[0]._storage.device.index
+    else:
+        device = getattr(kwargs.get("device"), "index", None)
+        device = shim.gpufake_current_device() if device is None else device
+    context = enter(device)
+    settings = (_default_dtype(), context.gpu.compute_capability)
+    plan = infer(_planning.RULE, operator, settings, tuple(kwargs), *described)
+    recipe: Recipe = plan.detail
+    if recipe.resizes:
+        for position, meta in recipe.resizes:
+            _resize_out(tensors[position], meta)
+        return run(operator, *args, **kwargs)
+    try:
+        params = (operator, args, kwargs, tensors, recipe)
+        compute = compute_on_cpu if recipe.is_computable else None
+        made = launch(plan, fakes, DeviceTensor, compute, params, None, context)
+        if recipe.libraries:
+            _workspaces.ensure(context, recipe.libraries)
+    except AllocationFailure as failure:
+        raise OutOfMemoryError(str(failure)) from None
+    if recipe.returns_its_output:
+        return as_torch(made)
+    return recipe.assemble(tensors, [as_torch(each) for each in as_tuple(made)])
+
+
+def run_named(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """`run`, for a handler that needs another operator's rule."""
+    return run(operator_named(name), *args, **kwargs)
+
+
+def _describe(
+    values: Any, operator: Operator, tensors: list[Tensor], fakes: list[DeviceTensor]
+) -> list[Any]:
+    """Hashable stand-ins for arguments. Device tensors are collected in the order met."""
+    described = []
+    for value in values:
+        kind = type(value)
+        if kind in _KEPT_AS_THEY_ARE:
+            pass
+        elif isinstance(value, Tensor):
+            if value.is_cuda:
+                fake = as_fake(value)
+                tensors.append(value)
+                fakes.append(fake)
+                value = fake._meta
+            else:
+                value = Host(meta_of(value))
+        elif kind is list or kind is tuple:
+            items = _describe(value, operator, tensors, fakes)
+            value = Listed(tuple(items), tuple(map(type, items)))
+        elif kind is float or kind is complex:
+            value = kind(1) if operator.ignores_floats else value
+        elif isinstance(value, torch.Generator):
+            value = None
+        elif isinstance(value, torch.Size):
+            value = Listed(tuple(value), ())
+        described.append(value)
+    return described
+
+
+def _resize_out(tensor: Tensor, meta: Any) -> None:
+    if tensor.numel():
+        warnings.warn(
+            f"An output with one or more elements was resized since it had shape {list(tensor.shape)}, "
+            f"which does not match the required output shape {list(meta.shape)}.",
+            stacklevel=program_stack_level(),
+        )
+    with torch._C._AutoDispatchBelowAutograd():
+        tensor.resize_(meta.shape)
+        tensor.as_strided_(meta.shape, steps(meta))

@@ -1,0 +1,129 @@
+"""Copies, and reads of values by the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpufake.machine import reads
+from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.torch_allocator import AllocationFailure
+from gpufake.machine.values import HostArray
+from gpufake.rules.plan import Engine
+from gpufake.torch._execution import handler
+from gpufake.torch._operators import Operator
+from gpufake.torch._state import OutOfMemoryError, enter
+from gpufake.torch._tensors import as_fake, known, meta_of, on_host
+
+
+@handler("copy_")
+def copy(operator: Operator, target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
+    if not isinstance(source, Tensor):
+        return target.fill_(source)
+    if source.is_meta:
+        raise NotImplementedError("Cannot copy out of meta tensor; no data!")
+    if target.is_meta:
+        return target
+    try:
+        if not target.is_cuda:
+            _download(target, source, non_blocking)
+        elif not source.is_cuda:
+            _upload(target, source, non_blocking)
+        else:
+            _copy_on_devices(target, source)
+    except AllocationFailure as failure:
+        raise OutOfMemoryError(str(failure)) from None
+    return target
+
+
+def _copy_on_devices(target: Tensor, source: Tensor) -> None:
+    ours, theirs = as_fake(target), as_fake(source)
+    is_local = ours._storage.device is theirs._storage.device
+    plan = infer(
+        "aten.copy", Engine.DEVICE_COPY if is_local else Engine.PEER_COPY, theirs._meta, ours._meta
+    )
+    # A peer copy runs on the source's stream, between two barriers with the target's.
+    if not is_local:
+        _order(target.device, source.device)
+    context = enter(theirs._storage.device.index)
+    launch(plan, (theirs, ours), type(ours), _copy_values, (source, target), None, context)
+    if not is_local:
+        _order(source.device, target.device)
+
+
+def _order(first: torch.device, then: torch.device) -> None:
+    torch.accelerator.current_stream(then.index).wait_stream(
+        torch.accelerator.current_stream(first.index)
+    )
+
+
+def _copy_values(
+    source: Tensor, target: Tensor, source_view: HostArray, target_view: HostArray
+) -> None:
+    on_host(target_view, target).copy_(on_host(source_view, source).clone())
+
+
+def _upload(target: Tensor, source: Tensor, non_blocking: bool) -> None:
+    fake = as_fake(target)
+    context = enter(fake._storage.device.index)
+    plan = infer("aten.copy", Engine.UPLOAD, meta_of(source), fake._meta)
+    launch(plan, (fake,), type(fake), _store, (source, target), None, context)
+    if not (non_blocking or plan.is_empty):
+        context.runtime.synchronize(context.stream, "a copy to the GPU")
+
+
+def _store(source: Tensor, target: Tensor, view: HostArray) -> None:
+    on_host(view, target).copy_(source)
+
+
+def _download(target: Tensor, source: Tensor, non_blocking: bool) -> None:
+    # Only a copy into pinned memory can return before it is done.
+    waits = not (non_blocking and target.is_pinned())
+    download(source, "a copy to the CPU" if waits else None, target)
+    if (values := known(source)) is not None:
+        target.copy_(values)
+    else:
+        reads.note_placeholder_values()
+        target.zero_()
+
+
+def download(source: Tensor, reason: str | None, target: Tensor | None = None) -> None:
+    """Log a copy to the host and, given a reason, the wait for it. No values are read."""
+    fake = as_fake(source)
+    context = enter(fake._storage.device.index)
+    plan = infer(
+        "aten.copy", Engine.DOWNLOAD, fake._meta, fake._meta if target is None else meta_of(target)
+    )
+    launch(plan, (fake,), context=context)
+    if reason is not None and not plan.is_empty:
+        context.runtime.synchronize(context.stream, reason)
+
+
+@handler("_local_scalar_dense")
+def item(operator: Operator, tensor: Tensor) -> Any:
+    if not tensor.numel():
+        raise RuntimeError("_local_scalar_dense: Empty tensor not supported")
+    download(tensor, "Tensor.item")
+    if (values := known(tensor)) is not None:
+        return values.item()
+    reads.note_placeholder_values()
+    return (
+        0j
+        if tensor.is_complex()
+        else 0.0
+        if tensor.is_floating_point()
+        else False
+        if tensor.dtype is torch.bool
+        else 0
+    )
+
+
+@handler("record_stream")
+def record_stream(operator: Operator, tensor: Tensor, stream: torch.Stream) -> None:
+    storage = as_fake(tensor)._storage
+    machine = enter(storage.device.index).state
+    if storage.address:
+        used_on = machine.stream(stream.device_index, stream.stream_id)
+        machine.allocators[storage.device.index].record_stream(storage, used_on)

@@ -1,0 +1,144 @@
+"""PyTorch's operators: what their schemas say, and which of them have a CUDA kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gpufake.rules import registry
+from gpufake.rules.aten.base import NAMESPACE
+
+#: The shim has these in C++.
+_IN_SHIM = frozenset(
+    {
+        "empty.memory_format",
+        "empty_strided",
+        "resize_",
+        "set_",
+        "set_.source_Storage_storage_offset",
+    }
+)
+_METADATA_ONLY = frozenset({"is_set_to", "set_.source_Storage", "set_.source_Tensor"})
+_FLOATS_NEVER_MATTER = re.compile(r"_foreach_(?!norm|pow)|_fused_(adam|sgd|adagrad)|_amp_")
+_FLOATS_MAY_OVERFLOW = re.compile(r"clamp|masked_fill|fill|pow")
+
+
+class Operator:
+    """There is one for each overload. Most are never called, so nearly everything is lazy."""
+
+    def __init__(self, qualified_name: str) -> None:
+        self.qualified_name = qualified_name
+        #: As in "add.Tensor".
+        self.name = qualified_name.removeprefix(NAMESPACE)
+
+    def __repr__(self) -> str:
+        return self.qualified_name
+
+    @cached_property
+    def overload(self) -> Any:
+        namespace, _, name = self.qualified_name.partition("::")
+        packet, _, overload = name.partition(".")
+        return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+    @cached_property
+    def schema(self) -> Any:
+        name, _, overload = self.qualified_name.partition(".")
+        return torch._C._get_schema(name, overload)
+
+    @cached_property
+    def arguments(self) -> list[Any]:
+        return list(self.schema.arguments)
+
+    @cached_property
+    def written(self) -> list[str]:
+        """The names of the arguments that it writes."""
+        return [
+            each.name for each in self.arguments if each.alias_info and each.alias_info.is_write
+        ]
+
+    @cached_property
+    def outs(self) -> list[str]:
+        return [each.name for each in self.arguments if each.is_out]
+
+    @cached_property
+    def form(self) -> str:
+        is_in_place = re.search(r"[^_]_$|^__i\w+__$", self.schema.name.partition("::")[2])
+        return "out" if self.outs else "in-place" if is_in_place else "functional"
+
+    @cached_property
+    def functional(self) -> Operator | None:
+        """The operator that takes the same inputs and returns new tensors."""
+        if self.form == "functional":
+            return None
+        name = self.schema.name
+        if self.form == "in-place":
+            name = name.replace("::__i", "::__") if name.endswith("__") else name[:-1]
+        for schema in torch._C._jit_get_schemas_for_operator(name):
+            is_functional = not any(each.is_out for each in schema.arguments)
+            if is_functional and _input_types(schema) == _input_types(self.schema):
+                return operator_named(f"{name}.{schema.overload_name}".removesuffix("."))
+        return None
+
+    @cached_property
+    def touches_no_data(self) -> bool:
+        returns = self.schema.returns
+        is_view = any(each.alias_info and not each.alias_info.is_write for each in returns)
+        return is_view or self.name in _METADATA_ONLY
+
+    @cached_property
+    def ignores_floats(self) -> bool:
+        """Its float arguments, such as a learning rate, change only values, so stay out of the memo."""
+        is_pointwise = torch.Tag.pointwise in self.overload.tags
+        if is_pointwise:
+            return not _FLOATS_MAY_OVERFLOW.search(self.name)
+        return bool(_FLOATS_NEVER_MATTER.match(self.name))
+
+    @cached_property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.overload.tags
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by name, in the schema's order. Kernels are called without the defaults."""
+        given = dict(zip((each.name for each in self.arguments), args, strict=False)) | kwargs
+        return {each.name: given.get(each.name, each.default_value) for each in self.arguments}
+
+
+def _input_types(schema: Any) -> list[str]:
+    return [str(each.type) for each in schema.arguments if not each.is_out]
+
+
+@cache
+def operator_named(name: str) -> Operator:
+    """A name with no namespace is ATen's."""
+    return Operator(name) if "::" in name else operator_named(NAMESPACE + name)
+
+
+def cuda_operators(handled: Collection[str]) -> Iterator[Operator]:
+    """Those with a CUDA kernel, and any others that we have a rule or a handler for.
+
+    The rest are composites. They keep PyTorch's own code, and so make the temporaries that they
+    make on a GPU.
+    """
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    existing = set(torch._C._dispatch_get_all_op_names())
+    names = {NAMESPACE + name for name in [*_declared_for_cuda(), *handled]}
+    names |= {name for name in registry.operators() if name.startswith(NAMESPACE)}
+    names |= {name for name in existing if has_kernel(name, "CUDA")}
+    for name in sorted(names & existing):
+        if (operator := operator_named(name)).name not in _IN_SHIM:
+            yield operator
+
+
+def _declared_for_cuda() -> set[str]:
+    """From the declarations that every wheel ships, since a CPU wheel registers no CUDA kernel."""
+    path = Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
+    entries = re.split(r"^- func: ", path.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
+    kernel = re.compile(r"^\s+(?:\w+, *)*CUDA(?:, *\w+)*:|^\s+ufunc_inner_loop:", re.MULTILINE)
+    direct = {entry.partition("(")[0] for entry in entries if kernel.search(entry)}
+    delegates = ((entry, re.search(r"structured_delegate: (\S+)", entry)) for entry in entries)
+    return direct | {entry.partition("(")[0] for entry, to in delegates if to and to[1] in direct}

@@ -1,0 +1,26 @@
+"""Lets the work on autograd's own threads be charged to the line that called `backward`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from gpufake.machine.runtime import current
+from gpufake.sites import UNKNOWN_SITE, call_site
+from gpufake.torch._state import state
+
+
+def apply() -> None:
+    run_backward = torch.autograd.graph._engine_run_backward
+
+    @functools.wraps(run_backward)
+    def noting_the_line(*args: Any, **kwargs: Any) -> Any:
+        if (site := call_site()) is not UNKNOWN_SITE:
+            machine = state()
+            machine.backward_site, machine.backward_thread = site, current().thread
+        return run_backward(*args, **kwargs)
+
+    torch.autograd.graph._engine_run_backward = noting_the_line
+    torch.autograd._engine_run_backward = noting_the_line  # type: ignore[attr-defined]

@@ -1,0 +1,150 @@
+"""What PyTorch's side of a machine holds: allocators, streams, events and live storages."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import threading
+from collections import Counter
+
+import torch
+
+from gpufake.errors import DeviceMemoryError
+from gpufake.machine.runtime import ACTIVE, Context, Runtime
+from gpufake.machine.streams import Event, Stream, StreamKind
+from gpufake.machine.torch_allocator import AllocationFailure, AllocatorConfig, CachingAllocator
+from gpufake.meta.storage import Storage
+from gpufake.sites import UNKNOWN_SITE, call_site, charge_thread_to
+from gpufake.torch._loading import shim
+
+#: PyTorch hands out its streams in rotation, from a pool for each device and priority.
+STREAMS_IN_POOL = 32
+HIGHEST_PRIORITY = -3
+
+#: The storage behind each address that C++ holds. Machines never share an address.
+live: dict[int, Storage] = {}
+events: dict[int, Event] = {}
+event_handles = itertools.count(1)
+
+_has_released = ctypes.c_int.in_dll(shim, "gpufake_has_released")
+_pop_released = shim.gpufake_pop_released
+_current_stream = shim.gpufake_current_stream
+
+
+class OutOfMemoryError(torch.OutOfMemoryError, DeviceMemoryError):
+    __module__ = "torch"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return torch.OutOfMemoryError, self.args
+
+
+def collect_released() -> None:
+    """Free what C++ has let go of. Call it before anything that allocates or looks at memory."""
+    while _has_released.value:
+        item = _pop_released()
+        if item > 0:
+            live.pop(item, None)
+        else:
+            events.pop(-item, None)
+
+
+class TorchState:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        config = AllocatorConfig.from_environment()
+        self.allocators = [CachingAllocator(gpu, config) for gpu in runtime.gpus]
+        #: By device and PyTorch's stream id, which is 0 for the default stream.
+        self.streams: dict[tuple[int, int], Stream] = {
+            (gpu.index, 0): gpu.default_stream for gpu in runtime.gpus
+        }
+        #: By library, thread, device and stream.
+        self.workspaces: dict[tuple[str, TorchContext, Stream], Storage] = {}
+        #: The line and thread of the latest call to `backward`, for autograd's own threads.
+        self.backward_site = UNKNOWN_SITE
+        self.backward_thread = 0
+        self._streams_taken: Counter[tuple[int, int]] = Counter()
+
+    def check_device(self, index: int) -> None:
+        if not 0 <= index < len(self.allocators):
+            raise RuntimeError("CUDA error: invalid device ordinal")
+
+    def take_stream(self, device: int, priority: int) -> int:
+        self.check_device(device)
+        priority = min(max(priority, HIGHEST_PRIORITY), 0)
+        position = self._streams_taken[device, priority] % STREAMS_IN_POOL
+        self._streams_taken[device, priority] += 1
+        return 1 + position - priority * STREAMS_IN_POOL
+
+    def stream(self, device: int, stream_id: int) -> Stream:
+        found = self.streams.get((device, stream_id))
+        if found is None:
+            self.check_device(device)
+            priority = -((stream_id - 1) // STREAMS_IN_POOL)
+            found = self.runtime.create_stream(
+                self.runtime.gpus[device], StreamKind.NON_BLOCKING, priority
+            )
+            self.streams[device, stream_id] = found
+        return found
+
+
+class TorchContext(Context):
+    """A thread's context for PyTorch's work. Its device and streams are the shim's, not CuPy's."""
+
+    def __init__(self, host: Context) -> None:
+        super().__init__(host.runtime, host.thread)
+        self.state = _states(self.runtime)
+        # Threads that Python did not start are autograd's.
+        self._is_autograds = isinstance(threading.current_thread(), threading._DummyThread)
+
+
+def _states(runtime: Runtime) -> TorchState:
+    holder = runtime.extension(_StateHolder)
+    with holder.lock:
+        holder.state = holder.state or TorchState(runtime)
+    return holder.state
+
+
+class _StateHolder:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.state: TorchState | None = None
+
+
+def _new_context() -> TorchContext:
+    return TorchContext(ACTIVE.local.context)
+
+
+def state() -> TorchState:
+    """The active machine's, with every release so far applied."""
+    collect_released()
+    return ACTIVE.local.context.extension(_new_context).state
+
+
+def enter(device: int, stream_id: int | None = None) -> TorchContext:
+    """This thread's context, set to a device and a stream, by default its current one."""
+    if _has_released.value:
+        collect_released()
+    host = ACTIVE.local.context
+    context = host.extension(_new_context)
+    machine = context.state
+    key = (device, _current_stream(device) if stream_id is None else stream_id)
+    stream = machine.streams.get(key) or machine.stream(*key)
+    if stream is not context.stream or context.allocator is None:
+        context.stream = stream
+        context.gpu = machine.runtime.gpus[device]
+        context.allocator = machine.allocators[device].allocate
+    if context._is_autograds:
+        # The caller of `backward` is blocked meanwhile, so this work counts as its own.
+        charge_thread_to(machine.backward_site)
+        context.thread = host.thread = machine.backward_thread
+    return context
+
+
+def allocate(context: TorchContext, nbytes: int) -> Storage:
+    assert context.allocator is not None
+    try:
+        storage = context.allocator(nbytes, context.stream, call_site(), None)
+    except AllocationFailure as failure:
+        raise OutOfMemoryError(str(failure)) from None
+    context.log.flush_if_full()
+    return storage

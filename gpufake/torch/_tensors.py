@@ -1,0 +1,124 @@
+"""Between PyTorch's tensors and the dispatcher's."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine.runtime import current
+from gpufake.machine.values import HostArray, known_values
+from gpufake.meta.device import Device
+from gpufake.meta.layout import TensorMeta
+from gpufake.meta.storage import Storage
+from gpufake.meta.tensor import FakeTensor
+from gpufake.rules.aten.base import steps, strided
+from gpufake.torch._dtypes import FROM_TORCH, TO_TORCH
+from gpufake.torch._loading import shim
+from gpufake.torch._state import live
+
+_MAX_LAYOUTS = 50_000
+_new = object.__new__
+_stage = shim.gpufake_stage
+_empty_strided = torch.empty_strided
+_metas: dict[tuple[Any, ...], TensorMeta] = {}
+_layouts: dict[TensorMeta, tuple[Any, ...]] = {}
+_DEVICES = [torch.device("cuda", index) for index in range(64)]
+
+
+class DeviceTensor(FakeTensor):
+    """What the dispatcher sees of a `cuda` tensor, for the length of one operator."""
+
+    __slots__ = ()
+
+    @classmethod
+    def over(cls, meta: TensorMeta, storage: Storage, offset: int) -> Self:
+        tensor = _new(cls)
+        tensor._meta, tensor._storage, tensor._offset, tensor._base = meta, storage, offset, None
+        return tensor
+
+    def _reach_from(self, device: Device) -> None:
+        raise mixed_devices(device.name, self._storage.device.name)
+
+
+def mixed_devices(first: object, second: object) -> RuntimeError:
+    return RuntimeError(
+        "Expected all tensors to be on the same device, but found at least two devices, "
+        f"{first} and {second}!"
+    )
+
+
+def meta_of(tensor: torch.Tensor) -> TensorMeta:
+    key = (tensor.shape, tensor.stride(), tensor.dtype)
+    meta = _metas.get(key)
+    if meta is None:
+        if len(_metas) >= _MAX_LAYOUTS:
+            _metas.clear()
+        meta = _metas[key] = strided(key[0], key[1], FROM_TORCH[key[2]])
+    return meta
+
+
+def as_fake(tensor: torch.Tensor) -> DeviceTensor:
+    """Of a `cuda` tensor."""
+    fake = _new(DeviceTensor)
+    meta = fake._meta = meta_of(tensor)
+    offset = fake._offset = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
+    fake._storage = live.get(tensor.data_ptr() - offset) or _storage_of(tensor, meta)
+    return fake
+
+
+def _storage_of(tensor: torch.Tensor, meta: TensorMeta) -> Storage:
+    """For a tensor whose data pointer is null, or is not one of ours."""
+    address = shim.gpufake_storage_address(tensor._cdata)
+    if address in live:
+        return live[address]
+    if address:
+        raise UnsupportedError("a cuda tensor over memory that PyTorch did not allocate")
+    if not meta.is_empty:
+        raise RuntimeError(
+            "The tensor has a non-zero number of elements, but its data is not allocated yet. "
+            "Its storage may have been resized to zero."
+        )
+    return current().runtime.gpus[tensor.get_device()].empty_storage()
+
+
+def as_torch(fake: FakeTensor) -> torch.Tensor:
+    """A tensor that takes over a new storage."""
+    meta, storage = fake._meta, fake._storage
+    layout = _layouts.get(meta)
+    if layout is None:
+        if len(_layouts) >= _MAX_LAYOUTS:
+            _layouts.clear()
+        layout = _layouts[meta] = (meta.shape, steps(meta), TO_TORCH[meta.dtype])
+    if address := storage.address:
+        live[address] = storage
+        _stage(address)
+    try:
+        return _empty_strided(
+            layout[0], layout[1], dtype=layout[2], device=_DEVICES[storage.device.index]
+        )
+    except BaseException:
+        _stage(0)
+        raise
+
+
+def on_host(view: HostArray, like: torch.Tensor | torch.dtype) -> torch.Tensor:
+    """A CPU tensor over a NumPy view of a storage's values, with a tensor's lazy flags."""
+    dtype = like if isinstance(like, torch.dtype) else like.dtype
+    if not FROM_TORCH[dtype].in_numpy:
+        view = view.view(f"i{view.itemsize}")
+    tensor = torch.from_numpy(view if view.size else np.empty(view.shape, view.dtype)).view(dtype)
+    if isinstance(like, torch.Tensor):
+        tensor = tensor.conj() if like.is_conj() else tensor
+        tensor = tensor._neg_view() if like.is_neg() else tensor
+    return tensor
+
+
+def known(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A CPU tensor that shares the values, if all are known. Looking is no download."""
+    if not tensor.is_cuda:
+        return tensor
+    view = known_values(as_fake(tensor))
+    return None if view is None else on_host(view, tensor)

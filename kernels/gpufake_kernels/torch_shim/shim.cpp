@@ -1,0 +1,394 @@
+// Fills the slots that PyTorch's CUDA library fills, with no CUDA and no Python headers.
+//
+// It keeps only what must live in C++: each thread's current device and streams, and host memory.
+// Everything else is asked of Python through the operator gpufake::service, so that exceptions
+// travel the usual way. Destructors may not call Python, so what they release is queued.
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_ops.h>
+#include <ATen/ops/resize_native.h>
+#include <ATen/ops/set_native.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <random>
+
+using namespace c10;
+
+namespace {
+
+constexpr int kMaxDevices = 64;
+
+// In the order of `Service` in gpufake/torch/_services.py.
+enum Service : int64_t {
+  kAllocate, kMoveStorage, kDeviceCount, kCheckDevice, kNewStream, kRecord, kWait, kQueryEvent,
+  kQueryStream, kSynchronizeEvent, kSynchronizeStream, kSynchronizeDevice, kElapsedNanoseconds,
+  kRecordStream, kIsCapturing,
+};
+
+int64_t ask(Service service, int64_t a = 0, int64_t b = 0, int64_t c = 0) {
+  static const auto op = Dispatcher::singleton().findSchemaOrThrow("gpufake::service", "");
+  torch::jit::Stack stack{int64_t(service), a, b, c};
+  op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), &stack);  // Past modes and the profiler.
+  return stack.back().toInt();
+}
+
+int64_t as_int(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
+
+// These outlive static destructors, since tensors may die later still.
+auto& mutex = *new std::mutex;
+auto& released = *new std::deque<int64_t>;  // Addresses, and event handles as negative numbers.
+auto& pinned = *new std::map<const char*, size_t>;
+
+thread_local DeviceIndex current_device = 0;
+thread_local StreamId current_streams[kMaxDevices] = {};
+// Memory that Python has already allocated for the next tensor.
+thread_local int64_t staged_address = 0;
+DeviceIndex autograd_devices = 1;
+
+}  // namespace
+
+extern "C" {
+// Python reads this before each operator, which is cheaper than a call.
+std::atomic<int> gpufake_has_released{0};
+}
+
+namespace {
+
+void release(int64_t item) {
+  std::lock_guard lock(mutex);
+  released.push_back(item);
+  gpufake_has_released = 1;
+}
+
+DeviceIndex index_of(Device device) { return device.has_index() ? device.index() : current_device; }
+
+Stream make_stream(Device device, StreamId id) {
+  return Stream(Stream::UNSAFE, Device(kCUDA, index_of(device)), id);
+}
+
+struct Guard final : impl::DeviceGuardImplInterface {
+  DeviceType type() const override { return kCUDA; }
+  // Autograd starts a thread for each of these at the first backward pass, and never asks again.
+  DeviceIndex deviceCount() const noexcept override { return autograd_devices; }
+  Device getDevice() const override { return {kCUDA, current_device}; }
+  void setDevice(Device device) const override {
+    if (device.index() > 0 && device.index() != current_device) ask(kCheckDevice, device.index());
+    uncheckedSetDevice(device);
+  }
+  void uncheckedSetDevice(Device device) const noexcept override {
+    if (device.has_index() && device.index() < kMaxDevices) current_device = device.index();
+  }
+  Device exchangeDevice(Device device) const override {
+    Device previous = getDevice();
+    setDevice(device);
+    return previous;
+  }
+
+  Stream getStream(Device device) const override {
+    TORCH_CHECK(index_of(device) < kMaxDevices, "CUDA error: invalid device ordinal");
+    return make_stream(device, current_streams[index_of(device)]);
+  }
+  Stream getDefaultStream(Device device) const override { return make_stream(device, 0); }
+  Stream getNewStream(Device device, int priority) const override {
+    return make_stream(device, ask(kNewStream, index_of(device), priority));
+  }
+  Stream getStreamFromGlobalPool(Device device, bool is_high_priority) const override {
+    return getNewStream(device, is_high_priority ? -1 : 0);
+  }
+  Stream exchangeStream(Stream stream) const override {
+    Stream previous = getStream(stream.device());
+    current_streams[stream.device_index()] = stream.id();
+    return previous;
+  }
+  bool queryStream(const Stream& stream) const override {
+    return ask(kQueryStream, stream.device_index(), stream.id());
+  }
+  void synchronizeStream(const Stream& stream) const override {
+    ask(kSynchronizeStream, stream.device_index(), stream.id());
+  }
+  void synchronizeDevice(DeviceIndex index) const override {
+    ask(kSynchronizeDevice, index < 0 ? current_device : index);
+  }
+  // No `override`, because older versions lack it.
+  bool isStreamCapturing(const Stream& stream) const {
+    return ask(kIsCapturing, stream.device_index(), stream.id());
+  }
+  void recordDataPtrOnStream(const DataPtr& data, const Stream& stream) const override {
+    ask(kRecordStream, stream.device_index(), stream.id(), as_int(data.get()));
+  }
+
+  void record(void** event, const Stream& stream, DeviceIndex, EventFlag) const override {
+    int64_t handle = ask(kRecord, stream.device_index(), stream.id(), as_int(*event));
+    *event = reinterpret_cast<void*>(handle);
+  }
+  void block(void* event, const Stream& stream) const override {
+    if (event) ask(kWait, stream.device_index(), stream.id(), as_int(event));
+  }
+  bool queryEvent(void* event) const override { return !event || ask(kQueryEvent, as_int(event)); }
+  void synchronizeEvent(void* event) const override {
+    if (event) ask(kSynchronizeEvent, as_int(event));
+  }
+  double elapsedTime(void* start, void* end, DeviceIndex) const override {
+    return ask(kElapsedNanoseconds, as_int(start), as_int(end)) / 1e6;
+  }
+  void destroyEvent(void* event, DeviceIndex) const noexcept override {
+    if (event) release(-as_int(event));
+  }
+};
+
+// Hands out addresses with no memory behind them.
+struct DeviceMemory final : Allocator {
+  static void free(void* address) {
+    if (address) release(as_int(address));
+  }
+  DataPtr allocate(size_t nbytes) override {
+    int64_t address = std::exchange(staged_address, 0);
+    if (nbytes && !address) {
+      address = ask(kAllocate, current_device, current_streams[current_device], nbytes);
+    }
+    void* pointer = reinterpret_cast<void*>(address);
+    return {pointer, pointer, free, Device(kCUDA, current_device)};
+  }
+  DeleterFnPtr raw_deleter() const override { return free; }
+  void copy_data(void* target, const void* source, size_t nbytes) const override {
+    if (nbytes) ask(kMoveStorage, as_int(source), as_int(target), nbytes);
+  }
+};
+auto& device_memory = *new DeviceMemory;
+
+struct PinnedMemory final : Allocator {
+  static void free(void* address) {
+    {
+      std::lock_guard lock(mutex);
+      pinned.erase(static_cast<char*>(address));
+    }
+    std::free(address);
+  }
+  DataPtr allocate(size_t nbytes) override {
+    void* address = std::aligned_alloc(64, nbytes / 64 * 64 + 64);
+    TORCH_CHECK(address, "CUDA error: out of memory (pinning ", nbytes, " bytes of host memory)");
+    std::lock_guard lock(mutex);
+    pinned[static_cast<char*>(address)] = nbytes;
+    return {address, address, free, kCPU};
+  }
+  void copy_data(void* target, const void* source, size_t nbytes) const override {
+    default_copy_data(target, source, nbytes);
+  }
+};
+auto& pinned_memory = *new PinnedMemory;
+
+// It draws nothing, but keeps the seed and offset that programs save and restore.
+struct SeedKeeper final : GeneratorImpl {
+  uint64_t state[2] = {default_rng_seed_val, 0};
+
+  explicit SeedKeeper(DeviceIndex index)
+      : GeneratorImpl(Device(kCUDA, index), DispatchKeySet(DispatchKey::CUDA)) {}
+  void set_current_seed(uint64_t seed) override { state[0] = seed, state[1] = 0; }
+  uint64_t current_seed() const override { return state[0]; }
+  uint64_t seed() override {
+    set_current_seed(std::random_device()());
+    return state[0];
+  }
+  void set_offset(uint64_t offset) override { state[1] = offset; }
+  uint64_t get_offset() const override { return state[1]; }
+  void set_state(const TensorImpl& bytes) override {
+    at::detail::check_rng_state(bytes);
+    TORCH_CHECK(bytes.numel() == 8 || bytes.numel() == sizeof state, "RNG state is wrong size");
+    state[1] = 0;
+    std::memcpy(state, bytes.data(), bytes.numel());
+  }
+  intrusive_ptr<TensorImpl> get_state() const override {
+    at::TensorBase bytes = at::detail::empty_cpu({sizeof state}, kByte);
+    std::memcpy(bytes.mutable_data_ptr(), state, sizeof state);
+    return bytes.getIntrusivePtr();
+  }
+  SeedKeeper* clone_impl() const override {
+    auto* copy = new SeedKeeper(device().index());
+    std::copy_n(state, 2, copy->state);
+    return copy;
+  }
+};
+
+constexpr DispatchKeySet kCudaKeys(DispatchKey::CUDA);
+
+at::Tensor empty(IntArrayRef sizes, std::optional<ScalarType> dtype, std::optional<Layout>,
+                 std::optional<Device> device, std::optional<bool> pin,
+                 std::optional<MemoryFormat> format) {
+  TORCH_CHECK(!pin.value_or(false), "Only dense CPU tensors can be pinned");
+  DeviceGuard guard(device.value_or(kCUDA));
+  return at::detail::empty_generic(sizes, &device_memory, kCudaKeys, dtype_or_default(dtype), format);
+}
+
+at::Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, std::optional<ScalarType> dtype,
+                         std::optional<Layout>, std::optional<Device> device,
+                         std::optional<bool> pin) {
+  TORCH_CHECK(!pin.value_or(false), "Only dense CPU tensors can be pinned");
+  DeviceGuard guard(device.value_or(kCUDA));
+  return at::detail::empty_strided_generic(sizes, strides, &device_memory, kCudaKeys,
+                                           dtype_or_default(dtype));
+}
+
+void resize_storage(const Storage& storage, size_t nbytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  DeviceGuard guard(storage.device());
+  DataPtr data = device_memory.allocate(nbytes);
+  if (storage.data()) {
+    device_memory.copy_data(data.get(), storage.data(), std::min(nbytes, storage.nbytes()));
+  }
+  storage.set_data_ptr_noswap(std::move(data));
+  storage.set_nbytes(nbytes);
+}
+
+// Once a storage is large enough, the CPU's kernels below touch no data.
+void grow(const Storage& storage, IntArrayRef sizes, IntArrayRef strides, size_t itemsize,
+          int64_t offset) {
+  if (offset < 0 || std::any_of(sizes.begin(), sizes.end(), [](auto n) { return n <= 0; })) return;
+  size_t needed = strides.data() && !sizes.empty()
+      ? at::detail::computeStorageNbytes(sizes, strides, itemsize, offset)
+      : at::detail::computeStorageNbytesContiguous(sizes, itemsize, offset);
+  if (needed > storage.nbytes()) resize_storage(storage, needed);
+}
+
+const at::Tensor& resize(const at::Tensor& self, IntArrayRef sizes,
+                         std::optional<MemoryFormat> format) {
+  if (self.sizes() != sizes) grow(self.storage(), sizes, {}, self.itemsize(), self.storage_offset());
+  return at::native::resize_(self, sizes, format);
+}
+
+at::Tensor& set_storage(at::Tensor& self, Storage storage, int64_t offset, IntArrayRef sizes,
+                        IntArrayRef strides) {
+  if (storage.device_type() == kCUDA) grow(storage, sizes, strides, self.itemsize(), offset);
+  return at::native::set_storage_cpu_(self, std::move(storage), offset, sizes, strides);
+}
+
+at::Tensor& set_empty(at::Tensor& self) {
+  DeviceGuard guard(self.device());
+  return set_storage(self, Storage(Storage::use_byte_size_t(), 0, &device_memory, true), 0, {0}, {});
+}
+
+void forward_to_cpu(const OperatorHandle& op, torch::jit::Stack* stack) {
+  op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
+}
+
+torch::Library& aten_library() {
+  static auto* library =
+      new torch::Library(torch::Library::IMPL, "aten", DispatchKey::CUDA, __FILE__, __LINE__);
+  return *library;
+}
+
+}  // namespace
+
+namespace at {
+
+// It has no data members, so that it can be built in place over the hooks that PyTorch has cached.
+struct GpufakeHooks final : CUDAHooksInterface {
+  explicit GpufakeHooks(CUDAHooksArgs) {}
+  void init() const override {}
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasCUDA() const override { return true; }
+  bool hasCUDART() const override { return true; }
+  bool hasCuSOLVER() const override { return true; }
+  bool hasCuBLASLt() const override { return true; }
+  bool hasPrimaryContext(DeviceIndex) const override { return true; }
+  long versionCUDART() const override { return 13000; }
+  std::string showConfig() const override { return "  - CUDA is modelled by gpufake\n"; }
+
+  int getNumGPUs() const override { return ask(kDeviceCount); }
+  DeviceIndex deviceCount() const override { return getNumGPUs(); }
+  DeviceIndex current_device() const override { return ::current_device; }
+  DeviceIndex getCurrentDevice() const override { return ::current_device; }
+  void deviceSynchronize(DeviceIndex index) const override { Guard().synchronizeDevice(index); }
+
+  Allocator* getCUDADeviceAllocator() const override { return &device_memory; }
+  Allocator* getPinnedMemoryAllocator() const override { return &pinned_memory; }
+  bool isPinnedPtr(const void* pointer) const override {
+    const char* address = static_cast<const char*>(pointer);
+    std::lock_guard lock(mutex);
+    auto after = pinned.upper_bound(address);
+    return after != pinned.begin() && address <= std::prev(after)->first + std::prev(after)->second;
+  }
+
+  Generator getNewGenerator(DeviceIndex index) const override {
+    return make_generator<SeedKeeper>(index < 0 ? ::current_device : index);
+  }
+  const Generator& getDefaultGenerator(DeviceIndex index) const override {
+    static auto* generators = new Generator[kMaxDevices];
+    index = index < 0 ? ::current_device : index;
+    TORCH_CHECK(index < kMaxDevices, "CUDA error: invalid device ordinal");
+    std::lock_guard lock(mutex);
+    if (!generators[index].defined()) generators[index] = getNewGenerator(index);
+    return generators[index];
+  }
+
+  bool hasCuDNN() const override { return true; }
+  bool compiledWithCuDNN() const override { return true; }
+  long versionCuDNN() const override { return 91000; }
+  long versionRuntimeCuDNN() const override { return 91000; }
+  bool supportsDilatedConvolutionWithCuDNN() const override { return true; }
+  bool supportsDepthwiseConvolutionWithCuDNN() const override { return true; }
+  bool supportsBFloat16ConvolutionWithCuDNNv8() const override { return true; }
+  bool supportsBFloat16RNNWithCuDNN() const override { return true; }
+  double batchnormMinEpsilonCuDNN() const override { return 0; }
+};
+
+C10_REGISTER_CLASS_WITH_PRIORITY(CUDAHooksRegistry, CUDAHooks, REGISTRY_PREFERRED, GpufakeHooks);
+
+}  // namespace at
+
+TORCH_LIBRARY(gpufake, m) {
+  m.def("service(int kind, int a, int b, int c) -> int");
+  m.def("resize_storage(Storage storage, int nbytes) -> ()",
+        [](Storage storage, int64_t nbytes) { resize_storage(storage, nbytes); });
+}
+
+extern "C" {
+
+void gpufake_install(int device_count) {
+  autograd_devices = device_count;
+  impl::registerDeviceGuard(kCUDA, new Guard);
+  SetAllocator(kCUDA, &device_memory, /*priority=*/200);
+  at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(&at::_ops::_fused_sdp_choice::call);
+  torch::Library& aten = aten_library();
+  aten.impl("empty.memory_format", empty);
+  aten.impl("empty_strided", empty_strided);
+  aten.impl("resize_", resize);
+  aten.impl("set_", set_empty);
+  aten.impl("set_.source_Storage_storage_offset", set_storage);
+}
+
+// For operators that touch no data, whose CPU kernel serves every device.
+void gpufake_forward_to_cpu(const char* name) {
+  aten_library().impl(name, torch::CppFunction::makeFromBoxedFunction<forward_to_cpu>());
+}
+
+int gpufake_current_device() { return current_device; }
+
+int64_t gpufake_current_stream(int device) { return current_streams[device]; }
+
+void gpufake_stage(int64_t address) { staged_address = address; }
+
+// The next thing that was released; 0 if there is none.
+int64_t gpufake_pop_released() {
+  std::lock_guard lock(mutex);
+  int64_t item = released.empty() ? 0 : released.front();
+  if (item) released.pop_front();
+  gpufake_has_released = !released.empty();
+  return item;
+}
+
+// A Python object for a storage would turn off autograd's accumulation in place, so use these.
+int64_t gpufake_storage_address(TensorImpl* tensor) { return as_int(tensor->storage().data()); }
+int64_t gpufake_storage_nbytes(TensorImpl* tensor) { return tensor->storage().nbytes(); }
+}
