@@ -20,11 +20,16 @@ from gpufake.torch._loading import shim
 #: PyTorch hands out its streams in rotation, from a pool for each device and priority.
 STREAMS_IN_POOL = 32
 HIGHEST_PRIORITY = -3
+# What programs see as a cudaStream_t. Like device addresses, it points at no host memory.
+_FIRST_HANDLE = 1 << 59
+_HANDLES_PER_DEVICE = 1 << 16
 
 #: The storage behind each address that C++ holds. Machines never share an address.
 live: dict[int, Storage] = {}
 events: dict[int, Event] = {}
 event_handles = itertools.count(1)
+#: This process was forked from one that had started CUDA.
+is_bad_fork = False
 
 _has_released = ctypes.c_int.in_dll(shim, "gpufake_has_released")
 _pop_released = shim.gpufake_pop_released
@@ -36,6 +41,32 @@ class OutOfMemoryError(torch.OutOfMemoryError, DeviceMemoryError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return torch.OutOfMemoryError, self.args
+
+
+def priority_of(stream_id: int) -> int:
+    return -((stream_id - 1) // STREAMS_IN_POOL) if stream_id else 0
+
+
+def stream_handle(device: int, stream_id: int) -> int:
+    return stream_id and _FIRST_HANDLE + device * _HANDLES_PER_DEVICE + stream_id
+
+
+def stream_with_handle(handle: int) -> tuple[int, int] | None:
+    """The device and id of a stream from PyTorch's pools."""
+    device, stream_id = divmod(handle - _FIRST_HANDLE, _HANDLES_PER_DEVICE)
+    return (device, stream_id) if 0 <= device < len(ACTIVE.local.context.runtime.gpus) else None
+
+
+def mark_bad_fork() -> None:
+    global is_bad_fork
+    is_bad_fork = True
+
+
+def _bad_fork() -> RuntimeError:
+    return RuntimeError(
+        "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, you "
+        "must use the 'spawn' start method"
+    )
 
 
 def collect_released() -> None:
@@ -62,6 +93,8 @@ class TorchState:
         #: The line and thread of the latest call to `backward`, for autograd's own threads.
         self.backward_site = UNKNOWN_SITE
         self.backward_thread = 0
+        self.allocator_settings = ""
+        self.sync_debug_mode = 0
         self._streams_taken: Counter[tuple[int, int]] = Counter()
 
     def check_device(self, index: int) -> None:
@@ -79,9 +112,8 @@ class TorchState:
         found = self.streams.get((device, stream_id))
         if found is None:
             self.check_device(device)
-            priority = -((stream_id - 1) // STREAMS_IN_POOL)
             found = self.runtime.create_stream(
-                self.runtime.gpus[device], StreamKind.NON_BLOCKING, priority
+                self.runtime.gpus[device], StreamKind.NON_BLOCKING, priority_of(stream_id)
             )
             self.streams[device, stream_id] = found
         return found
@@ -116,12 +148,16 @@ def _new_context() -> TorchContext:
 
 def state() -> TorchState:
     """The active machine's, with every release so far applied."""
+    if is_bad_fork:
+        raise _bad_fork()
     collect_released()
     return ACTIVE.local.context.extension(_new_context).state
 
 
 def enter(device: int, stream_id: int | None = None) -> TorchContext:
     """This thread's context, set to a device and a stream, by default its current one."""
+    if is_bad_fork:
+        raise _bad_fork()
     if _has_released.value:
         collect_released()
     host = ACTIVE.local.context

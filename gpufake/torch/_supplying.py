@@ -1,0 +1,65 @@
+"""Puts our functions and classes where a CUDA build of PyTorch has its own."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from gpufake.errors import UnsupportedError
+
+NEEDS_DRIVER = "it needs a real CUDA driver"
+
+
+def supply(prefix: str, /, **functions: Callable[..., Any]) -> None:
+    """Into `torch._C`, which PyTorch's Python layer looks them up in at each call."""
+    for name, function in functions.items():
+        setattr(torch._C, prefix + name, _named(prefix + name, function))
+
+
+def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    # Importing Dynamo fails if one object has two of these names.
+    def supplied(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    supplied.__name__ = supplied.__qualname__ = name
+    return supplied
+
+
+def refusal(name: str, reason: str = NEEDS_DRIVER) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(name, reason)
+
+    return refuse
+
+
+def do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def assign(owner: object, /, **attributes: object) -> None:
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+
+
+def rebuild_classes(module: ModuleType) -> None:
+    """Run a module again, so that its classes derive from the bases now in `torch._C`.
+
+    A class cannot change to a base of another layout. Names that modules have already imported
+    are pointed at the new classes.
+    """
+    old = {
+        id(value): (name, value)
+        for name, value in vars(module).items()
+        if isinstance(value, type) and value.__module__ == module.__name__
+    }
+    importlib.reload(module)
+    for holder in list(sys.modules.values()):
+        namespace = vars(holder) if type(holder) is ModuleType else {}
+        for name, stale in old.values():
+            if namespace.get(name) is stale:
+                namespace[name] = getattr(module, name)
