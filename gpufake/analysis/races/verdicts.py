@@ -1,0 +1,143 @@
+"""Counts the race pass's hits by pair of lines, and words them as findings."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpufake.analysis.findings import Finding
+from gpufake.analysis.races.layouts import PERHAPS, SCATTERED
+from gpufake.machine.log import Entry
+from gpufake.machine.streams import Stream
+from gpufake.sites import Site, site_numbered
+from gpufake_kernels.races import HIT_POSITION, HIT_SIDE, HIT_SITE, WRITES
+
+_LEAST_FREED = 4096
+
+
+class _Access(NamedTuple):
+    """One side of a hit, in the order of its columns."""
+
+    site: int
+    stream: int
+    mode: int
+    storage: int
+    low: int
+    high: int
+
+    @property
+    def verb(self) -> str:
+        return "may write" if self.mode & PERHAPS else "writes" if self.mode & WRITES else "reads"
+
+    def surely_meets(self, other: _Access) -> bool:
+        """A gather or a scatter is sure to meet only an access that takes in its whole view."""
+        is_taken_in = not other.mode & SCATTERED and other.low <= self.low and self.high <= other.high
+        return not self.mode & SCATTERED or is_taken_in
+
+
+def explicit_site(entry: Entry) -> int:
+    """The line's number, for a wait that the program asked for by name; else 0."""
+    number: int = entry[1].number if entry[4] and "ynchronize" in entry[4] else 0
+    return number
+
+
+class Verdicts:
+    def __init__(self) -> None:
+        #: ALLOCATE entries by storage id, for the storages that are live or may yet be in a hit.
+        self.allocations: dict[int, Entry] = {}
+        self.freed: list[int] = []
+        #: By the line's number: how often a wait there had nothing to wait for.
+        self.needless: Counter[int] = Counter()
+        self._clutter_limit = _LEAST_FREED
+        self._first: dict[tuple[object, ...], Finding] = {}
+        self._counts: Counter[tuple[object, ...]] = Counter()
+
+    def is_cluttered(self) -> bool:
+        return len(self.freed) > self._clutter_limit
+
+    def forget_freed(self, still_needed: Iterable[int]) -> None:
+        needed = set(still_needed)
+        for storage in self.freed:
+            if storage not in needed:
+                self.allocations.pop(storage, None)
+        self.freed[:] = needed.intersection(self.freed)
+        self._clutter_limit = _LEAST_FREED + 2 * len(needed)
+
+    def add_hits(self, rows: Sequence[Sequence[int]], streams: Sequence[Stream]) -> None:
+        pairs = []
+        for row in rows:
+            if row[HIT_POSITION] < 0:
+                self.needless[row[HIT_SITE]] += 1
+            else:
+                pairs.append((row[HIT_POSITION], _Access(*row[:HIT_SIDE]), _Access(*row[HIT_SIDE:HIT_POSITION])))
+        plain = {(at, first.stream) for at, first, second in pairs if first.storage == second.storage}
+        counted = set()
+        for at, first, second in pairs:
+            is_reuse = first.storage != second.storage
+            # The wait that mends a plain race also orders whatever that stream did there before.
+            if is_reuse and (at, first.stream) in plain:
+                continue
+            doubt = _doubt(first, second)
+            key = (is_reuse, doubt, *sorted([first.site, second.site]))
+            if key not in self._first:
+                self._first[key] = self._word(first, second, doubt, streams)
+            if (key, at) not in counted:
+                counted.add((key, at))
+                self._counts[key] += 1
+
+    def findings(self) -> list[Finding]:
+        return [replace(finding, count=self._counts[key]) for key, finding in self._first.items()]
+
+    def _word(self, first: _Access, second: _Access, doubt: str, streams: Sequence[Stream]) -> Finding:
+        earlier, later = site_numbered(first.site), site_numbered(second.site)
+        one, other = streams[first.stream], streams[second.stream]
+        subject, origin = self._describe(first.storage)
+        advice = (
+            f"Nothing orders these. Before {_line(later, earlier)}, make {other} wait for an event "
+            f"recorded on {one} after {_line(earlier, later)}."
+        )
+        remarks = [f"{first.verb} it on {one}", f"{second.verb} it on {other}"]
+        origins = [(origin, "allocates it")]
+        kind, message = "race", f"race on {subject}"
+        if first.storage != second.storage:
+            newcomer, new_origin = self._describe(second.storage)
+            kind, message = "reuse-race", f"the memory of {subject} is reused while {one} may still use it"
+            remarks[1] = f"{second.verb} the same memory on {other}, as {newcomer}"
+            origins.append((new_origin, "is handed its memory after it is freed"))
+            advice += f" Or keep the array alive until {one} is done; in PyTorch, call record_stream on it."
+        known = [(site, remark) for site, remark in origins if site is not None]
+        return Finding(
+            kind,
+            "warning" if doubt else "error",
+            message,
+            (earlier, later, *(site for site, _ in known)),
+            remarks=(*remarks, *(remark for _, remark in known)),
+            advice=f"{doubt} {advice}".lstrip(),
+            streams=(str(one), str(other)),
+        )
+
+    def _describe(self, storage: int) -> tuple[str, Site | None]:
+        allocation = self.allocations.get(storage)
+        if allocation is None:
+            return "an array", None
+        site, nbytes, meta = allocation[1], allocation[6], allocation[7]
+        what = f"a block of {nbytes:,} bytes"
+        if meta is not None:
+            article = "an" if meta.dtype.kind == "i" else "a"
+            what = f"{article} {meta.dtype} array of shape {meta.shape}"
+        return f"{what} allocated at {site}", site
+
+
+def _doubt(first: _Access, second: _Access) -> str:
+    """Why the race may not be real; empty if it is."""
+    if not any(side.mode & WRITES and not side.mode & PERHAPS for side in (first, second)):
+        return "This is a race only if a kernel writes through a pointer that is not const."
+    if not (first.surely_meets(second) and second.surely_meets(first)):
+        return "This is a race only if the indices select elements that both use."
+    return ""
+
+
+def _line(site: Site, beside: Site) -> str:
+    return f"line {site.line}" if site.file == beside.file else str(site)
