@@ -1,0 +1,121 @@
+"""Operators that work on each line along one axis: softmax, scans and sorting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpufake.meta.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.base import (
+    Call,
+    Result,
+    aten_rule,
+    contiguous_copies,
+    dense,
+    scalar_type,
+    wrap_axis,
+)
+from gpufake.rules.aten.checks import require_on_device
+from gpufake.rules.aten.layout import iterator_output, like
+from gpufake.rules.aten.operands import check_kernel
+from gpufake.rules.aten.promotion import COMPLEXES, FLOATS, INTEGERS, opmath_type
+from gpufake.rules.aten.reduction import accumulated_type
+from gpufake.rules.registry import DECLINE
+
+_REAL = INTEGERS | FLOATS
+#: Lines up to this long are sorted in shared memory.
+_LONGEST_SORTED_IN_PLACE = 4096
+
+
+def _line_length(tensor: TensorMeta, dim: int) -> int:
+    axis = wrap_axis(dim, tensor.ndim)
+    return int(tensor.shape[axis]) if tensor.ndim else 1
+
+
+@aten_rule("_softmax", "_log_softmax")
+def _softmax(call: Call, tensor: TensorMeta, dim: int, half_to_float: bool) -> Result:
+    wrap_axis(dim, tensor.ndim)
+    if half_to_float and tensor.dtype is not FLOAT16:
+        raise RuntimeError("conversion is supported for Half type only")
+    if not tensor.is_empty:
+        check_kernel(call.name, tensor.dtype, FLOATS)
+    output = dense(tensor.shape, FLOAT32 if half_to_float else tensor.dtype)
+    scratch = contiguous_copies(tensor)
+    return Result((output,), 5 * tensor.size, opmath_type(tensor.dtype), scratch=scratch)
+
+
+@aten_rule("_softmax_backward_data", "_log_softmax_backward_data")
+def _softmax_backward(
+    call: Call, grad: TensorMeta, output: TensorMeta, dim: int, input_dtype: DType
+) -> Result:
+    require_on_device(grad, output)
+    wrap_axis(dim, grad.ndim)
+    if grad.dtype is not input_dtype and (grad.dtype, input_dtype) != (FLOAT32, FLOAT16):
+        raise RuntimeError(
+            "expected input and grad types to match, or input to be at::Half and grad to be "
+            f"at::Float, but got {scalar_type(input_dtype)} and {scalar_type(grad.dtype)}"
+        )
+    scratch = contiguous_copies(grad, output)
+    if call.name == "_softmax_backward_data":
+        # CUDA multiplies the two in a kernel of its own.
+        product = iterator_output(grad.dtype, grad, output)
+        scratch = (product.nbytes, *contiguous_copies(product, output))
+    result = dense(grad.shape, input_dtype)
+    return Result((result,), 4 * grad.size, opmath_type(grad.dtype), scratch=scratch)
+
+
+@aten_rule("cumsum", "cumprod")
+def _scan(call: Call, tensor: TensorMeta, dim: int, dtype: DType | None) -> Any:
+    if call.form == "out" and dtype is None:  # The type of `out=` then decides.
+        return DECLINE
+    wrap_axis(dim, tensor.ndim)
+    dtype = accumulated_type(tensor, dtype or (tensor.dtype if call.form == "in-place" else None))
+    scratch: tuple[int, ...] = ()
+    if tensor.ndim and not tensor.is_empty:
+        check_kernel(call.name, dtype, _REAL | COMPLEXES)
+        cast = tensor if dtype is tensor.dtype else like(tensor, dtype)
+        scratch = (cast.nbytes,) * (cast is not tensor) + contiguous_copies(cast)
+    return Result((dense(tensor.shape, dtype),), tensor.size, opmath_type(dtype), scratch=scratch)
+
+
+def _sorting_workspace(values: TensorMeta, length: int) -> tuple[int, ...]:
+    """A radix sort takes the starting indices, and a second buffer for values and indices."""
+    if length <= _LONGEST_SORTED_IN_PLACE:
+        return ()
+    indices = values.size * INT64.itemsize
+    return indices, values.nbytes + indices
+
+
+@aten_rule("sort.stable")
+def _sort(
+    call: Call, tensor: TensorMeta, stable: bool | None, dim: int, descending: bool
+) -> Result:
+    length = _line_length(tensor, dim)
+    if tensor.dtype.kind == "c":
+        raise RuntimeError("sort does not support complex dtypes on CUDA")
+    if tensor.dtype.kind != "u":
+        check_kernel(call.name, tensor.dtype, _REAL | {BOOL})
+    values = like(tensor)
+    return Result(
+        (values, like(values, INT64)),
+        tensor.size * length.bit_length(),
+        opmath_type(tensor.dtype),
+        workspace=_sorting_workspace(values, length),
+    )
+
+
+@aten_rule("topk")
+def _topk(call: Call, tensor: TensorMeta, k: int, dim: int, largest: bool, is_sorted: bool) -> Any:
+    if not 0 <= k <= _line_length(tensor, dim):
+        raise RuntimeError("selected index k out of range")
+    check_kernel(call.name, tensor.dtype, _REAL)
+    axis = wrap_axis(dim, tensor.ndim)
+    shape = tuple(k if each == axis else size for each, size in enumerate(tensor.shape))
+    values = dense(shape, tensor.dtype)
+    return Result(
+        (values, dense(shape, INT64)),
+        tensor.size + values.size * k.bit_length(),
+        opmath_type(tensor.dtype),
+        scratch=contiguous_copies(tensor),
+        workspace=_sorting_workspace(values, k) if is_sorted else (),
+    )

@@ -1,0 +1,187 @@
+"""Operators over lists of tensors: `_foreach_*`, the fused optimizers, and gradient scaling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from gpufake.meta.dtypes import FLOAT32, INT32, DType
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.base import NAMESPACE, Call, Host, Result, aten_rule, steps
+from gpufake.rules.aten.checks import require_on_device
+from gpufake.rules.aten.layout import broadcast, is_permuted_dense, like
+from gpufake.rules.aten.operands import check_kernel
+from gpufake.rules.aten.promotion import FLOATS, opmath_type
+from gpufake.rules.plan import READ, WRITE
+from gpufake.rules.registry import apply_rule
+
+_Tensors: TypeAlias = tuple[TensorMeta, ...]
+
+_UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2
+    max neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
+_NUMBERS = ("Scalar", "ScalarList")
+#: The elements that one block of a kernel over lists handles.
+_CHUNK = 65536
+
+
+def _derivations() -> Iterator[tuple[str, str, tuple[int, ...]]]:
+    """Each overload, the operator that it applies at each position, and the arguments it adds."""
+    for name in _UNARY.split():
+        yield name, name, ()
+    for overload in _NUMBERS:
+        yield from ((f"{name}.{overload}", f"{name}.Tensor", (1,)) for name in ("add", "sub"))
+        yield from ((f"{name}.{overload}", name, ()) for name in ("addcmul", "addcdiv"))
+        yield f"lerp.{overload}", "lerp.Scalar", ()
+        yield f"pow.{overload}", "pow.Tensor_Scalar", ()
+    for overload in (*_NUMBERS, "List", "Tensor"):
+        yield from ((f"{name}.{overload}", f"{name}.Tensor", ()) for name in ("mul", "div"))
+    for name, clamp in [("maximum", "clamp_min"), ("minimum", "clamp_max")]:
+        for alias in (name, clamp):
+            yield from ((f"{alias}.{overload}", clamp, ()) for overload in _NUMBERS)
+            yield f"{alias}.List", f"{clamp}.Tensor", ()
+    yield "add.List", "add.Tensor", ()
+    yield "add.Tensor", "add.Tensor", ()
+    yield "sub.List", "sub.Tensor", ()
+    yield "lerp.List", "lerp.Tensor", ()
+    yield "pow.List", "pow.Tensor_Tensor", ()
+    yield "pow.ScalarAndTensor", "pow.Scalar", ()
+
+
+def count_positions(arguments: Sequence[object]) -> int:
+    """The length that all the lists among the arguments must have."""
+    first, *others = (len(each) for each in arguments if isinstance(each, tuple | list))
+    if not first:
+        raise RuntimeError("Tensor list must have at least one tensor.")
+    for other in others:
+        if other != first:
+            raise RuntimeError(
+                f"Tensor lists must have the same number of tensors, got {first} and {other}"
+            )
+    return first
+
+
+def _at_each_position(target: str, added: tuple[Any, ...], call: Call, *arguments: Any) -> Result:
+    count = count_positions(arguments)
+    if call.name.endswith(".Tensor") and getattr(arguments[1], "ndim", 0):
+        raise RuntimeError(f"scalar tensor expected to be 0 dim but it is {arguments[1].shape}")
+    columns = [each if isinstance(each, tuple) else (each,) * count for each in arguments]
+    single = call._replace(name=target)
+    results: list[Result] = [
+        apply_rule(NAMESPACE + target, single, *row, *added) for row in zip(*columns, strict=True)
+    ]
+    return Result(
+        ([result.outputs[0] for result in results],),
+        sum(result.flops for result in results),
+        results[0].dtype,
+        # Positions that need temporaries run one after another.
+        scratch=max((result.scratch for result in results), key=sum),
+        casts_result=True,
+    )
+
+
+for _name, _target, _added in _derivations():
+    aten_rule(f"_foreach_{_name}")(partial(_at_each_position, _target, _added))
+
+
+def _is_uniform(*lists: _Tensors) -> bool:
+    """Whether one kernel can walk the lists: all are dense, and alike at each position."""
+
+    def walk(meta: TensorMeta) -> list[tuple[int, int]]:
+        return [(n, step * (n > 1)) for n, step in zip(meta.shape, steps(meta), strict=True)]
+
+    return all(
+        is_permuted_dense(first) and all(walk(each) == walk(first) for each in others)
+        for first, *others in zip(*lists, strict=True)
+    )
+
+
+@aten_rule("_foreach_norm.Scalar", "_foreach_powsum.Scalar")
+def _norms(call: Call, tensors: _Tensors, order: float, dtype: DType | None) -> Result:
+    result = _at_each_position("linalg_vector_norm", (None, False, dtype), call, tensors, order)
+    fused_orders = (1, 2) if "powsum" in call.name else (0, 1, 2, float("inf"))
+    first = tensors[0].dtype
+    is_one_type = first in FLOATS and all(each.dtype is first for each in tensors)
+    if not (order in fused_orders and is_one_type and _is_uniform(tensors)):
+        return result
+    # Each tensor gets room for as many partial results as the largest has chunks.
+    chunks = -(-max(each.size for each in tensors) // _CHUNK)
+    return result._replace(scratch=(len(tensors) * chunks * opmath_type(dtype or first).itemsize,))
+
+
+@aten_rule("_foreach_zero_")
+def _zero(call: Call, tensors: _Tensors) -> Result:
+    count_positions([tensors])
+    return Result((), modes=(("self", WRITE),))
+
+
+@aten_rule("_foreach_copy_")
+def _copy(call: Call, targets: _Tensors, sources: _Tensors, non_blocking: bool) -> Result:
+    count_positions([targets, sources])
+    outputs = [
+        target if broadcast(target.shape, source.shape) == target.shape else source
+        for target, source in zip(targets, sources, strict=True)
+    ]
+    return Result((outputs,), modes=(("self", WRITE),))
+
+
+@aten_rule("_foreach_clone")
+def _clone(call: Call, tensors: _Tensors, memory_format: str | None) -> Result:
+    count_positions([tensors])
+    return Result(([like(each, None, memory_format) for each in tensors],))
+
+
+def _fused_step(
+    call: Call, lists: Sequence[_Tensors], grad_scale: object, flops_each: int
+) -> Result:
+    """`lists` are the parameters, the gradients, and whichever states are in use."""
+    params, grads = lists[:2]
+    count_positions(lists)
+    require_on_device(grad_scale, *(tensor for each in lists for tensor in each))
+    if len({each.dtype for each in (*params, *grads)}) > 1 or not _is_uniform(*lists):
+        raise RuntimeError(
+            "params, grads and optimizer states must have same dtype, device, and layout"
+        )
+    check_kernel(call.name, params[0].dtype, FLOATS)
+    return Result(
+        (),
+        flops_each * sum(each.size for each in params),
+        opmath_type(params[0].dtype),
+        # The gradients are written only to unscale them.
+        modes=(("grads", READ),) if grad_scale is None else (),
+    )
+
+
+@aten_rule("_fused_adam_", "_fused_adam_.tensor_lr", "_fused_adamw_", "_fused_adamw_.tensor_lr")
+def _fused_adam(call: Call, *arguments: Any) -> Result:
+    *_, amsgrad, _maximize, grad_scale, _found_inf = arguments
+    return _fused_step(call, arguments[: 5 if amsgrad else 4], grad_scale, 14)
+
+
+@aten_rule("_fused_sgd_", "_fused_sgd_.tensor_lr")
+def _fused_sgd(call: Call, *arguments: Any) -> Result:
+    has_momentum = bool(arguments[2])
+    return _fused_step(call, arguments[: 2 + has_momentum], arguments[-2], 4 + 2 * has_momentum)
+
+
+def _check_single(dtype: DType, **tensors: TensorMeta | Host) -> None:
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Host) or tensor.size != 1 or tensor.dtype is not dtype:
+            raise RuntimeError(f"{name} must be a 1-element CUDA tensor of {dtype}.")
+
+
+@aten_rule("_amp_foreach_non_finite_check_and_unscale_")
+def _unscale(call: Call, grads: _Tensors, found_inf: TensorMeta, inv_scale: TensorMeta) -> Result:
+    _check_single(FLOAT32, found_inf=found_inf, inv_scale=inv_scale)
+    for grad in grads:
+        check_kernel(call.name, grad.dtype, FLOATS)
+    return Result((), 2 * sum(grad.size for grad in grads), FLOAT32)
+
+
+@aten_rule("_amp_update_scale_")
+def _update_scale(
+    call: Call, scale: TensorMeta, tracker: TensorMeta, found_inf: TensorMeta, *factors: float
+) -> Result:
+    _check_single(FLOAT32, current_scale=scale, found_inf=found_inf)
+    _check_single(INT32, growth_tracker=tracker)
+    return Result((scale,), 1, FLOAT32)
