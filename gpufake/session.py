@@ -14,10 +14,12 @@ from gpufake.analysis.clock import ClockAnalysis
 from gpufake.analysis.findings import NoteAnalysis
 from gpufake.analysis.formulas import DeviceFormulas, FormulaAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
+from gpufake.analysis.memory_split import SplitAnalysis
 from gpufake.errors import BackingError
 from gpufake.machine.backing import BackedRuntime
 from gpufake.machine.profiles import GpuProfile, load_profile
 from gpufake.machine.real_devices import describe_devices, load_real_cupy
+from gpufake.machine.roles import labellers
 from gpufake.machine.runtime import ACTIVE, Runtime
 from gpufake.machine.settings import Settings
 from gpufake.machine.unknowns import Unknowns
@@ -75,7 +77,9 @@ class Machine:
         self._outer: list[Runtime | None] = []
         self._failure: Failure | None = None
         self._symbols: tuple[ShapeEnv, FormulaAnalysis] | None = None
+        self._split: SplitAnalysis | None = None
         self._runtime.owner = self
+        self._runtime.start_labelling = self._start_split
         if values == "symbolic":
             unknowns = Unknowns(lambda: self.shape_env)
             self._runtime.choose_size, self._runtime.name_value = unknowns.size, unknowns.value
@@ -111,6 +115,18 @@ class Machine:
                 log.consumers.append(self._symbols[1])
         return self._symbols[0]
 
+    def _start_split(self) -> None:
+        """Only on demand, so that other programs do not pay for another pass over the log."""
+        log = self._runtime.log
+        with log.lock:
+            if self._split is None:
+                log.flush()
+                devices = self._memory.devices
+                self._split = SplitAnalysis(
+                    (d.allocated, d.reserved, d.peak_allocated) for d in devices
+                )
+                log.consumers.append(self._split)
+
     def live_bytes(self, device: int = 0) -> Any:
         """The memory in use now: a number, or a formula for `shape_env.evaluate`."""
         return self._bytes(device, "allocated", DeviceFormulas.live)
@@ -130,6 +146,8 @@ class Machine:
 
     def report(self) -> Report:
         """All that has happened so far. Later work does not change a report."""
+        for label_what_is_alive in labellers if self._split else ():
+            label_what_is_alive()
         with self._runtime.log.lock:
             self._runtime.log.flush()
             env = self._symbols and self._symbols[0]
@@ -189,6 +207,7 @@ class Machine:
             kernel_seconds=self._clock.devices[device.index].kernel_seconds,
             peak_site=memory.peak_site,
             peak_holders=memory.holders_at_peak(),
+            peak_split=self._split and self._split.split(device.index),
         )
 
 

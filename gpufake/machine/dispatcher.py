@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from gpufake.machine import values
 from gpufake.machine.log import CHUNK_SIZE, LAUNCH
+from gpufake.machine.roles import Role, label
 from gpufake.machine.runtime import ACTIVE, Context
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
@@ -115,11 +116,14 @@ def _check_foreign(plan: Plan, tensor: FakeTensor, context: Context) -> None:
         tensor._reach_from(context.gpu)
 
 
-def _temporaries(plan: Plan, context: Context, site: Site) -> list[object]:
+def _temporaries(plan: Plan, context: Context, site: Site) -> Sequence[object]:
     sizes = plan.scratch
     if plan.workspace and context.runtime.models_workspaces:
         sizes += plan.workspace
         message = f"the memory figures include an estimate of the workspace of {plan.name}"
         context.runtime.note("estimate", "note", message, site)
     allocator = context.allocator or context.gpu.allocator
-    return [allocator(nbytes, context.stream, site, None) for nbytes in sizes]
+    storages = [allocator(nbytes, context.stream, site, None) for nbytes in sizes]
+    for storage in storages:
+        label(storage, Role.WORKSPACE)
+    return storages

@@ -15,6 +15,7 @@ to build. They name storages by id, so the log keeps no memory alive.
                                                      no reason for a query, which does not wait
     (RETIRE, stream)                                 the stream gets no more work
     (NOTE, site, kind, severity, message)
+    (LABEL, the ALLOCATE entry, role)                what a live storage is for
 
 `places` holds a storage id and a byte offset for each of the plan's operands, in one flat list.
 """
@@ -36,6 +37,7 @@ WAIT: Final = 6
 SYNCHRONIZE: Final = 7
 RETIRE: Final = 8
 NOTE: Final = 9
+LABEL: Final = 10
 
 # Small enough that entries die before the garbage collector's older generations see many of them.
 CHUNK_SIZE: Final = 512

@@ -83,6 +83,8 @@ class Runtime(_Extensible):
         self.placeholder_read: Site | None = None
         #: Called whenever the program is given a device address.
         self.on_exposure: Callable[[], None] = lambda: None
+        #: Starts the split of memory by role. A front end calls it before it labels a storage.
+        self.start_labelling: Callable[[], None] = lambda: None
         #: Set once an allocator holds blocks back for other streams.
         self.order_listener: OrderListener | None = None
         self.thread_numbers = itertools.count()

@@ -30,6 +30,8 @@ class Storage:
     nbytes: Size
     #: The log's entry for the allocation, if there is one.
     entry: tuple[Any, ...] = ()
+    #: Whether the log has been told what it is for.
+    is_labelled = False
     #: Goes up with each write through any view.
     version = 0
     #: A bound on integer values that may be unknown: the version and type it is for, and the bound.

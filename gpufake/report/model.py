@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Final, Literal
 
 from gpufake.analysis.findings import Finding
+from gpufake.analysis.memory_split import PeakSplit
 from gpufake.report.failures import Failure
 from gpufake.sites import Site
 
@@ -29,6 +30,8 @@ class DeviceReport:
     #: Formulas in the symbols, if there are any and the formula is short enough to keep.
     peak_formula: str | None = None
     live_formula: str | None = None
+    #: Only for programs that use PyTorch.
+    peak_split: PeakSplit | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ def _device(device: DeviceReport) -> dict[str, Any]:
         "peak_holders": _holders(device.peak_holders),
         "peak_formula": device.peak_formula,
         "live_formula": device.live_formula,
+        **({"peak_split": asdict(device.peak_split)} if device.peak_split else {}),
     }
 
 

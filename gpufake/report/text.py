@@ -10,6 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpufake.analysis.findings import Finding
+from gpufake.analysis.memory_split import PeakSplit
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
 from gpufake.sites import Site
@@ -27,6 +28,10 @@ _SEVERITIES = ("note", "warning", "error")
 # For each kind of finding: its heading, and what to do.
 _KINDS = {
     "host-sync": ("the host waits for the GPU", ""),
+    "diverted": (
+        "a checkpoint holds placeholders, so it was not written as a real one",
+        "Loading it later in this run gives placeholders again.",
+    ),
     "estimate": ("some memory figures are estimates", ""),
     "skipped": ("some figures leave out sizes that have no hint", ""),
     "child-process": ("other processes used the GPU", ""),
@@ -89,6 +94,8 @@ def _overview(report: Report) -> Iterator[str]:
         yield _device_heading(device)
         if device.peak_formula is not None:
             yield f"  At any sizes, the peak is {device.peak_formula} bytes."
+        if device in fullest and device.peak_split is not None:
+            yield from _split(device.peak_split)
         if device in fullest and device.peak_site is not None:
             yield f"  The peak is reached at {device.peak_site}, and held by:"
             yield from _holders(device.peak_holders)
@@ -119,6 +126,21 @@ def _device_heading(device: DeviceReport) -> str:
         f"{format_bytes(device.peak_reserved)} reserved, of {format_bytes(device.memory_bytes)}; "
         f"kernels {format_seconds(device.kernel_seconds)}"
     )
+
+
+def _split(split: PeakSplit) -> Iterator[str]:
+    rows = {
+        "parameters": split.parameters,
+        "gradients": split.gradients,
+        "optimizer state": split.optimizer_state,
+        "activations and other tensors": split.activations,
+        "workspace": split.workspace,
+        "fragmentation (reserved only)": split.fragmentation,
+    }
+    width = max(map(len, rows))
+    yield "  At the peak:"
+    for name, nbytes in rows.items():
+        yield f"  {name:{width}}  {format_bytes(nbytes):>11}"
 
 
 def _holders(held: Mapping[Site, int]) -> Iterator[str]:

@@ -82,6 +82,7 @@ def collect_released() -> None:
 class TorchState:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        runtime.start_labelling()
         config = AllocatorConfig.from_environment()
         self.allocators = [CachingAllocator(gpu, config) for gpu in runtime.gpus]
         #: By device and PyTorch's stream id, which is 0 for the default stream.

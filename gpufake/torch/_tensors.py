@@ -116,6 +116,10 @@ def on_host(view: HostArray, like: torch.Tensor | torch.dtype) -> torch.Tensor:
     return tensor
 
 
+def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
 def known(tensor: torch.Tensor) -> torch.Tensor | None:
     """A CPU tensor that shares the values, if all are known. Looking is no download."""
     if not tensor.is_cuda:
