@@ -21,6 +21,7 @@ from gpufake.validate.observing import Observation
 from gpufake.validate.operations import Operation, all_operations, generate, matches
 from gpufake.validate.oracles import LIVE_ORACLES, open_oracle
 from gpufake.validate.oracles.base import OracleUnavailableError
+from gpufake.validate.replaying import replay
 from gpufake.validate.running import Validation
 from gpufake.validate.summary import summarize
 
@@ -128,7 +129,10 @@ def _run_live(options: argparse.Namespace, operations: list[Operation]) -> Valid
         validation = Validation(oracle.provenance, seed)
         writer = CorpusWriter(oracle.provenance, seed)
         observed = oracle.observe(cases)
-        _judge(validation, _recorded(observed, writer) if options.record else observed, count)
+        if options.record:
+            observed = _recorded(observed, writer)
+        with _progress(validation, count) as progress:
+            validation.judge_all(observed, progress.advance)
         if options.record:
             writer.save(options.record)
         if not validation.is_interrupted:
@@ -157,17 +161,20 @@ def _replay(options: argparse.Namespace, operations: list[Operation]) -> Validat
     names = {operation.name for operation in operations}
     records = [record for record in corpus.records if record[0].operation in names]
     validation = Validation(corpus.provenance, corpus.seed, options.against)
-    _judge(validation, records, len(records))
+    verdicts = replay(corpus.provenance.oracle, records)
+    with contextlib.closing(verdicts), _progress(validation, len(records)) as progress:
+        for case, verdict in verdicts:
+            validation.count(case, verdict)
+            progress.advance()
     validation.seconds = time.monotonic() - start
     return validation
 
 
-def _judge(
-    validation: Validation, observed: Iterable[tuple[Case, Observation]], count: int
-) -> None:
+@contextlib.contextmanager
+def _progress(validation: Validation, count: int) -> Iterator[Progress]:
     """Ctrl-C keeps the results so far."""
     try:
         with Progress("validating", count) as progress:
-            validation.judge_all(observed, progress.advance)
+            yield progress
     except KeyboardInterrupt:
         validation.is_interrupted = True

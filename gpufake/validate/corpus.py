@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import json
 import os
@@ -43,9 +44,13 @@ class CorpusWriter:
         self._lines: dict[str, list[str]] = {}
 
     def add(self, case: Case, observation: Observation) -> None:
-        if "skipped" not in observation:
-            kept = {key: observation[key] for key in _KEPT if key in observation}
-            line = _to_line([case.operation, encode(case.call), kept])
+        """Leaves out the rare case past the format's limits, which would spoil the whole file."""
+        if "skipped" in observation:
+            return
+        kept = {key: observation[key] for key in _KEPT if key in observation}
+        line = _to_line([case.operation, encode(case.call), kept])
+        with contextlib.suppress(CaseFormatError):
+            decode_case(*json.loads(line)[:2])
             self._lines.setdefault(case.operation, []).append(line)
 
     def save(self, path: str) -> None:

@@ -14,6 +14,9 @@ from gpufake.validate.operations import all_operations, target_of
 MAX_HOST_ELEMENTS = 1 << 22
 #: What cases call besides the operations themselves, to build their arguments.
 _HELPER_TARGETS = frozenset({"()", "operator.getitem"})
+_KERNEL_MAKERS = frozenset(
+    {"cupy.ElementwiseKernel", "cupy.ReductionKernel", "cupy.RawKernel", ".get_function"}
+)
 
 
 class CaseFormatError(ValueError):
@@ -72,7 +75,8 @@ def _decode(node: Any) -> Any:
         case {"call": [str(target), list(args), dict(keywords)]}:
             if target not in _allowed_targets():
                 raise CaseFormatError(f"a case calls {ascii(target)[:60]}, which is not allowed")
-            return Call(target, *_decode(args), **{k: _decode(v) for k, v in keywords.items()})
+            given = {name: _decode(value) for name, value in keywords.items()}
+            return _checked_call(Call(target, *_decode(args), **given))
         case {"array": [int(number), str(dtype), list(axes), list(order), fill, int(device)]}:
             return _array(number, dtype, axes, order, fill, device)
         case {"host": [str(dtype), list(shape), "C" | "F" as order]} if dtype in BY_NAME:
@@ -90,6 +94,22 @@ def _decode(node: Any) -> Any:
         case {"ellipsis": None}:
             return Ellipsis
     raise CaseFormatError(f"{ascii(node)[:60]} is not part of a case")
+
+
+def _checked_call(call: Call) -> Call:
+    """Some targets could do more than any generator asks of them."""
+    match call.target, call.args:
+        case "()", (Call(target=maker), *_) if maker in _KERNEL_MAKERS:
+            return call
+        case ".__setattr__", (Array(), "shape", _):
+            return call
+        case "()", _:
+            raise CaseFormatError("a case calls what is not a kernel, which is not allowed")
+        case ".__setattr__", _:
+            raise CaseFormatError("a case sets more than an input's shape, which is not allowed")
+        case "cupy.RawModule", _ if call.keyword("path") is not None:
+            raise CaseFormatError("a case names a file, which is not allowed")
+    return call
 
 
 def _array(

@@ -59,7 +59,7 @@ class Judge:
             for position, pair in enumerate(
                 zip(expected["values"], self._faker.values(case), strict=False)
             ):
-                if pair[1] is not None and not _is_close(*pair):
+                if all(side is not None for side in pair) and not _is_close(*pair):
                     shown = (np.array2string(np.ravel(side), threshold=12) for side in pair)
                     yield Difference("values", f"array {position}", *shown)
 

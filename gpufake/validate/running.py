@@ -10,7 +10,7 @@ from typing import Any
 from gpufake.validate.cases import Case
 from gpufake.validate.comparing import Difference
 from gpufake.validate.faking import Faker
-from gpufake.validate.judging import Judge
+from gpufake.validate.judging import Judge, Verdict
 from gpufake.validate.observing import Observation
 from gpufake.validate.operations import all_operations
 from gpufake.validate.oracles.base import Oracle, Provenance
@@ -66,19 +66,21 @@ class Validation:
         advance: Callable[[], None] = lambda: None,
     ) -> None:
         for case, expected in observed:
-            tally = self.families[all_operations()[case.operation].family]
-            skipped, difference = self._judge(case, expected)
-            if skipped is not None:
-                tally.skipped += 1
-                self.skip_reasons[skipped] += 1
-                if expected.get("crashed"):
-                    self.crashes.append((case, skipped))
-            else:
-                tally.cases += 1
-            if difference is not None:
-                tally.mismatches += 1
-                self._keep(Mismatch(case, difference))
+            if expected.get("crashed"):
+                self.crashes.append((case, expected["skipped"]))
+            self.count(case, self._judge(case, expected))
             advance()
+
+    def count(self, case: Case, verdict: Verdict) -> None:
+        tally = self.families[all_operations()[case.operation].family]
+        if verdict.skipped is not None:
+            tally.skipped += 1
+            self.skip_reasons[verdict.skipped] += 1
+        else:
+            tally.cases += 1
+        if verdict.difference is not None:
+            tally.mismatches += 1
+            self._keep(Mismatch(case, verdict.difference))
 
     def _keep(self, mismatch: Mismatch) -> None:
         examples = self._examples[mismatch.case.operation, mismatch.difference.aspect]

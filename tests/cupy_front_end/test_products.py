@@ -179,6 +179,12 @@ def test_plans_count_the_arithmetic(dtype, flops_each):
         lambda xp: xp.matmul(xp.empty(3), np.int16(2), out=xp.empty(3)),
         lambda xp: xp.matmul(xp.empty(3), np.ones(3), out=xp.empty(())),
         lambda xp: xp.tensordot(xp.empty(2), xp.empty(1)),
+        lambda xp: xp.empty((1, 1, 3, 3))[::-1] @ xp.empty((2, 3, 3)),
+        lambda xp: xp.empty((2, 3, 3)) @ xp.empty((1, 1, 3, 3))[::-1],
+        lambda xp: xp.empty((1, 3, 3))[::-1] @ xp.empty((2, 3, 3)),
+        lambda xp: xp.matmul(
+            xp.empty((1, 2, 3, 3)), xp.empty((3, 3)), out=xp.empty((1, 2, 3, 3))[::-1]
+        ),
     ],
 )
 def test_the_first_fault_that_cupy_meets_is_the_one_raised(program):

@@ -97,6 +97,32 @@ class Launches(list):
         self.extend(entry for entry in entries if entry[0] == LAUNCH)
 
 
+@pytest.mark.parametrize(
+    ("prelude", "body", "may_write"),
+    [
+        ("", "((float*)a)[0] = 1;", True),
+        ("", "*(float * const)(a + 1) = 1;", True),
+        ("", "(float&)a[0] = 1;", True),
+        ("", "((complex<float>*)a)[0] = 1;", True),
+        ("", "((float(*)[2])a)[0][0] = 1;", True),
+        ("", "reinterpret_cast<float*>(size_t(a))[0] = 1;", True),
+        ("", "**(float**)&a = 1;", True),
+        ("", 'asm("st.f32 [%0], 1.0;" :: "l"(a));', True),
+        ("typedef float* ptr;", "ptr(a)[0] = 1;", True),
+        ("using ptr = float*;", "((ptr)a)[0] = 1;", True),
+        ("#define PTR float*", "((PTR)a)[0] = 1;", True),
+        ("#define AS(T, p) ((T)p)", "AS(float*, a)[0] = 1;", True),
+        ('#include "mine.h"', "change(a);", True),
+        ("", "float4 v = ((const float4*)a)[0];", False),
+        ("", "float4 v = *reinterpret_cast<float4 const*>(a);", False),
+        ("", "int n = (int)(a[0] * a[1]) & sizeof(float*); // (float*)a", False),
+    ],
+)
+def test_const_is_trusted_unless_it_can_be_cast_away(prelude, body, may_write):
+    source = CudaSource(f'{prelude}\nextern "C" __global__ void f(const float* a) {{ {body}\n}}')
+    assert source.by_symbol("f").parameters[0].is_const != may_write
+
+
 def test_const_pointers_are_read_and_the_rest_may_be_written():
     with gpufake.Machine() as machine:
         machine._runtime.log.consumers.append(launches := Launches())

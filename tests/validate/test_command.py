@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpufake.cli import main
-from gpufake.validate.corpus import load_corpus
+from gpufake.validate.cases import Call, Case, Host
+from gpufake.validate.corpus import CorpusWriter, load_corpus
+from gpufake.validate.oracles.base import Provenance
 
 CORPORA = sorted((Path(__file__).parents[1] / "corpora").glob("*.jsonl.gz"))
 HEADER = {
@@ -67,6 +69,16 @@ def test_the_committed_corpora_replay_and_say_what_made_them(capsys):
         assert status == 0, text
 
 
+def test_a_case_past_the_limits_is_not_recorded(tmp_path):
+    writer = CorpusWriter(Provenance("cupy-host", "CuPy"), 0)
+    for size in (3, 1 << 23):
+        writer.add(
+            Case("cupy.exp", Call("cupy.exp", Host("int8", (size,)))), {"raises": "TypeError"}
+        )
+    writer.save(str(tmp_path / "corpus"))
+    assert len(load_corpus(tmp_path / "corpus").records) == 1
+
+
 def test_a_mismatch_gives_status_1_and_a_reproducer(capsys, tmp_path):
     corpus, report = tmp_path / "corpus", tmp_path / "report.json"
     corpus.write_bytes(lines(HEADER, [*RECORD[:2], {"result": {"shape": [4]}}]))
@@ -109,6 +121,13 @@ def test_a_corpus_may_be_unpacked_and_edited(content, capsys, tmp_path):
         (lines(HEADER, [*RECORD[:2], {"result": 3}]), "line 2"),
         (calling("cupy.load", "weights.npy"), "not allowed"),
         (calling(".tofile", ARRAY, "overwritten"), "not allowed"),
+        (calling(".__setattr__", ARRAY, "_meta", None), "not allowed"),
+        (calling("()", ARRAY), "not allowed"),
+        (
+            lines(HEADER, ["cupy.exp", {"call": ["cupy.RawModule", [], {"path": "k"}]}, RECORD[2]]),
+            "names a file",
+        ),
+        (calling("operator.mul", "text", 1 << 30), "over 2 GiB"),
         (calling(":__class__", ARRAY), "not allowed"),
         (calling("cupy.exp", {"host": ["float32", [10**6, 10**6], "C"]}), "elements"),
         (calling("cupy.exp", {"array": [0, "object", [3], [0], None, 0]}), "not a valid array"),
@@ -120,6 +139,14 @@ def test_a_bad_corpus_is_refused_with_the_cause(content, cause, capsys, tmp_path
     status, text = validate(capsys, "--against", tmp_path / "corpus")
     assert (status, len(text.splitlines())) == (2, 1)
     assert cause in text
+
+
+def test_a_case_that_never_ends_stops_the_replay(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpufake.validate.replaying.CASE_SECONDS", 0.5)
+    (tmp_path / "corpus").write_bytes(calling("operator.pow", 3, 10**9))
+    status, text = validate(capsys, "--against", tmp_path / "corpus")
+    assert (status, len(text.splitlines())) == (2, 1)
+    assert "hung for 0.5 s" in text
 
 
 @pytest.mark.parametrize(

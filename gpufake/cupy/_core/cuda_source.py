@@ -46,6 +46,21 @@ _MAX_ALIAS_DEPTH = 8
 _COMMENT_OR_LITERAL = r"""(?s)//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 _DIRECTIVE = r"(?m)^[ \t]*#.*$"
 _ATTRIBUTE = r"\b(?:__launch_bounds__|__attribute__|__maxnreg__|__cluster_dims__)\s*\("
+_HIDDEN_CAST = (
+    r"\b(?:const_cast|asm|__asm|__asm__|union|decltype|typeof|__typeof__|bit_cast)\b"
+    r"|memcpy\s*\(\s*&|\(\s*\*\s*\)\s*\["
+)
+_ENDS_IN_POINTER = r"[*&](?:\s|const|volatile|__restrict\w*)*"
+# The types of casts, and the names for pointer types that a cast could use.
+_POINTER_TYPE = (
+    rf"(?m)(?<!sizeof)\(([\w\s:<>,*]+{_ENDS_IN_POINTER})\)"
+    rf"|\w\s*<([\w\s:<>,*]+?{_ENDS_IN_POINTER})>\s*\("
+    r"|\btypedef\b([^;{}]*\*[^;{}]*);|\btypedef\b[^;{}]*\{[^{}]*\}([^;]*\*[^;]*);"
+    r"|\busing\s+\w+\s*=([^;]*\*[^;]*);"
+    rf"|(?:define[ \t]+\w+|-D\s*\w+=)(.*{_ENDS_IN_POINTER})$"
+    rf"|[(,]([\w\s:]+{_ENDS_IN_POINTER}),"
+    rf"|,([\w\s:]+{_ENDS_IN_POINTER})\)"
+)
 _TOOLKIT_HEADER = (
     r"(cupy|cub|thrust|cuda|cooperative_groups)/.*|[a-z_]+|(cuda_\w+|curand\w*|cuComplex|mma"
     r"|cooperative_groups|math|math_constants|stdio|stdint|stdlib|float|limits|assert)\.h"
@@ -87,18 +102,20 @@ class CudaSource:
         body = re.sub(_DIRECTIVE, "#", text)
         self._macros = _macros(directives, options)
         self._aliases = _aliases(self._macros, body)
-        self._casts_away_const = "const_cast" in text
+        has_unseen_code = any(
+            option.startswith(("-include", "--pre-include")) for option in options
+        ) or any(
+            not re.fullmatch(_TOOLKIT_HEADER, header)
+            for header in re.findall(r'#\s*include\s*[<"]?([^>"\n]*)', code)
+        )
+        self._casts_away_const = has_unseen_code or _may_drop_const("\n".join([text, *options]))
         found = [_declaration(body, match.start()) for match in re.finditer("__global__", body)]
         self._declarations = [declaration for declaration in found if declaration is not None]
         self._may_hide_kernels = (
             None in found
             or any(declaration.name in self._macros for declaration in self._declarations)
             or any(re.search('__global__|"C"', line) for line in (*directives, *options))
-            or any(option.startswith(("-include", "--pre-include")) for option in options)
-            or any(
-                not re.fullmatch(_TOOLKIT_HEADER, header)
-                for header in re.findall(r'#\s*include\s*[<"]?([^>"\n]*)', code)
-            )
+            or has_unseen_code
         )
 
     def declares(self, name: str) -> bool:
@@ -150,6 +167,20 @@ class CudaSource:
 def _types(signature: KernelSignature) -> object:
     parameters = signature.parameters
     return parameters and [(p.dtype, p.is_pointer, p.is_const) for p in parameters]
+
+
+def _may_drop_const(text: str) -> bool:
+    """Whether the source has any means of writing through a pointer to const.
+
+    Pointers are not traced, so one such means makes every `const` in the source doubtful.
+    """
+    if re.search(_HIDDEN_CAST, text):
+        return True
+    for match in re.finditer(_POINTER_TYPE, text):
+        levels = re.split(r"[*&]", re.sub(r"<.*>", "", match[match.lastindex or 0]))
+        if not all("const" in _tokens(level) for level in levels[:-1]):
+            return True
+    return False
 
 
 def _blank(match: re.Match[str]) -> str:

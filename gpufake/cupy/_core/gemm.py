@@ -88,6 +88,10 @@ def multiply_stacks(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
         out = result if dtype is result_dtype else ndarray._empty(shape, result_dtype)
 
     is_strided = _fills_batch(a, batch) and _fills_batch(b, batch)
+    if not is_strided:
+        _require_forward_strides(a.strides[:-2], batch)
+        _require_forward_strides(b.strides[:-2], batch)
+        _require_forward_strides(result.strides[: len(batch)], batch)
     tables = [] if is_strided else [_pointer_table(batch) for _ in range(3)]
     _launch_gemm(a, b, views.reshape(result, (*batch, a.shape[-2], b.shape[-1])))
     del tables
@@ -122,6 +126,16 @@ def _overlaps_either(out: ndarray, a: ndarray, b: ndarray) -> bool:
 def _fills_batch(stack: ndarray, batch: Shape) -> bool:
     own = stack.shape[:-2]
     return guard_same((1,) * (len(batch) - len(own)) + own, batch)
+
+
+def _require_forward_strides(strides: Shape, batch: Shape) -> None:
+    """CuPy builds its tables of addresses with unsigned strides.
+
+    A contiguous stack can have a negative one on an axis of size 1. Broadcasting replaces it.
+    """
+    for stride, size in zip(reversed(strides), reversed(batch), strict=False):
+        if guard_or_false(size == 1) and guard_or_false(stride < 0):
+            raise OverflowError(f"Python integer {stride} out of bounds for uint64")
 
 
 def _pointer_table(batch: Shape) -> ndarray:

@@ -154,11 +154,12 @@ class RawKernel:
         self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: Any = 0, stream: Any = None
     ) -> None:
         parameters = self._signature().parameters
-        _require(grid, tuple, "grid")
-        _require(block, tuple, "block")
+        # Cython converts numbers before it checks the types of the other arguments.
         shared_bytes = as_size(shared_mem)
         if not expect(shared_bytes >= 0):
             raise OverflowError("can't convert negative value to size_t")
+        _require(grid, tuple, "grid")
+        _require(block, tuple, "block")
         grid, block = _dimensions(grid, "grid"), _dimensions(block, "block")
         queue = launch_stream(stream)
         for argument in args:

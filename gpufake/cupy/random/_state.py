@@ -142,7 +142,8 @@ class RandomState:
         p = None if p is None else _probabilities(p, population)
         if size is None:
             raise NotImplementedError("choice() without specifying size is not supported yet")
-        count = prod(views.unpack_sizes(size))
+        # A size that is no integer is refused only when it is used, after the checks below.
+        count: Any = size if _is_scalar(size) else prod(views.unpack_sizes(size))
         if guard_or_false(population == 0) and guard_or_false(count > 0):
             raise ValueError("a cannot be empty unless no samples are taken")
         if not replace:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpufake.validate.cases import OMITTED, Array, Call, evaluate
+from gpufake.validate.cases import OMITTED, Array, Call, Case, evaluate
+from gpufake.validate.comparing import Difference
 from gpufake.validate.drawing import INTS, REALS, Draw
+from gpufake.validate.known_differences import known_difference
 from gpufake.validate.operations import cases_for, target_of
 
 
@@ -92,6 +94,16 @@ def assign(draw: Draw, name: str) -> Call:
     key = _key_for(draw, name, array)
     value = draw.operand(_selected_shape(array, key), array.dtype)
     return Call(name if name.endswith(".at") else "operator.setitem", array, key, value)
+
+
+@known_difference(
+    "CuPy's `ufunc.at` casts its operand to the target's type, where NumPy's casts the result",
+    "cupy.*.at",
+    oracles="numpy",
+)
+def _casts_its_operand(case: Case, difference: Difference) -> bool:
+    target, _, operand = case.call.args
+    return difference.aspect == "values" and getattr(operand, "dtype", None) != target.dtype
 
 
 @cases_for("cupy.take", "ndarray.take", family="indexing", weight=2)

@@ -108,6 +108,14 @@ def _first_loop_with_that_result(case: Case, difference: Difference) -> bool:
     return difference.aspect == "values" and case.call.keyword("dtype") in ("bool", "int8")
 
 
+@known_difference(
+    "One array given as both outputs keeps whichever is written last", "pointwise", oracles="numpy"
+)
+def _repeats_an_output(case: Case, difference: Difference) -> bool:
+    out = case.call.keyword("out")
+    return difference.aspect == "values" and isinstance(out, tuple) and len(set(out)) < len(out)
+
+
 @known_difference("the integer reciprocal of zero is 0 in CuPy", "reciprocal", oracles="numpy")
 def _reciprocal_of_zero(case: Case, difference: Difference) -> bool:
     return difference.aspect == "values" and case.call.keyword("dtype", case.inputs()[0].dtype) in (

@@ -65,6 +65,8 @@ def matmul_operator(draw: Draw, name: str) -> Call:
     "CuPy's `a @= b` makes a new array, where NumPy's overwrites `a`", "imatmul", oracles="numpy"
 )
 def _leaves_its_target(case: Case, difference: Difference) -> bool:
+    if difference.aspect == "shape":
+        return bool(difference.expected == list(case.call.args[0].shape))
     return difference.aspect == "values" and difference.place != "array 0"
 
 

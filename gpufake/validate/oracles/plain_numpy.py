@@ -14,6 +14,7 @@ from gpufake.validate.oracles.base import Provenance
 
 NOT_SHARED = "NumPy does not share this operation"
 REFUSED = "one library refuses a call, and the two do not share their errors"
+_VALUE_TYPES = (np.ndarray, np.generic, int, float, complex, bytes)
 
 
 class NumpyBackend:
@@ -29,7 +30,10 @@ class NumpyBackend:
                 result = evaluate(case.call, np, inputs)
             except Exception:
                 return {"skipped": REFUSED}
-        return {"result": _describe(result), "values": flatten([result, *inputs.values()])}
+        leaves = flatten([result, *inputs.values()])
+        # Other objects, such as a `broadcast`, have no values to compare and may not pickle.
+        values = [leaf if isinstance(leaf, _VALUE_TYPES) else None for leaf in leaves]
+        return {"result": _describe(result), "values": values}
 
 
 def _describe(value: Any) -> Any:

@@ -40,7 +40,8 @@ class _Batch:
 class _Worker:
     """One process. It answers case by case, so the case that kills it is known."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, case_seconds: float) -> None:
+        self._case_seconds = case_seconds
         ours, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
@@ -71,12 +72,14 @@ class _Worker:
             answer = None
         if isinstance(answer, Provenance):
             return answer
+        raise OracleUnavailableError(answer or f"the oracle did not start: {self._last_words()}")
+
+    def _last_words(self) -> str:
         self._errors.seek(0)
-        last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise OracleUnavailableError(answer or f"the oracle did not start: {last_words}")
+        return self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
 
     def give(self, batch: _Batch) -> None:
-        self.batch, self.deadline = batch, time.monotonic() + CASE_SECONDS
+        self.batch, self.deadline = batch, time.monotonic() + self._case_seconds
         with contextlib.suppress(OSError):  # A dead worker is noticed when it is next read.
             self.connection.send(batch.cases[len(batch.observations) :])
 
@@ -87,16 +90,18 @@ class _Worker:
                 self.batch.observations.append(self.connection.recv())
             except (EOFError, OSError):
                 return f"the oracle crashed ({self._cause_of_death()})"
-            self.deadline = time.monotonic() + CASE_SECONDS
+            self.deadline = time.monotonic() + self._case_seconds
             if self.batch.is_done:
                 self.batch = None
         if self.batch is not None and time.monotonic() > self.deadline:
-            return f"the oracle hung for {CASE_SECONDS:g} s"
+            return f"the oracle hung for {self._case_seconds:g} s"
         return None
 
     def _cause_of_death(self) -> str:
         status = self._process.wait()
-        return signal.Signals(-status).name if status < 0 else f"exit status {status}"
+        if status < 0:
+            return signal.Signals(-status).name
+        return f"exit status {status}: {self._last_words()[:200]}".removesuffix(": ")
 
     def stop(self) -> None:
         self._process.kill()
@@ -108,12 +113,15 @@ class _Worker:
 class WorkerOracle(Oracle):
     """`backend` is the "module:class" that each worker makes and asks to observe."""
 
-    def __init__(self, backend: str, jobs: int, batch_size: int = 100) -> None:
+    def __init__(
+        self, backend: str, jobs: int, batch_size: int = 100, case_seconds: float | None = None
+    ) -> None:
+        self._case_seconds = case_seconds or CASE_SECONDS
         self._backend = backend
         self._batch_size = batch_size
         self._workers: list[_Worker] = []
         try:
-            self._workers.extend(_Worker(backend) for _ in range(jobs))
+            self._workers.extend(_Worker(backend, self._case_seconds) for _ in range(jobs))
             self.provenance = [worker.await_ready() for worker in self._workers][0]  # noqa: RUF015
         except BaseException:
             self.close()
@@ -148,7 +156,7 @@ class WorkerOracle(Oracle):
             assert batch is not None
             batch.observations.append({"skipped": cause, "crashed": True})
             worker.stop()
-            replacement = self._workers[position] = _Worker(self._backend)
+            replacement = self._workers[position] = _Worker(self._backend, self._case_seconds)
             replacement.await_ready()
             if not batch.is_done:
                 replacement.give(batch)
