@@ -108,11 +108,12 @@ def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
 
 def _chosen_operations(patterns: str | None) -> list[Operation]:
     everything = all_operations().values()
-    chosen = [operation for operation in everything if matches(operation, patterns or "*")]
-    if not chosen:
-        families = ", ".join(sorted({operation.family for operation in everything}))
-        raise UsageError(f"--ops {patterns!r} matches no operation; the families are {families}")
-    return chosen
+    patterns = "*" if patterns is None else patterns.strip(", ")
+    for pattern in patterns.split(","):
+        if not any(matches(operation, pattern) for operation in everything):
+            families = ", ".join(sorted({operation.family for operation in everything}))
+            raise UsageError(f"--ops {pattern!r} matches no operation; the families are {families}")
+    return [operation for operation in everything if matches(operation, patterns)]
 
 
 def _run_live(options: argparse.Namespace, operations: list[Operation]) -> Validation:

@@ -77,9 +77,9 @@ def all_operations() -> dict[str, Operation]:
 
 def matches(operation: Operation, patterns: str) -> bool:
     """Patterns are globs, separated by commas, on the family, the name or the end of the name."""
-    parts = operation.name.split(".")
+    parts = operation.name.replace(":", ".").split(".")
     names = [operation.family, *(".".join(parts[start:]) for start in range(len(parts)))]
-    globs = [pattern.strip().lower() for pattern in patterns.split(",")]
+    globs = [pattern.strip().lower().replace(":", ".") for pattern in patterns.split(",")]
     return any(fnmatchcase(name.lower(), glob) for name in names for glob in globs)
 
 

@@ -155,6 +155,7 @@ def test_a_case_that_never_ends_stops_the_replay(capsys, tmp_path, monkeypatch):
         ("", "--against"),
         ("--against gpu", "neither a file nor one of"),
         ("--against numpy --ops nothing", "matches no operation"),
+        ("--against numpy --ops add,ndarray.T,typo", "'typo' matches no operation"),
         ("--against numpy --cases 0", "whole number"),
         ("--against numpy --record /no/such/folder/corpus", "cannot write"),
         ("--against numpy --record same --report same", "would overwrite"),

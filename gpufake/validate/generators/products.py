@@ -75,7 +75,8 @@ def matmul(draw: Draw, name: str) -> Call:
     left, right, result = _matmul_shapes(draw)
     a, b = _factors(draw, left, right)
     if draw.chance(0.05):
-        square = draw.array((*left[:-2], *right[-1:] * 2), a.dtype, writable=True)
+        side = tuple(min(size, 33) for size in right[-1:])
+        square = draw.array((*left[:-2], *side * 2), a.dtype, writable=True)
         return Call(name, square, square, out=square)
     return Call(
         name,
