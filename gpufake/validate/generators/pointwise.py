@@ -116,6 +116,17 @@ def _repeats_an_output(case: Case, difference: Difference) -> bool:
     return difference.aspect == "values" and isinstance(out, tuple) and len(set(out)) < len(out)
 
 
+@known_difference(
+    "NumPy's vectorised loops write wrong values to some outputs that are not contiguous",
+    "signbit,isnan,isinf,isfinite,negative",
+    oracles="numpy",
+)
+def _has_a_strided_output(case: Case, difference: Difference) -> bool:
+    has_out = len(case.call.args) > 1 or case.call.keyword("out") is not None
+    is_strided = any(any(array.view_steps()) for array in case.inputs())
+    return difference.aspect == "values" and has_out and is_strided
+
+
 @known_difference("the integer reciprocal of zero is 0 in CuPy", "reciprocal", oracles="numpy")
 def _reciprocal_of_zero(case: Case, difference: Difference) -> bool:
     return difference.aspect == "values" and case.call.keyword("dtype", case.inputs()[0].dtype) in (
