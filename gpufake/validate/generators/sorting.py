@@ -47,9 +47,10 @@ def lexsort(draw: Draw, name: str) -> Call:
     in_numpy=False,
 )
 def partition(draw: Draw, name: str) -> Call:
-    shape = list(draw.shape())
+    is_long = draw.chance(0.4)  # Only a long axis takes the selection kernel in place of a sort.
+    shape = list(draw.shape(1, 2) if is_long else draw.shape())
     axis = None if draw.chance(0.15) else draw.axis(len(shape))
-    if 0 < len(shape) < 3 and draw.chance(0.3):
+    if is_long:
         shape = [min(size, 7) for size in shape]
         shape[(axis or 0) % len(shape)] = draw.choice(_SELECTED_LENGTHS)
     array = draw.array(shape, writable=name == "ndarray.partition")
