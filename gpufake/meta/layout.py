@@ -7,8 +7,8 @@ from math import prod
 from typing import Any, Generic, TypeVar
 
 from gpufake.meta.dtypes import DType
-from gpufake.meta.strides import byte_extent, is_dense
-from gpufake.symbolic.sizes import Shape, Size, as_size, guard_or_false
+from gpufake.meta.strides import byte_extent, dense_condition, is_dense
+from gpufake.symbolic.sizes import Shape, Size, SymbolicCondition, as_size, expect, guard_or_false
 
 _MAX_INTERNED = 50_000
 _T = TypeVar("_T")
@@ -68,6 +68,19 @@ class TensorMeta:
         if self.is_empty:
             return 0, 0
         return byte_extent(self.shape, self.strides, self.dtype.itemsize)
+
+    def is_surely_contiguous(self, orders: str = "C") -> bool:
+        """Contiguous in one of `orders`. It is guarded, not assumed, so an error may rest on it."""
+        answer = ("C" in orders and self.c_contiguous) or ("F" in orders and self.f_contiguous)
+        if self.symbolic:
+            holds: Any = False
+            for step in (-1 if order == "C" else 1 for order in orders):
+                holds |= dense_condition(
+                    self.shape[::step], self.strides[::step], self.dtype.itemsize
+                )
+            if isinstance(holds, SymbolicCondition):
+                expect(holds if answer else ~holds)  # type: ignore[operator]
+        return answer
 
     def __repr__(self) -> str:
         return f"TensorMeta({self.shape}, {self.strides}, {self.dtype})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.storage import Storage
-from gpufake.symbolic.sizes import Size, guard_or_true
+from gpufake.symbolic.sizes import Size, assume_or_false
 
 
 class FakeTensor:
@@ -33,6 +33,7 @@ def bounds_overlap(first: FakeTensor, second: FakeTensor) -> bool:
     first_low, first_high = first._meta.extent
     second_low, second_high = second._meta.extent
     shift = second._offset - first._offset
-    return guard_or_true(first_low < second_high + shift) and guard_or_true(
-        second_low + shift < first_high
+    return not (
+        assume_or_false(first_low >= second_high + shift)
+        or assume_or_false(second_low + shift >= first_high)
     )

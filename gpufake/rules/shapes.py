@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 
 from gpufake.meta.layout import TensorMeta
 from gpufake.symbolic.sizes import (
     Shape,
     Size,
+    Symbolic,
     assume_or_false,
     expect,
     guard_or_false,
@@ -15,6 +17,34 @@ from gpufake.symbolic.sizes import (
     sym_max,
     sym_min,
 )
+
+
+def assume_same(first: Sequence[Size], second: Sequence[Size]) -> bool:
+    """`assume_or_false` for the equality of two shapes."""
+    return first is second or (
+        len(first) == len(second) and all(map(assume_or_false, map(operator.eq, first, second)))
+    )
+
+
+def from_end(index: Size, size: Size) -> Size:
+    """An index, with `size` added if it is negative. With no hint, a formula for either sign."""
+    is_negative = index < 0
+    if isinstance(is_negative, Symbolic) and getattr(is_negative, "hint", None) is None:
+        return index + size * is_negative
+    return index + size if is_negative else index
+
+
+def stretches(size: Size) -> bool:
+    """Whether an axis broadcasts. One that is at most 1, like that of `x[:1]`, is meant to."""
+    return expect(size == 1) if known_true(size <= 1) else guard_or_false(size == 1)
+
+
+def expect_unstretched(size: Size, wanted: Size) -> bool:
+    """Whether a size, so far only assumed not to be 1, is as wanted. No error rests on that."""
+    if expect(size == wanted):
+        return True
+    expect(size != 1)
+    return False
 
 
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape | None:
@@ -29,9 +59,10 @@ def broadcast_shapes(shapes: Iterable[Shape]) -> Shape | None:
             other = merged[axis]
             if known_true(size == other) or known_true(size == 1):
                 continue
-            if guard_or_false(other == 1):
+            if stretches(other):
                 merged[axis] = size
-            elif not (guard_or_false(size == 1) or expect(size == other)):
+            elif not (stretches(size) or expect_unstretched(size, other)):
+                expect(other != 1)
                 return None
         result = tuple(merged)
     return result
@@ -44,9 +75,9 @@ def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape | None:
     for size, stride, wanted in zip(meta.shape, meta.strides, shape[added:], strict=True):
         if known_true(size == wanted):
             strides.append(stride)
-        elif guard_or_false(size == 1):
+        elif stretches(size):
             strides.append(stride if assume_or_false(wanted == 1) else 0)
-        elif expect(size == wanted):
+        elif expect_unstretched(size, wanted):
             strides.append(stride)
         else:
             return None
@@ -66,13 +97,15 @@ def slice_range(size: Size, start: Size | None, stop: Size | None, step: Size) -
 
 def _clamp(index: Size, size: Size, lowest: Size, highest: Size) -> Size:
     # min and max hold at every size, where a guard would hold at only some.
-    return sym_max(index + size, lowest) if index < 0 else sym_min(index, highest)
+    if known_true(index >= 0):
+        return sym_min(index, highest)
+    if known_true(index < 0):
+        return sym_max(index + size, lowest)
+    return sym_min(sym_max(from_end(index, size), lowest), highest)
 
 
 def wrap_index(index: Size, size: Size) -> Size | None:
     """The position that an integer index selects; None if it is out of bounds."""
     if not (expect(index >= -size) and expect(index < size)):
         return None
-    if guard_or_false(index >= 0):
-        return index
-    return index + size if guard_or_false(index < 0) else index % size
+    return from_end(index, size)

@@ -1,44 +1,89 @@
 """Runs the validator's cases with symbols for sizes, and compares them with concrete runs."""
 
-import itertools
 import random
+import re
 import warnings
 from dataclasses import replace
+from typing import NamedTuple
 
 import gpufake
 import gpufake.cupy as cp
 from gpufake.machine.profiles import load_profile
 from gpufake.meta.tensor import FakeTensor
 from gpufake.symbolic import AssumptionWarning, GuardError
-from gpufake.validate.cases import Array, evaluate, flatten, map_leaves, walk, without_values
+from gpufake.validate.cases import (
+    Array,
+    Call,
+    children,
+    evaluate,
+    flatten,
+    map_leaves,
+    with_children,
+    without_values,
+)
 from gpufake.validate.observing import make_input
 
 BOUNDLESS = replace(load_profile("h100"), memory_bytes=2**62)
+OUTSIDE, SHAPES, EVERYTHING = "outside the guards", "shapes", "everything"
+# Larger integers are there to overflow a type, and a symbol is not checked for that.
+_LARGEST_ARGUMENT = 127
+_MAKES_GENERATOR = re.compile(r"\.([A-Z]\w*|default_rng|seed)$")
+_NOT_SIZES = {"axis", "axes", "axis1", "axis2", "ndmin"}
+
+
+class Mode(NamedTuple):
+    hinted: bool
+    #: Integer arguments that equal a size are that symbol too.
+    arguments: bool = False
+    #: The least that a symbol may be. Sizes of 0 and 1 take paths of their own.
+    least: int = 2
+
+
+def _map_arguments(node, change):
+    """Applies `change` to the integers that could be sizes, which seeds and axes are not."""
+    if isinstance(node, Call):
+        if node.target.startswith("cupy.random.") and _MAKES_GENERATOR.search(node.target):
+            return node
+        args = [_map_arguments(arg, change) for arg in node.args]
+        kwargs = {
+            name: value if name in _NOT_SIZES else _map_arguments(value, change)
+            for name, value in node.kwargs
+        }
+        return Call(node.target, *args, **kwargs)
+    if isinstance(node, slice | tuple | list):
+        return with_children(node, [_map_arguments(child, change) for child in children(node)])
+    return change(node) if type(node) is int and 2 <= node <= _LARGEST_ARGUMENT else node
 
 
 def sizes_in(case):
-    return sorted(
-        {n for node in walk(case.call) if isinstance(node, Array) for n in node.shape} - {0, 1}
-    )
+    """Those of the input arrays. A call with none, such as `zeros`, has them in its arguments."""
+    sizes = {n for array in case.inputs() for n in array.shape} - {0, 1}
+    if not case.inputs():
+        _map_arguments(case.call, sizes.add)
+    return sorted(sizes)
 
 
-def resized(case, sizes, also_arguments):
-    """Equal sizes stay equal. With `also_arguments`, so do integer arguments that equal one."""
+def resized(case, sizes, mode):
+    """Equal sizes stay equal."""
+    call = without_values(case).call
+    if mode.arguments or not case.inputs():
+        call = _map_arguments(call, lambda n: sizes.get(n, n))
 
     def change(leaf):
         if isinstance(leaf, Array):
             return replace(
                 leaf, axes=tuple(a._replace(size=sizes.get(a.size, a.size)) for a in leaf.axes)
             )
-        return sizes.get(leaf, leaf) if also_arguments and type(leaf) is int else leaf
+        return leaf
 
-    return case._replace(call=map_leaves(case.call, change))
+    return case._replace(call=map_leaves(call, change))
 
 
 class Run:
-    """What a case gives: the type of its exception, or its arrays' layouts and its memory."""
+    """What a program gives: its exception, or its arrays' layouts and its memory."""
 
-    def __init__(self, make_case, choose_size=None):
+    def __init__(self, program, choose_size=None):
+        """`program(machine)` returns its inputs and its results."""
         self.error = None
         with (
             gpufake.Machine(BOUNDLESS, gpus=2, values="symbolic") as machine,
@@ -46,16 +91,22 @@ class Run:
         ):
             warnings.simplefilter("ignore")
             self.machine = machine
-            machine._runtime.choose_size = choose_size or machine._runtime.choose_size
-            case = make_case(machine)
+            runtime = machine._runtime
+            self.unknown_sizes = []
+            choose = choose_size or runtime.choose_size
+
+            def choose_and_list(size):
+                self.unknown_sizes.append(choose(size))
+                return self.unknown_sizes[-1]
+
+            runtime.choose_size = choose_and_list
             try:
-                inputs = {a.number: make_input(a, cp, cp.empty) for a in case.inputs()}
-                result = evaluate(case.call, cp, inputs)
+                inputs, result = program(machine)
             except Exception as error:
                 self.error = error
                 return
             arrays = [leaf for leaf in flatten(result) if isinstance(leaf, FakeTensor)]
-            owners = [array._storage for array in [*inputs.values(), *arrays]]
+            owners = [array._storage for array in [*inputs, *arrays]]
             self.types = [array.dtype for array in arrays]
             self.shapes = [array.shape for array in arrays]
             self.layouts = [(array.strides, array._offset) for array in arrays]
@@ -63,65 +114,85 @@ class Run:
             self.memory = (machine.live_bytes(), machine.peak_bytes())
 
 
-def symbolic_run(case, *, hinted, also_arguments):
-    def make_case(machine):
-        dim = machine.shape_env.dim
-        sizes = {n: dim(f"s{n}", min=2, hint=n if hinted else None) for n in sizes_in(case)}
-        return resized(without_values(case), sizes, also_arguments)
-
-    return Run(make_case)
+def _carry_out(case):
+    inputs = {array.number: make_input(array, cp, cp.empty) for array in case.inputs()}
+    return list(inputs.values()), evaluate(case.call, cp, inputs)
 
 
-def trial_sizes(case, count):
+def symbolic_run(case, mode):
+    def program(machine):
+        sizes = {
+            n: machine.shape_env.dim(f"s{n}", min=mode.least, hint=n if mode.hinted else None)
+            for n in sizes_in(case)
+        }
+        return _carry_out(resized(case, sizes, mode))
+
+    return Run(program)
+
+
+def trial_sizes(case, mode, count):
     """The case's own sizes, then others."""
     sizes, generator = sizes_in(case), random.Random(repr(case))
     yield {n: n for n in sizes}
-    rank = max((array.ndim for array in case.inputs()), default=0)
-    large = 600 if rank < 4 else 20
+    rank = max((array.ndim for array in case.inputs()), default=4)
+    large = 600 if rank < 4 and not mode.arguments else 20
     for _ in range(count if sizes else 0):
-        yield {n: generator.choice([n, n + 1, 2 * n, max(n - 1, 2), 3, 8, large]) for n in sizes}
+        yield {
+            n: generator.choice([n, n + 1, 3, 8, large, mode.least, max(mode.least, 1)])
+            for n in sizes
+        }
 
 
-def compare(case, run, sizes, also_arguments):
-    """Asserts that the runs agree. Returns how far they could be compared."""
-    env = run.machine.shape_env
-    values = {f"s{old}": new for old, new in sizes.items()}
-    unknowns = (name for name, info in env.symbols.items() if info.origin and "size" in info.origin)
+def concrete_run(program, run, values):
+    """Adds to `values` the data-dependent sizes that it took: midway between their bounds."""
+    names = [repr(size) for size in run.unknown_sizes]
     answers = {}
 
     def choose_size(size):
-        """The same data-dependent sizes for both: midway between the bounds."""
-        key = (size.quantity, size.source._storage.id, size.source._meta, size.source._offset)
-        if key not in answers:
-            answers[key] = (size.low + (size.low + 6 if size.high is None else size.high) + 1) // 2
-            values[next(unknowns, "spare")] = answers[key]
-        return answers[key]
+        source = size.source
+        key = (size.quantity, source._storage.id, source._storage.version, source._offset)
+        middle = (size.low + (size.low + 6 if size.high is None else size.high) + 1) // 2
+        return answers.setdefault((*key, source._meta), middle)
 
-    concrete = Run(lambda _: resized(without_values(case), sizes, also_arguments), choose_size)
-    values.pop("spare", None)
-    for name in itertools.filterfalse(values.__contains__, list(unknowns)):
-        values[name] = env.range_of(env.symbol(name)).low  # The concrete run knew this one.
+    concrete = Run(program, choose_size)
+    if len(names) == len(concrete.unknown_sizes):
+        symbols = run.machine.shape_env.symbols
+        values.update(
+            (name, size)
+            for name, size in zip(names, concrete.unknown_sizes, strict=True)
+            if name in symbols and symbols[name].origin
+        )
+    elif not (run.error or concrete.error):
+        return None  # One of the two knew values that the other did not.
+    return concrete
+
+
+def compare(case, run, sizes, mode):
+    """Asserts that the runs agree. Returns how far they could be compared."""
+    values = {f"s{old}": new for old, new in sizes.items()}
+    concrete = concrete_run(lambda _: _carry_out(resized(case, sizes, mode)), run, values)
+    return OUTSIDE if concrete is None else compare_runs(run, concrete, values)
+
+
+def compare_runs(run, concrete, values):
+    env = run.machine.shape_env
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", AssumptionWarning)
         try:
-            figures = run.error or (run.shapes, run.layouts, run.memory)
-            evaluated = env.evaluate(0 if run.error else figures, **values)
+            env.evaluate(0, **values)
+            where = f"at {values}, under {[f'{guard.kind} {guard}' for guard in env.guards]}"
+            if run.error or concrete.error:
+                assert type(run.error) is type(concrete.error), (
+                    f"{run.error!r}, {concrete.error!r} {where}"
+                )
+                return EVERYTHING
+            shapes = env.evaluate(run.shapes, **values)
         except GuardError:
-            return "outside the guards"
-    where = f"at {values}, under {[f'{guard.kind} {guard}' for guard in env.guards]}"
-    if run.error or concrete.error:
-        if caught or (
-            run.error and concrete.error and any(g.kind == "assertion" for g in env.guards)
-        ):
-            return "shapes"
-        assert type(run.error) is type(concrete.error), f"{run.error!r}, {concrete.error!r} {where}"
-        return "everything"
-    assert (evaluated[0], run.types) == (concrete.shapes, concrete.types), where
+            return OUTSIDE
+    assert (shapes, run.types) == (concrete.shapes, concrete.types), f"{shapes} {where}"
     if caught:
-        return "shapes"
-    assert (*evaluated[1:], run.aliasing) == (
-        concrete.layouts,
-        concrete.memory,
-        concrete.aliasing,
-    ), where
-    return "everything"
+        return SHAPES
+    ours = (*env.evaluate((run.layouts, run.memory), **values), run.aliasing)
+    theirs = (concrete.layouts, concrete.memory, concrete.aliasing)
+    assert ours == theirs, f"{ours} is not {theirs} {where}"
+    return EVERYTHING

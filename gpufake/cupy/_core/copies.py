@@ -62,6 +62,8 @@ def astype(array: ndarray, dtype: DType, order: Any = "K", copy: bool | None = T
     order = "K" if order is None else normalize_order(order)
     meta = array._meta
     if not copy:
+        if copy is not None and order != "K":
+            meta.is_surely_contiguous("CF" if order == "A" else order)  # An error rests on it.
         if dtype is meta.dtype and _is_in_order(meta, order):
             return array
         if copy is not None:

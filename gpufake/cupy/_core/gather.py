@@ -10,6 +10,7 @@ import numpy as np
 
 from gpufake.cupy._core import copies, masks, transfers, views
 from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.operands import has_symbols, is_scalar
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.values import HostArray, UndefinedValueError, known_values
 from gpufake.meta.dtypes import BOOL
@@ -33,7 +34,7 @@ def take(
     array: ndarray, indices: Any, start: int, stop: int, out: ndarray | None = None
 ) -> ndarray:
     """Gather along the axes start to stop, taken as one."""
-    is_single = np.isscalar(indices) or isinstance(indices, Symbolic)
+    is_single = is_scalar(indices)
     if not is_single and not isinstance(indices, ndarray):
         indices = transfers.array(indices, int)
     index_meta = None if is_single else indices._meta
@@ -76,7 +77,10 @@ def combine_indices(array: ndarray, start: int, indices: Sequence[ndarray]) -> t
             shapes.append(index.shape)
     stop = start + len(columns)
     plan = infer("cupy.combine_indices", tuple(shapes), *(column._meta for column in columns))
-    return launch(plan, columns, ndarray, _combine, (array.shape[start:stop],)), stop
+    lengths = array.shape[start:stop]
+    return launch(
+        plan, columns, ndarray, None if has_symbols(lengths) else _combine, (lengths,)
+    ), stop
 
 
 def _combine(lengths: Sequence[int], *operands: HostArray) -> None:

@@ -13,7 +13,8 @@ from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from gpufake.meta.tensor import bounds_overlap
 from gpufake.rules.matmul import matmul_shape
-from gpufake.symbolic.sizes import Shape, Size, expect_same, guard_or_false, guard_same
+from gpufake.rules.shapes import assume_same
+from gpufake.symbolic.sizes import Shape, Size, expect_same, guard_or_false
 
 
 def multiply_on_host(left: HostArray, right: HostArray, result: HostArray) -> None:
@@ -37,7 +38,7 @@ def contract(
         out = ndarray._empty(shape, dtype) if out is None else out
         out.fill(0)
         return out
-    if guard_or_false(n == 1) and guard_or_false(m == 1):
+    if guard_or_false((n == 1) & (m == 1)):
         out = ndarray._empty(shape, dtype) if out is None else out
         (a.ravel() * b.ravel()).sum(out=views.reshape(out, ()))
         return out
@@ -121,7 +122,7 @@ def _overlaps_either(out: ndarray, a: ndarray, b: ndarray) -> bool:
 
 def _fills_batch(stack: ndarray, batch: Shape) -> bool:
     own = stack.shape[:-2]
-    return guard_same((1,) * (len(batch) - len(own)) + own, batch)
+    return assume_same((1,) * (len(batch) - len(own)) + own, batch)
 
 
 def _pointer_table(batch: Shape) -> ndarray:

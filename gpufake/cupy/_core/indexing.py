@@ -12,7 +12,8 @@ from gpufake.cupy._core.operands import as_device_array
 from gpufake.cupy._core.views import squeeze, view_as
 from gpufake.machine.dispatcher import infer
 from gpufake.meta.dtypes import BOOL
-from gpufake.symbolic.sizes import Symbolic, guard_or_false, guard_same
+from gpufake.rules.shapes import assume_same
+from gpufake.symbolic.sizes import Symbolic, assume_or_false, expect, guard_same, known_true
 
 _PLAIN = frozenset({int, type(None), type(Ellipsis)})
 
@@ -30,17 +31,28 @@ def getitem(array: ndarray, key: Any) -> ndarray:
 
 
 def setitem(array: ndarray, key: Any, value: Any) -> None:
-    if isinstance(value, ndarray):
-        leading = 0
-        while leading < value.ndim and guard_or_false(value.shape[leading] == 1):
-            leading += 1
-        value = squeeze(value, tuple(range(leading))) if leading else value
     scatter(array, key, value, "update")
+
+
+def _without_leading_ones(value: ndarray, view: ndarray, indices: list[ndarray]) -> ndarray:
+    """CuPy drops them all. Only those beyond the target's rank have to be ones."""
+    rank = view.ndim
+    if indices:
+        rank -= sum(each.ndim if each._meta.dtype is BOOL else 1 for each in indices)
+        rank += max(1 if each._meta.dtype is BOOL else each.ndim for each in indices)
+    leading = 0
+    for size in value.shape:
+        if not (expect if value.ndim - leading > rank else known_true)(size == 1):
+            break
+        leading += 1
+    return squeeze(value, tuple(range(leading))) if leading else value
 
 
 def scatter(array: ndarray, key: Any, value: Any, operation: str) -> None:
     """Write `value` at `key`, or combine it with what is there."""
     view, axis, indices = _select(array, key)
+    if operation == "update" and isinstance(value, ndarray):
+        value = _without_leading_ones(value, view, indices)
     if axis is None:
         if operation == "update":
             _assign(view, value)
@@ -61,8 +73,8 @@ def _assign(target: ndarray, value: Any) -> None:
         copies.fill(target, value)
         return
     ours, theirs = target._meta, source._meta
-    if guard_same(ours.shape, theirs.shape) and guard_same(ours.strides, theirs.strides):
-        if source._storage is target._storage and guard_or_false(source._offset == target._offset):
+    if guard_same(ours.shape, theirs.shape) and assume_same(ours.strides, theirs.strides):
+        if source._storage is target._storage and assume_or_false(source._offset == target._offset):
             return  # The second half of `a[i] += x`.
         if ours.dtype is theirs.dtype and ours.c_contiguous:
             copies.memcpy(source, target)

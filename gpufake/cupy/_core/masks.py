@@ -46,7 +46,7 @@ def argwhere(array: ndarray, count: Count) -> ndarray:
         return ndarray._empty((0, array.ndim), INT64)
     flags = (array if array._meta.dtype is BOOL else ufuncs.not_equal(array, 0)).ravel()
     positions = _scan(flags, keep_positions=False)
-    positions[-1]._transfer_to_host(count.operation)
+    views.last_element(positions)._transfer_to_host(count.operation)
     shape = (count.of(array), array.ndim)
     plan = infer("cupy.compact", "cupy_nonzero", shape, INT64, flags._meta)
     result: ndarray = launch(plan, (flags,), ndarray, _list_positions, (array.shape,))
@@ -63,7 +63,7 @@ def prepare(array: ndarray, mask: ndarray, axis: int, count: Count) -> tuple[Sha
     if mask._meta.is_empty:
         return (*before, 0, *after), None
     positions = _scan(mask.ravel(), keep_positions=True)
-    positions[-1]._transfer_to_host(count.operation)
+    views.last_element(positions)._transfer_to_host(count.operation)
     if mask.ndim != array.ndim:
         # CuPy scans again, over the mask broadcast to the whole array.
         del positions

@@ -57,6 +57,11 @@ def as_operand(value: Any) -> Any:
     return value if array is None else array
 
 
+def is_scalar(value: Any) -> bool:
+    """`numpy.isscalar`, to which a symbol is a scalar too."""
+    return isinstance(value, Symbolic) or np.isscalar(value)
+
+
 def describe(operand: Any) -> Operand:
     """What a rule is told about an array or a scalar."""
     if isinstance(operand, ndarray):

@@ -19,7 +19,7 @@ from gpufake.meta.dtypes import UINT8, DType, real_part
 from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.meta.storage import Storage
 from gpufake.meta.tensor import FakeTensor
-from gpufake.symbolic.sizes import Size, Symbolic, guard_or_false, guard_or_true
+from gpufake.symbolic.sizes import Size, Symbolic, assume_or_false, estimate
 
 # No allocation, on the host or on a device, lies below this address.
 _LOWEST_ADDRESS = 1 << 16
@@ -132,15 +132,17 @@ def _is_told_strides(meta: TensorMeta, args: Sequence[Any]) -> bool:
     numbers: list[Any] = [arg for arg in args if isinstance(arg, int | np.integer | Symbolic)]
     itemsize = meta.dtype.itemsize
     return all(
-        guard_or_false(size == 1)
-        or guard_or_false(stride == itemsize)
-        or any(guard_or_true(_equal(n, stride) | _equal(n, stride // itemsize)) for n in numbers)
+        assume_or_false(size == 1)
+        or assume_or_false(stride == itemsize)
+        or any(_may_equal(n, stride) or _may_equal(n, stride // itemsize) for n in numbers)
         for size, stride in zip(meta.shape, meta.strides, strict=True)
     )
 
 
-def _equal(number: Any, size: Size) -> Any:
-    return (number if isinstance(number, Symbolic) else int(number)) == size
+def _may_equal(number: Any, size: Size) -> bool:
+    """By the hints. Only a finding depends on it, so it adds no guard."""
+    same = (number if isinstance(number, Symbolic) else int(number)) == size
+    return estimate(same) is not False
 
 
 def _scalar_mistake(wanted: DType, argument: Any) -> str | None:

@@ -22,7 +22,7 @@ from gpufake.machine.streams import Stream
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.axes import normalize_order
 from gpufake.rules.plan import Engine
-from gpufake.symbolic.sizes import expect_same
+from gpufake.symbolic.sizes import Symbolic, expect_same
 
 # Past this size a host array is not cast, since the copy could take more RAM than the whole run.
 _EAGER_CAST_BYTES = 1 << 20
@@ -106,6 +106,8 @@ def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int)
 def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
     dtype = None if dtype is None else numpy_dtype(dtype)
     is_host_array = isinstance(obj, np.ndarray)
+    is_known = current().runtime.shape_env is None or not _holds_symbols(obj)
+    given, obj = obj, obj if is_known else _without_symbols(obj)
     if order in "KA":
         order = "F" if is_host_array and obj.flags.fnc else "C"
     casts_later = is_host_array and obj.nbytes > _EAGER_CAST_BYTES and obj.dtype.kind in "biuf"
@@ -113,11 +115,26 @@ def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
     described = host.dtype if dtype is None else dtype
     target = as_dtype(described if described.isnative else described.newbyteorder("="))
     result = allocate(infer("cupy.empty", target, order, *host.shape), ndarray)
-    if host.ndim:
+    if not host.ndim:
+        result.fill(host if is_known else given)
+    elif is_known:
         upload(result, host)
     else:
-        result.fill(host)
+        launch(infer("cupy.memcpy", Engine.UPLOAD, result._meta), (result,))
     return result
+
+
+def _holds_symbols(obj: Any) -> bool:
+    if isinstance(obj, list | tuple):
+        return any(map(_holds_symbols, obj))
+    return isinstance(obj, Symbolic)
+
+
+def _without_symbols(obj: Any) -> Any:
+    """Data of the same shape and type, from which NumPy can work those out."""
+    if isinstance(obj, list | tuple):
+        return list(map(_without_symbols, obj))
+    return obj.python_type() if isinstance(obj, Symbolic) else obj
 
 
 class _Nesting(NamedTuple):
@@ -136,7 +153,13 @@ def _nested_arrays(obj: Any) -> _Nesting | None:
     if first is None:
         return None
     parts = [first, *map(_nested_arrays, obj[1:])]
-    alike = [part for part in parts if part is not None and part[:2] == first[:2]]
+    alike = [
+        part
+        for part in parts
+        if part is not None
+        and part.on_device == first.on_device
+        and expect_same(part.shape, first.shape)
+    ]
     if len(alike) < len(parts):
         return None
     dtype = reduce(np.promote_types, (part.dtype for part in alike))
@@ -232,7 +255,7 @@ def _order_for_out(source: ndarray, out: Any) -> str:
 
 def set_from_host(target: ndarray, host: Any, stream: Any = None) -> None:
     _check_host_array(target, host, "set to")
-    if not (target._meta.c_contiguous or target._meta.f_contiguous):
+    if not target._meta.is_surely_contiguous("CF"):
         raise RuntimeError("Cannot set to non-contiguous array")
     upload(target, host, _stream_on(target._storage.device.index, stream))
 

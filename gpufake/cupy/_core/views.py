@@ -10,10 +10,10 @@ import gpufake.rules.cupy.view  # noqa: F401
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.machine.dispatcher import allocate, infer
-from gpufake.meta.layout import TensorMeta
+from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.rules.cupy.axes import normalize_axis, normalize_order
 from gpufake.rules.cupy.layout import new_meta, resolve_order
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, guard_or_false
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false
 
 _new = object.__new__
 
@@ -31,6 +31,12 @@ def view_as(
     if cls is not ndarray:
         view.__array_finalize__(array)
     return view
+
+
+def last_element(vector: ndarray) -> ndarray:
+    """`vector[-1]`, on a path that only assumes it is not empty, and so must not assert that."""
+    meta = vector._meta
+    return view_as(vector, tensor_meta((), (), meta.dtype), (meta.size - 1) * meta.strides[0])
 
 
 def unpack_sizes(sizes: Any) -> tuple[Any, ...]:
@@ -55,7 +61,9 @@ def _as_size_argument(item: Any) -> Any:
 
 def reshape(array: ndarray, shape: Sequence[Any], copy: bool | None = None) -> ndarray:
     """In C order. `shape` is a tuple of sizes."""
-    meta, needs_copy = infer("cupy.reshape", array._meta, *shape)
+    meta, needs_copy = infer(
+        "cupy.reshape_without_copy" if copy is False else "cupy.reshape", array._meta, *shape
+    )
     if not needs_copy:
         view = view_as(array, meta)
         return view.copy() if copy else view
@@ -144,6 +152,6 @@ def complex_part(array: ndarray, *, imaginary: bool) -> ndarray:
 def diagonal(array: ndarray, offset: Any, axis1: Any, axis2: Any) -> ndarray:
     axes = operator.index(axis1), operator.index(axis2)
     meta, shift = infer("cupy.diagonal", array._meta, as_size(offset), *axes)
-    if guard_or_false(meta.shape[-1] == 0):
+    if assume_or_false(meta.shape[-1] == 0):
         return allocate(new_meta(meta.shape, meta.dtype), ndarray)
     return view_as(array, meta, shift)

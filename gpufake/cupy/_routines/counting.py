@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,18 @@ from gpufake.machine.values import HostArray, known_values
 from gpufake.meta.dtypes import BOOL, INT64
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.cupy.index import replace_axes
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false, sym_max, sym_min
+from gpufake.symbolic.sizes import (
+    Size,
+    Symbolic,
+    as_size,
+    assume_or_false,
+    expect,
+    expect_same,
+    guard_or_false,
+    known_true,
+    sym_max,
+    sym_min,
+)
 
 __all__ = ["bincount", "repeat", "unique"]
 
@@ -136,14 +147,14 @@ def bincount(x: ndarray, weights: Any = None, minlength: Any = None) -> ndarray:
     known = known_values(x)
     if known is not None and (known < 0).any():
         raise ValueError("The first argument of bincount must be non-negative")
-    if weights is not None and x.shape != weights.shape:
+    if weights is not None and not expect_same(x.shape, weights.shape):
         raise ValueError("The weights and list don't have the same length.")
     least: Any = minlength if isinstance(minlength, Symbolic) else int(minlength or 0)
     if not expect(least >= 0):
         raise ValueError("minlength must be non-negative")
     if x._meta.is_empty:
         return creation.zeros((least,), np.intp)
-    x.max()._transfer_to_host("bincount")
+    _extreme(x, x.max)._transfer_to_host("bincount")
     length = _bin_count(x, least) if known is None else sym_max(int(known.max()) + 1, least)
     bins = creation.zeros((length,), np.intp if weights is None else np.float64)
     if weights is None:
@@ -153,15 +164,23 @@ def bincount(x: ndarray, weights: Any = None, minlength: Any = None) -> ndarray:
     return bins
 
 
+def _extreme(vector: ndarray, find: Callable[[], ndarray]) -> ndarray:
+    """The maximum or minimum that CuPy waits for. Its value is not used here.
+
+    Where the vector is only assumed not to be empty, a sum has the same cost and asserts nothing.
+    """
+    return find() if known_true(vector.size != 0) else vector.sum(dtype=vector.dtype)
+
+
 def _bin_count(labels: ndarray, least: Size) -> Size:
     limit = reads.value_limit(labels)
     return reads.unknown_size(
         "bincount",
         f"number of bins, at least {least},",
         labels,
-        sym_max(least, 1),
+        sym_max(least, sym_min(labels.size, 1)),
         None if limit is None else sym_max(limit, least),
-        assumed=None if guard_or_false(least == 0) else least,
+        assumed=None if known_true(least == 0) else least,
     )
 
 
@@ -211,7 +230,7 @@ def _repeat_evenly(array: ndarray, count: Size, axis: int) -> ndarray:
         raise ValueError(f"'repeats' should not be negative: {count}")
     size = array.shape[axis]
     shape = replace_axes(array.shape, axis, axis + 1, (size * count,))
-    if guard_or_false(size * count == 0):
+    if assume_or_false(size * count == 0):
         return ndarray._empty(shape, array.dtype)
     spread = ndarray._empty(replace_axes(array.shape, axis, axis + 1, (size, count)), array.dtype)
     column = array.reshape(replace_axes(array.shape, axis, axis + 1, (size, 1)))
@@ -227,8 +246,8 @@ def _repeat_each(array: ndarray, counts: ndarray, axis: int) -> ndarray:
         )
     total = 0
     if not counts._meta.is_empty:
-        smallest, ends = counts.min(), counts.cumsum()
-        ends[-1]._transfer_to_host("repeat")
+        smallest, ends = _extreme(counts, counts.min), counts.cumsum()
+        views.last_element(ends)._transfer_to_host("repeat")
         smallest._transfer_to_host("repeat")
         total = _total(counts)
     if guard_or_false(total == 0):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.cupy.layout import resolve_order
+from gpufake.rules.shapes import expect_unstretched, stretches
 from gpufake.symbolic.sizes import (
     Size,
     Symbolic,
     as_size,
+    assume_or_false,
     expect,
-    guard_or_false,
     known_true,
     sym_max,
 )
@@ -169,8 +171,9 @@ def range_length(start: Any, stop: Any, step: Any) -> Size:
     bounds = (start, stop, step)
     if not any(isinstance(bound, Symbolic) for bound in bounds):
         return int(np.ceil((stop - start) / step))
-    length: Size = -((start - stop) // step)
-    return length if all(_is_kind(bound, int, np.integer) for bound in bounds) else int(length)
+    are_integers = all(_is_kind(bound, int, np.integer) for bound in bounds)
+    length: Size = -((start - stop) // step) if are_integers else math.ceil((stop - start) / step)
+    return length
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> ndarray:
@@ -181,8 +184,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> nd
     if dtype is None:
         dtype = float if any(_is_kind(bound, float, np.floating) for bound in bounds) else int
     length, element = sym_max(range_length(*bounds), 0), as_dtype(dtype)
-    if guard_or_false(length == 0):
-        return empty(0, element)
+    if assume_or_false(length == 0):
+        return empty(length, element)
     if element.kind == "b":
         if not expect(length <= 2):
             raise TypeError(
@@ -284,7 +287,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
     source = _as_source(src, dst, casting)
     if where is not None:
         copies.elementwise_copy(source, dst, _where=where)
-    elif guard_or_false(dst.size == 0):
+    elif assume_or_false(dst.size == 0):
         return
     elif not isinstance(source, ndarray):
         copies.elementwise_copy(source, dst)
@@ -318,7 +321,7 @@ def _as_source(src: Any, dst: Any, casting: Any) -> Any:
     extra = src.ndim - dst.ndim
     wanted = ((1,) * extra + dst.shape)[max(-extra, 0) :]
     for size, target in zip(src.shape, wanted, strict=True):
-        if not (known_true(size == target) or guard_or_false(size == 1) or expect(size == target)):
+        if not (known_true(size == target) or stretches(size) or expect_unstretched(size, target)):
             raise ValueError(
                 f"could not broadcast input array from shape {src.shape} into shape {dst.shape}"
             )
@@ -326,7 +329,7 @@ def _as_source(src: Any, dst: Any, casting: Any) -> Any:
 
 
 def _has_same_bytes_layout(source: TensorMeta, target: TensorMeta) -> bool:
-    if source.dtype is not target.dtype or not guard_or_false(source.size == target.size):
+    if source.dtype is not target.dtype or not assume_or_false(source.size == target.size):
         return False
     return (source.c_contiguous and target.c_contiguous) or (
         source.f_contiguous and target.f_contiguous

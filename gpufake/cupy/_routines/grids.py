@@ -10,9 +10,18 @@ from gpufake.cupy._core import ufuncs, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import numpy_dtype
 from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._routines import creation, logic, shaping
 from gpufake.machine.values import HostArray
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false
+from gpufake.symbolic.sizes import (
+    Size,
+    Symbolic,
+    as_size,
+    assume_or_false,
+    expect,
+    known_true,
+    sym_max,
+)
 
 __all__ = ["indices", "linspace", "logspace", "meshgrid", "mgrid", "ogrid"]
 
@@ -46,15 +55,15 @@ def linspace(
     if isinstance(start, ndarray) or isinstance(stop, ndarray):
         span = stop - start
         samples, step = _between_arrays(start, span, num, intervals, working)
-        if endpoint and guard_or_false(num > 1):
-            samples[-1] = stop
+        if endpoint and not assume_or_false(num <= 1):
+            samples[-1 if known_true(num > 0) else slice(-1, None)] = stop
         samples = views.move_axis(samples, 0, axis)
     else:
         samples, step = _between_scalars(start, stop, num, intervals, working)
-        if not guard_or_false(intervals <= 0):
+        if not assume_or_false(intervals <= 0):
             last = _as_float(stop)  # CuPy refuses a complex stop even where it is left out.
             if endpoint:
-                samples[-1] = last
+                views.last_element(samples).fill(last)
     if dtype is not None and numpy_dtype(dtype).kind in "iu":
         ufuncs.floor(samples, out=samples)
     samples = samples.astype(working if dtype is None else dtype, copy=False)
@@ -64,7 +73,7 @@ def linspace(
 def _as_limit(value: Any) -> Any:
     """A scalar, or a floating-point array on the device."""
     is_real_array = isinstance(value, ndarray) and value.dtype.kind == "f"
-    if is_real_array or isinstance(value, Symbolic) or np.isscalar(value):
+    if is_real_array or is_scalar(value):
         return value
     return creation.asarray(value) * 1.0
 
@@ -83,13 +92,13 @@ def _between_scalars(
     start: Any, stop: Any, count: Size, intervals: Size, dtype: Any
 ) -> tuple[ndarray, Any]:
     samples = creation.empty((count,), dtype)
-    if guard_or_false(intervals <= 0):
+    if assume_or_false(intervals <= 0):
         samples.fill(start)
         return samples, float("nan")
     span = _as_float(stop - start)
-    step = span / intervals
+    step = span / sym_max(intervals, 1)
     # A step that underflows is divided out last.
-    _linspace(start, *((span, intervals) if guard_or_false(step == 0) else (step, 1)), samples)
+    _linspace(start, *((span, intervals) if known_true(step == 0) else (step, 1)), samples)
     return samples, step
 
 
@@ -99,8 +108,8 @@ def _between_arrays(
     samples = shaping.lying_along(creation.arange(count, dtype=dtype), 0, span.ndim + 1)
     step: Any = float("nan")
     factor = span
-    if not guard_or_false(count <= 1):
-        step = span / intervals
+    if not assume_or_false(count <= 1):
+        step = span / sym_max(intervals, 1)
         if logic.peek((step == 0).any(), "linspace"):
             samples /= intervals
         else:
@@ -197,7 +206,9 @@ class nd_grid:
         if isinstance(key, slice):
             return _single_axis(key)
         bounds = [bound for each in key for bound in (each.start, each.stop, each.step)]
-        dtype = float if any(isinstance(bound, float | complex) for bound in bounds) else int
+        dtype = (
+            float if any(isinstance(_type_of(bound), float | complex) for bound in bounds) else int
+        )
         shape = [_point_count(each) for each in key]
         grid: Any = (
             [creation.arange(n, dtype=dtype) for n in shape]

@@ -13,14 +13,15 @@ import gpufake.rules.cupy.join  # noqa: F401
 from gpufake.cupy._core import copies, hazards, transfers, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
-from gpufake.cupy._core.operands import as_device_array, require_array
+from gpufake.cupy._core.operands import as_device_array, is_scalar, require_array
 from gpufake.cupy._core.ufunc import warn_of_dropped_imaginary
 from gpufake.cupy._routines import shaping
 from gpufake.machine.dispatcher import allocate, infer, launch
 from gpufake.machine.values import HostArray, assign
 from gpufake.meta.layout import tensor_meta
 from gpufake.rules.plan import Plan
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, sym_max, sym_min
+from gpufake.rules.shapes import from_end
+from gpufake.symbolic.sizes import Size, as_size, expect, sym_max, sym_min
 
 __all__ = [
     "append",
@@ -161,17 +162,13 @@ def append(arr: Any, values: Any, axis: Any = None) -> ndarray:
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[ndarray]:
     array, axis = require_array(ary, "ary"), operator.index(axis)
     length = _length_along(array, axis)
-    if _is_count(indices_or_sections):
+    if is_scalar(indices_or_sections):
         count = operator.index(indices_or_sections)
         short, longer_count = length // count, length % count
         cuts = [part * short + sym_min(part, longer_count) for part in range(1, count)]
     else:
         cuts = [_as_cut(index, length) for index in indices_or_sections]
     return _cut(array, cuts, axis) if cuts else [array]
-
-
-def _is_count(indices_or_sections: Any) -> bool:
-    return np.isscalar(indices_or_sections) or isinstance(indices_or_sections, Symbolic)
 
 
 def _length_along(array: Any, axis: int) -> Size:
@@ -182,8 +179,7 @@ def _length_along(array: Any, axis: int) -> Size:
 
 
 def _as_cut(index: Any, length: Size) -> Size:
-    cut = index if index >= 0 else length + index
-    return sym_min(as_size(cut), length)
+    return sym_min(as_size(from_end(index, length)), length)
 
 
 def _cut(array: ndarray, cuts: Sequence[Size], axis: int) -> list[ndarray]:
@@ -199,7 +195,7 @@ def _cut(array: ndarray, cuts: Sequence[Size], axis: int) -> list[ndarray]:
 
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[ndarray]:
     length = _length_along(ary, axis)
-    if _is_count(indices_or_sections) and not expect(length % as_size(indices_or_sections) == 0):
+    if is_scalar(indices_or_sections) and not expect(length % as_size(indices_or_sections) == 0):
         raise ValueError(
             f"indices_or_sections ({indices_or_sections}) must divide the size along the axis "
             f"({length}); for parts of unequal size, use array_split"

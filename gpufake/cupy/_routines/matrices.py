@@ -8,6 +8,7 @@ import numpy as np
 
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._routines import creation, logic, shaping
 from gpufake.machine.values import HostArray
 
@@ -28,7 +29,7 @@ def diag(v: Any, k: Any = 0) -> ndarray:
 
 
 def diagflat(v: Any, k: Any = 0) -> ndarray:
-    return diag(np.ravel(v) if np.isscalar(v) else v.ravel(), k)
+    return diag([v] if is_scalar(v) else v.ravel(), k)
 
 
 def _lower_triangle(k: HostArray, out: HostArray) -> None:

@@ -13,7 +13,7 @@ from gpufake.cupy._core import views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._routines import creation, grids, rearranging, shaping
 from gpufake.machine.values import known_values
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false, sym_min
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false, expect, sym_min
 
 __all__ = ["pad"]
 
@@ -52,7 +52,7 @@ class _Line:
         return self.low, self.region.shape[self.axis] - self.high
 
     def part(self, start: Size, length: Size) -> ndarray:
-        return self.region[shaping.along(self.axis, slice(start, start + length))]
+        return shaping.stretch_of(self.region, self.axis, start, length)
 
     def filled(self) -> ndarray:
         return self.part(self.low, self.high - self.low)
@@ -84,19 +84,19 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> nd
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {unknown}")
     option: Any = next(iter((_OPTIONS[mode] | kwargs).values()), None)
     is_zero = mode == "constant" and isinstance(option, Number) and not option
-    if is_zero and (array.ndim == 1 or guard_or_false(array.size < _ZERO_WHOLE_SIZE)):
+    if is_zero and (array.ndim == 1 or assume_or_false(array.size < _ZERO_WHOLE_SIZE)):
         return _embed(array, widths, zeroed=True)[0]
 
     padded, lines = _embed(array, widths)
     if mode == "constant":
         for line, values in zip(lines, _as_pairs(option, array.ndim), strict=True):
             line.fill(values)
-    elif mode != "empty" and array._meta.is_empty:
-        for line in lines:
-            if guard_or_false(line.low == line.high) and not expect(sum(line.widths) == 0):
-                raise ValueError(f"can't extend empty axis {line.axis} in mode '{mode}'")
     elif mode != "empty":
-        _extend(padded, lines, widths, mode, option)
+        for line in lines:
+            if not expect((line.low != line.high) | (sum(line.widths) == 0)):
+                raise ValueError(f"can't extend empty axis {line.axis} in mode '{mode}'")
+        if not array._meta.is_empty:
+            _extend(padded, lines, widths, mode, option)
     return padded
 
 
@@ -182,12 +182,12 @@ def _extend(padded: ndarray, lines: list[_Line], widths: _Pairs, mode: str, opti
 def _repeat(padded: ndarray, line: _Line, mode: str, *, is_odd: bool) -> None:
     if mode == "edge":
         line.fill(line.edges())
-    elif mode != "wrap" and guard_or_false(line.high - line.low == 1):
-        if guard_or_false(sum(line.widths) > 0):
+    elif mode != "wrap" and assume_or_false(line.high - line.low == 1):
+        if assume_or_false(sum(line.widths) > 0):
             line.region = padded
             line.fill(line.edges())
     else:
-        while any(width > 0 for width in line.widths):
+        while any(assume_or_false(width > 0) for width in line.widths):
             if mode == "wrap":
                 _wrap_once(line)
             else:
@@ -206,7 +206,7 @@ def _mirror_once(line: _Line, *, skipped: int, is_odd: bool) -> None:
 
     def image(start: Size, length: Size, edge: ndarray) -> ndarray:
         mirrored: ndarray = rearranging.flip(line.part(start, length), line.axis)
-        return 2 * edge - mirrored if is_odd and length > 0 else mirrored
+        return 2 * edge - mirrored if is_odd and not assume_or_false(length == 0) else mirrored
 
     low, high, (first, last) = line.low, line.high, line.edges()
     before, after = (sym_min(width, high - low - skipped) for width in line.widths)
@@ -234,6 +234,6 @@ def _statistics(line: _Line, lengths: Sequence[Any], method: str) -> tuple[ndarr
         whole if length is None else sym_min(as_size(length), whole) for length in lengths
     )
     lower = summary(line.low, before)
-    if guard_or_false(before == whole) and guard_or_false(after == whole):
+    if assume_or_false(before == whole) and assume_or_false(after == whole):
         return lower, lower
     return lower, summary(line.high - after, after)

@@ -15,7 +15,7 @@ from gpufake.cupy._core.operators import OPERATOR_UFUNCS
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.rules.cupy.loops import check_cast
-from gpufake.symbolic.sizes import Shape, expect, expect_same, guard_or_false, guard_same
+from gpufake.symbolic.sizes import Shape, Symbolic, expect, expect_same, guard_same
 
 __all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "trace", "vdot"]
 
@@ -124,7 +124,7 @@ def _dot(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
     if out is not None:
         if promote(a._meta.dtype, b._meta.dtype) is not out._meta.dtype:
             raise ValueError("Not supported dtype combination.")
-        if not out._meta.c_contiguous:
+        if not out._meta.is_surely_contiguous():
             raise ValueError("Output array must be C-contiguous")
     if not (a.ndim and b.ndim):
         return _multiply(a, b, out)
@@ -141,7 +141,7 @@ def _sum_over(
     a, b = _leading(a, a_axes), _leading(b, b_axes)
     a_kept, b_kept = a.shape[len(summed) :], b.shape[len(summed) :]
     n, k, m = prod(a_kept), prod(summed), prod(b_kept)
-    if out is not None and not guard_or_false(k == 0) and not expect(out.size == n * m):
+    if out is not None and not expect((k == 0) | (out.size == n * m)):
         raise ValueError("Output array has an invalid size")
     return gemm.contract(a, b, out, (n, k, m), a_kept + b_kept)
 
@@ -166,7 +166,7 @@ def vdot(a: Any, b: Any) -> ndarray:
 def inner(a: Any, b: Any) -> ndarray:
     if 0 in (a.ndim, b.ndim):
         return _multiply(a, b)
-    if guard_or_false(a.shape[-1] == 0) and guard_or_false(b.shape[-1] == 0):
+    if not expect((a.shape[-1] != 0) | (b.shape[-1] != 0)):
         raise ZeroDivisionError("cupy.inner divides by the length of the last axis, which is zero")
     return _sum_over(require_array(a), require_array(b, "b"), [-1], [-1])
 
@@ -191,7 +191,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> ndarray:
 
 
 def kron(a: Any, b: Any) -> Any:
-    are_numbers = [isinstance(factor, numbers.Number) for factor in (a, b)]
+    are_numbers = [isinstance(factor, numbers.Number | Symbolic) for factor in (a, b)]
     if all(are_numbers):
         return a * b
     if any(are_numbers) or 0 in (a.ndim, b.ndim):

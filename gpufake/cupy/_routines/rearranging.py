@@ -11,9 +11,10 @@ import numpy as np
 from gpufake.cupy._core import copies, transfers, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._routines import creation, shaping
 from gpufake.rules.cupy.axes import normalize_axis
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, guard_or_false
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false, guard_or_false, sym_max
 
 __all__ = ["flip", "fliplr", "flipud", "resize", "roll", "rot90", "tile"]
 
@@ -70,17 +71,21 @@ def roll(a: Any, shift: Any, axis: Any = None) -> ndarray:
         distances[place] += distance if isinstance(distance, Symbolic) else int(distance)
     result = creation.empty_like(a)
     for block in itertools.product(*map(_moves, distances, a.shape)):
-        sources, targets = zip(*block, strict=True)
-        result[targets] = a[sources]
+        source, target = a, result
+        for place, (origin, destination, length) in enumerate(block):
+            source = shaping.stretch_of(source, place, origin, length)
+            target = shaping.stretch_of(target, place, destination, length)
+        target[...] = source
     return result
 
 
-def _moves(distance: Size, length: Size) -> list[tuple[slice, slice]]:
-    """Where each run of one axis comes from, and where it goes."""
-    if guard_or_false(length == 0) or guard_or_false((distance := distance % length) == 0):
-        return [(slice(None), slice(None))]
+def _moves(distance: Size, length: Size) -> list[tuple[Size, Size, Size]]:
+    """Where each run of one axis comes from, where it goes, and its length."""
+    distance %= sym_max(length, 1)
+    if assume_or_false(distance == 0):
+        return [(0, 0, length)]
     kept = length - distance
-    return [(slice(0, kept), slice(distance, None)), (slice(kept, None), slice(0, distance))]
+    return [(0, distance, kept), (kept, 0, distance)]
 
 
 def _roll_by_gathering(a: ndarray, shifts: ndarray, axes: list[int]) -> ndarray:
@@ -127,7 +132,7 @@ _resize = builtin_kernel(
 
 
 def resize(a: Any, new_shape: Any) -> ndarray:
-    if np.isscalar(a):
+    if is_scalar(a):
         return creation.full(new_shape, a)
     source = creation.asarray(a)
     if source._meta.is_empty:

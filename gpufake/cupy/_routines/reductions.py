@@ -186,7 +186,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> nda
 
 def _refuse_out(name: str, array: ndarray, axis: Any, out: Any) -> None:
     """For these two, CuPy 14 hands CUB `out` in the place of `dtype`, and then trips over it."""
-    if out is not None and (array._meta.c_contiguous or array._meta.f_contiguous):
+    if out is not None and array._meta.is_surely_contiguous("CF"):
         reduced_axes(as_axis(axis), array.ndim)
         raise TypeError(f"CuPy 14 fails on {name}(out=...) of a contiguous array; assign instead")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import INT64, UINT64
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.cupy.scan import cub_scans
-from gpufake.symbolic.sizes import guard_or_false
+from gpufake.symbolic.sizes import assume_or_false
 
 __all__ = ["cumprod", "cumsum", "nancumprod", "nancumsum"]
 
@@ -87,10 +88,10 @@ def _scan(combine: np.ufunc, array: ndarray, axis: Any, dtype: Any, out: Any) ->
 
 def _scan_axis(combine: np.ufunc, work: ndarray, axis: int) -> ndarray:
     length = work.shape[axis]
-    if guard_or_false(length == 0):
+    if assume_or_false(length == 0):
         return _empty_like(work)
     moved = views.move_axis(work, axis, -1)
-    rows = views.reshape(moved, (-1, length))
+    rows = views.reshape(moved, (prod(moved.shape[:-1]), length))
     plan = infer("cupy.scan_rows", _NAMES[combine], rows._meta)
     launch(plan, (rows,), ndarray, _accumulate_rows, (combine,))
     return views.move_axis(views.reshape(rows, moved.shape), -1, axis)

@@ -11,7 +11,7 @@ import numpy as np
 from gpufake.cupy._core import transfers, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.operands import require_array
-from gpufake.meta.layout import TensorMeta
+from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.rules.cupy.axes import normalize_axes
 from gpufake.rules.cupy.pointwise import common_shape
 from gpufake.symbolic.sizes import Shape, Size, guard_same
@@ -43,6 +43,14 @@ __all__ = [
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The key that applies `index` to one axis, counted from the front."""
     return (*(slice(None),) * axis, index)
+
+
+def stretch_of(array: ndarray, axis: int, start: Size, length: Size) -> ndarray:
+    """A slice that is known to be in bounds, so that its length needs no clamping."""
+    meta = array._meta
+    shape = (*meta.shape[:axis], length, *meta.shape[axis + 1 :])
+    shift = 0 if meta.is_empty else start * meta.strides[axis]
+    return views.view_as(array, tensor_meta(shape, meta.strides, meta.dtype), shift)
 
 
 def lying_along(vector: ndarray, axis: int, rank: int) -> ndarray:

@@ -19,7 +19,15 @@ from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.cupy.sort import selection_blocks
 from gpufake.rules.shapes import wrap_index
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false, sym_max
+from gpufake.symbolic.sizes import (
+    Size,
+    Symbolic,
+    as_size,
+    assume_or_false,
+    expect,
+    guard_or_false,
+    sym_max,
+)
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
 
@@ -34,7 +42,7 @@ def sort_in_place(array: ndarray, axis: Any, kind: Any) -> None:
     axis = as_size(axis)
     _check_kind(kind)
     axis = _in_place_axis(array, axis)
-    if guard_or_false(array.shape[axis] <= 1):
+    if assume_or_false(array.shape[axis] <= 1):
         return
     rows = _rows_along(array, axis)
     launch(infer("cupy.sort", rows._meta), (rows,), ndarray, _sort_rows)
@@ -74,7 +82,7 @@ def partition_in_place(array: ndarray, kth: Any, axis: Any) -> None:
     """Known values come out fully sorted, which is one of the arrangements that are allowed."""
     axis = _in_place_axis(array, axis)
     rows = _rows_along(array, axis)
-    if guard_or_false(selection_blocks(rows._meta, _last_position(kth, rows.shape[-1])) > 32):
+    if not assume_or_false(selection_blocks(rows._meta, _last_position(kth, rows.shape[-1])) <= 32):
         launch(infer("cupy.partition", rows._meta), (rows,), ndarray, _sort_rows)
     else:
         sort_in_place(rows, -1, None)
@@ -90,7 +98,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
     shape = rows.shape
     if guard_or_false(shape[-1] == 0):
         return ndarray._empty((0,), np.int64)
-    if guard_or_false(selection_blocks(rows._meta, _last_position(kth, shape[-1])) > 0):
+    if not assume_or_false(selection_blocks(rows._meta, _last_position(kth, shape[-1])) == 0):
         rows = copies.contiguous(rows)
         order = launch(infer("cupy.argpartition", rows._meta), (rows,), ndarray, _select_in_rows)
     else:
@@ -120,7 +128,7 @@ def _in_place_axis(array: ndarray, axis: Any) -> int:
     axis = as_size(axis)
     if not array.ndim:
         raise AxisError("Sorting arrays with the rank of zero is not supported")
-    if not array._meta.c_contiguous:
+    if not array._meta.is_surely_contiguous():
         raise NotImplementedError("Sorting non-contiguous array is not supported.")
     return normalize_axis(axis, array.ndim)
 
@@ -206,7 +214,7 @@ def _search(
     if not isinstance(bins, ndarray):
         raise NotImplementedError("Only int or ndarray are supported for a")
     if not isinstance(values, ndarray):
-        if not isinstance(values, int | float | complex):
+        if not isinstance(values, int | float | complex | Symbolic):
             raise NotImplementedError("Only python scalars or ndarrays are supported for v")
         values = transfers.array(values)
     _check_one_axis(bins)

@@ -11,6 +11,7 @@ from gpufake.cupy._core import transfers, ufuncs, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.reduction import (
+    as_axis,
     builtin_reduction,
     create_reduction_func,
     host_cast,
@@ -19,8 +20,8 @@ from gpufake.cupy._routines import reductions
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.meta import dtypes
 from gpufake.meta.dtypes import DType
-from gpufake.rules.cupy.reduction import reduced_count
-from gpufake.symbolic.sizes import expect, guard_or_false, guard_same
+from gpufake.rules.cupy.reduction import reduced_axes, reduced_count
+from gpufake.symbolic.sizes import Size, Symbolic, expect, expect_same, guard_same, sym_max
 
 __all__ = [
     "average",
@@ -74,7 +75,8 @@ def mean(
     if result is None:
         result = mean_kernel(a, axis, sum_type, out, keepdims)
     else:
-        ufuncs.true_divide(result, a.size // result.size, out=result, casting="unsafe")
+        count = reduced_count(a.shape, reduced_axes(as_axis(axis), a.ndim))
+        ufuncs.true_divide(result, count, out=result, casting="unsafe")
     return result if result_type is None or out is not None else result.astype(result_type)
 
 
@@ -92,7 +94,11 @@ def average(
     if weights is None:
         result = mean(array, axis, keepdims=keepdims)
         count = array.size // result.size
-        total = result.dtype.type(count) if returned else None
+        if not returned:
+            return result
+        if isinstance(count, Symbolic) and not result.ndim:
+            return result, count * 1.0
+        total = transfers.array(count, result.dtype) if result.ndim else result.dtype.type(count)
     else:
         weights = transfers.array(weights, copy=None)
         at_least = [np.float64] if array.dtype.kind in "biu" else []
@@ -105,13 +111,15 @@ def average(
     if not returned:
         return result
     if not guard_same(total.shape, result.shape):
-        total = views.broadcast_to(transfers.array(total), result.shape).copy()
+        total = views.broadcast_to(
+            total if weights is None else transfers.array(total), result.shape
+        ).copy()
     return result, total
 
 
 def _along_axis(weights: ndarray, array: ndarray, axis: Any) -> ndarray:
     """The weights in a shape that broadcasts against the array."""
-    if array.shape == weights.shape:
+    if expect_same(array.shape, weights.shape):
         return weights
     if axis is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
@@ -171,6 +179,14 @@ _nanvar_kernels = {
 }
 
 
+def _reciprocal(freedom: Any, *, must_be_number: bool) -> Any:
+    """NaN where there is no freedom. A symbol is asked about that only if NaN would be an error."""
+    if not isinstance(freedom, Symbolic):
+        return math.nan if freedom <= 0 else 1.0 / freedom
+    whole: Size = math.ceil(freedom)  # type: ignore[call-overload]
+    return math.nan if must_be_number and not expect(whole > 0) else 1.0 / sym_max(whole, 1)
+
+
 def var(
     a: Any,
     axis: Any = None,
@@ -187,7 +203,7 @@ def var(
     mean_type = dtypes.FLOAT64 if dtype is None and a.dtype.kind in "biu" else a._meta.dtype
     result_type = dtypes.real_part(mean_type) if dtype is None else as_dtype(dtype)
     freedom = reduced_count(a.shape, axes) - ddof
-    scale = math.nan if guard_or_false(freedom <= 0) else 1.0 / freedom
+    scale = _reciprocal(freedom, must_be_number=isinstance(out, ndarray) and out.dtype.kind in "iu")
     means = mean(a, axes, mean_type, None, True)
     if out is None:
         kernel = _var_kernels.get(result_type.name, _var_kernels["float64"])

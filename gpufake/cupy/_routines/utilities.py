@@ -84,7 +84,7 @@ from gpufake.cupy import cuda
 from gpufake.cupy._core import hazards, transfers
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.interchange import from_dlpack
-from gpufake.cupy._core.operands import as_device_array
+from gpufake.cupy._core.operands import as_device_array, is_scalar
 from gpufake.cupy.cuda import is_available
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
@@ -221,7 +221,7 @@ def min_scalar_type(a: Any) -> np.dtype[Any]:
 
 
 def isscalar(element: Any) -> builtins.bool:
-    return np.isscalar(element)
+    return is_scalar(element)
 
 
 def binary_repr(num: Any, width: Any = None) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ from gpufake.machine.reads import promise_below
 from gpufake.machine.runtime import current
 from gpufake.machine.values import Compute, HostArray, known_values
 from gpufake.rules.shapes import broadcast_shapes
-from gpufake.symbolic.sizes import Shape
+from gpufake.symbolic.sizes import Shape, Size, Symbolic, assume_or_false, expect, known_true
 
 #: Takes a NumPy generator and a count, and returns that many numbers.
 Sampler: TypeAlias = Callable[[Any, int], Any]
@@ -40,9 +41,11 @@ class HostSource:
         self._seed = (int(is_seeded), seed)
         self._draws = 0
 
-    def compute(self, sampler: Sampler) -> Compute:
+    def compute(self, sampler: Sampler | None) -> Compute | None:
         """The next draw. Its values do not depend on whether earlier ones were computed."""
         self._draws += 1
+        if sampler is None:
+            return None
         seed = (self._draws, *self._seed)
 
         def fill(out: HostArray) -> None:
@@ -56,28 +59,42 @@ def draw(name: str, out: ndarray, compute: Compute | None = None) -> ndarray:
     return out
 
 
-def up_to(highest: int) -> Sampler:
+def up_to(highest: Size) -> Sampler | None:
+    """None for a symbol: numbers below one are not known."""
+    if isinstance(highest, Symbolic):
+        return None
     return lambda rng, count: rng.integers(0, highest, count, np.uint64, endpoint=True)
 
 
-def integer_range(low: Any, high: Any, dtype: Any, *, endpoint: bool = False) -> tuple[int, int]:
+def integer_range(low: Any, high: Any, dtype: Any, *, endpoint: bool = False) -> tuple[Size, Size]:
     """The lowest and the highest value of an integer draw."""
-    lowest, stop = (0, int(low)) if high is None else (int(low), int(high))
+    lowest, stop = (0, _as_end(low)) if high is None else (_as_end(low), _as_end(high))
     highest = stop if endpoint else stop - 1
-    if lowest > highest:
+    if not expect(lowest <= highest):
         if not any(isinstance(end, ndarray) and known_values(end) is None for end in (low, high)):
             raise ValueError("low >= high")
         highest = lowest  # A placeholder made the range empty, not the program.
     limits = np.iinfo(dtype)
-    if lowest < limits.min or highest > limits.max:
-        side = "low" if lowest < limits.min else "high"
-        raise ValueError(f"{side} is out of bounds for {np.dtype(dtype).name}")
+    for side, fits in (("low", lowest >= limits.min), ("high", highest <= limits.max)):
+        # No size overflows 64 bits, so that needs no assertion.
+        is_size = side == "high" and limits.bits == 64 and isinstance(highest, Symbolic)
+        if not (is_size or expect(fits)):
+            raise ValueError(f"{side} is out of bounds for {np.dtype(dtype).name}")
     return lowest, highest
 
 
-def bounded(result: ndarray, lowest: int, highest: int) -> ndarray:
+def _as_end(end: Any) -> Size:
+    return math.trunc(end) if isinstance(end, Symbolic) else int(end)  # type: ignore[arg-type]
+
+
+def unsigned_for(span: Size) -> Any:
+    """The type of the raw bits that cover a range."""
+    return np.uint64 if assume_or_false(span > UINT32_MAX) else np.uint32
+
+
+def bounded(result: ndarray, lowest: Size, highest: Size) -> ndarray:
     """Record the range of a draw, which bounds the size of a later `bincount` or `repeat`."""
-    if lowest >= 0:
+    if known_true(lowest >= 0):
         promise_below(result, highest + 1)
     return result
 

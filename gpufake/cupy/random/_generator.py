@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -14,12 +15,12 @@ from gpufake.cupy._core.transfers import array
 from gpufake.cupy._core.ufuncs import add
 from gpufake.cupy._routines import creation
 from gpufake.cupy.random import _draws
-from gpufake.cupy.random._draws import UINT32_MAX, HostSource, Sampler
+from gpufake.cupy.random._draws import HostSource, Sampler
 from gpufake.errors import UnsupportedError
 from gpufake.machine import values
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.runtime import current
-from gpufake.symbolic.sizes import expect_same
+from gpufake.symbolic.sizes import Symbolic, expect_same
 
 _STATES_PER_MULTIPROCESSOR = 8 * 256
 _UNMODELLED = frozenset(
@@ -33,6 +34,8 @@ class BitGenerator:
         self.lock = threading.Lock()
         if isinstance(seed, ndarray):
             seed = seed.get()
+        elif isinstance(seed, Symbolic):
+            seed = operator.index(seed)  # type: ignore[arg-type]
         if seed is not None:
             is_sequence = isinstance(seed, np.random.SeedSequence)
             seed = int((seed if is_sequence else np.random.SeedSequence(seed)).generate_state(1)[0])
@@ -153,8 +156,7 @@ class Generator:
     ) -> ndarray:
         lowest, highest = _draws.integer_range(low, high, dtype, endpoint=endpoint)
         span = highest - lowest
-        unsigned = np.uint32 if span <= UINT32_MAX else np.uint64
-        offsets = self._draw("interval", size, unsigned, _draws.up_to(span))
+        offsets = self._draw("interval", size, _draws.unsigned_for(span), _draws.up_to(span))
         return _draws.bounded(add(lowest, offsets, dtype=dtype), lowest, highest)
 
     def _draw(self, name: str, size: Any, dtype: Any, sampler: Sampler | None = None) -> ndarray:
@@ -174,7 +176,7 @@ def _check_out(out: Any, size: Any, dtype: Any) -> None:
         raise TypeError(
             f"Supplied output array has the wrong type. Expected {np.dtype(dtype)}, got {out.dtype}"
         )
-    if not (out.flags.c_contiguous or out.flags.f_contiguous):
+    if not (out._meta.is_surely_contiguous("CF") if isinstance(out, ndarray) else out.flags.forc):
         raise ValueError("Supplied output array is not contiguous, writable or aligned.")
     shape = tuple(size) if isinstance(size, Iterable) else (size,)
     if size is not None and not expect_same(shape, out.shape):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufake.cupy._core import views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operators import OPERATOR_UFUNCS
@@ -19,7 +20,7 @@ from gpufake.cupy._routines import creation
 from gpufake.cupy.random import _draws
 from gpufake.cupy.random._draws import UINT32_MAX, HostSource
 from gpufake.machine.values import HostArray
-from gpufake.symbolic.sizes import Symbolic, guard_or_false
+from gpufake.symbolic.sizes import Size, Symbolic, assume_or_false
 
 
 def _wrap_on_host(sample: HostArray, span: HostArray, out: HostArray) -> None:
@@ -52,21 +53,22 @@ def between_arrays(source: HostSource, low: Any, high: Any, size: Any, dtype: An
     return result
 
 
-def _offsets(source: HostSource, span: int, size: Any) -> ndarray:
+def _offsets(source: HostSource, span: Size, size: Any) -> ndarray:
     """Unsigned numbers from 0 to `span`, inclusive."""
     shape: Any = () if size is None else (size,) if isinstance(size, int | Symbolic) else size
-    dtype = np.uint32 if span <= UINT32_MAX else np.uint64
-    if span == 0:
+    dtype = _draws.unsigned_for(span)
+    if assume_or_false(span == 0):
         return creation.zeros(shape, dtype)
-    if guard_or_false(prod(shape) == 0):
+    if assume_or_false(prod(shape) == 0):
         return ndarray(shape, dtype)
     largest = int(np.iinfo(dtype).max)
-    limit = largest - (largest + 1) % (span + 1)
+    biased = (largest + 1) % (span + 1)
+    limit = largest - biased
     sample = raw_bits(source, prod(shape), dtype, limit)
-    if span & (span + 1) == 0:
+    if assume_or_false(biased == 0):  # The range is a power of two.
         sample &= span
     else:
-        _look_for_rejects(sample, dtype(limit))
+        _look_for_rejects(sample, limit if isinstance(limit, Symbolic) else dtype(limit))
         sample %= span + 1
     return sample.reshape(shape)
 
@@ -77,7 +79,7 @@ def _varied_offsets(source: HostSource, spans: ndarray, count: Any) -> ndarray:
     dtype = np.uint32 if spans.itemsize == 4 else np.uint64
     spans = spans.astype(dtype, copy=False)
     limits = _unbiased_limit(spans)
-    if guard_or_false(count == 0):
+    if assume_or_false(count == 0):
         return ndarray(count, dtype)
     sample = raw_bits(source, count, dtype, int(np.iinfo(dtype).max))
     _look_for_rejects(sample, limits)
@@ -85,13 +87,13 @@ def _varied_offsets(source: HostSource, spans: ndarray, count: Any) -> ndarray:
     return sample
 
 
-def raw_bits(source: HostSource, count: Any, dtype: Any, highest: int) -> ndarray:
+def raw_bits(source: HostSource, count: Any, dtype: Any, highest: Size) -> ndarray:
     compute = source.compute(_draws.up_to(highest))
     return _draws.draw("curandGenerate", ndarray((count,), dtype), compute)
 
 
 def _look_for_rejects(sample: ndarray, limit: Any) -> None:
-    dtype = np.uint64 if guard_or_false(sample.size > UINT32_MAX) else np.uint32
+    dtype = np.uint64 if assume_or_false(sample.size > UINT32_MAX) else np.uint32
     counts = (sample > limit).cumsum(dtype=dtype)
-    counts[-1]._transfer_to_host("cupy.random.randint")
+    views.last_element(counts)._transfer_to_host("cupy.random.randint")
     _list_rejected(counts, ndarray(0, dtype), size=counts.size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import zlib
 from math import prod
@@ -12,6 +13,7 @@ import numpy as np
 from gpufake.cupy._core import views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._core.transfers import array
 from gpufake.cupy._core.ufuncs import add, exp, log, multiply
 from gpufake.cupy.random import _draws, _integers
@@ -20,7 +22,7 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine.reads import promise_below
 from gpufake.machine.runtime import current
 from gpufake.machine.values import Compute, known_values
-from gpufake.symbolic.sizes import Size, Symbolic, expect, guard_or_false
+from gpufake.symbolic.sizes import Size, Symbolic, expect, known_true, sym_max
 
 _DEFAULT_METHOD = 100
 _UNMODELLED = frozenset(
@@ -51,6 +53,7 @@ class RandomState:
         if isinstance(seed, np.ndarray):
             seed = zlib.crc32(seed.tobytes())
         elif seed is not None:
+            seed = operator.index(seed) if isinstance(seed, Symbolic) else seed  # type: ignore[arg-type]
             if np.asarray(seed).dtype.kind not in "biu":
                 raise TypeError("Seed must be an integer.")
             if (seed := int(np.asarray(seed))) < 0:
@@ -71,7 +74,7 @@ class RandomState:
     def uniform(
         self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = float
     ) -> ndarray:
-        low, high = (x if _is_scalar(x) else array(x, dtype, None) for x in (low, high))
+        low, high = (x if is_scalar(x) else array(x, dtype, None) for x in (low, high))
         result = _unit_interval(_draws.parameter_shape(low, high) if size is None else size, dtype)
         _rescale(low, high, result, result)
         return result
@@ -119,7 +122,7 @@ class RandomState:
     # Integers, samples and permutations
 
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> ndarray:
-        between = _integers.between_numbers if _is_scalar(low) else _integers.between_arrays
+        between = _integers.between_numbers if is_scalar(low) else _integers.between_arrays
         return between(self._source, low, high, size, dtype)
 
     def permutation(self, a: Any) -> Any:
@@ -143,15 +146,14 @@ class RandomState:
         if size is None:
             raise NotImplementedError("choice() without specifying size is not supported yet")
         count = prod(views.unpack_sizes(size))
-        if guard_or_false(population == 0) and guard_or_false(count > 0):
+        if not expect((population != 0) | (count <= 0)):
             raise ValueError("a cannot be empty unless no samples are taken")
         if not replace:
             if p is not None:
                 raise NotImplementedError("CuPy cannot sample by `p` with replace=False")
             return self._distinct(items, population, count).reshape(size)
         if p is None:
-            stop = 1 if guard_or_false(population == 0) else population
-            index = self.randint(0, stop, size)
+            index = self.randint(0, sym_max(population, 1), size)
         else:
             thresholds = p.cumsum()
             thresholds /= thresholds[-1]
@@ -171,13 +173,10 @@ class RandomState:
             self.shuffle(shuffled)
             return shuffled[:count]
         compute = self._source.compute(lambda rng, n: rng.choice(population, n, replace=False))
+        compute = None if isinstance(population, Symbolic) else compute
         index = _draws.draw("feistel_bijection_choice", ndarray(count, np.int64), compute)
         promise_below(index, population)
         return index
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, Symbolic) or np.isscalar(value)
 
 
 def _is_count(value: Any) -> bool:
@@ -220,7 +219,8 @@ def _gaussian(name: str, size: Any, dtype: Any, *numbers: Any) -> ndarray:
     """cuRAND makes these in pairs, so an odd count is a view of an array with one more."""
     dtype, shape = _float_dtype(dtype), views.unpack_sizes(size)
     count = prod(shape)
-    is_odd = guard_or_false(count % 2 == 1)
+    # The extra element never takes another block of the pool, so a symbol's parity can stay open.
+    is_odd = known_true(count % 2 == 1)
     out = ndarray(count + 1 if is_odd else shape, dtype)
     for number in numbers:
         if isinstance(number, np.ndarray | np.generic):

@@ -21,6 +21,7 @@ from gpufake.symbolic.sizes import (
     expect,
     expect_same,
     guard_or_false,
+    known_true,
 )
 
 #: A slice is (start, stop, step), and an array index is its metadata.
@@ -122,6 +123,7 @@ def _slice(
 def _check_mask(sizes: Shape, mask_shape: Shape, first_axis: int) -> None:
     for axis, (size, mask_size) in enumerate(zip(sizes, mask_shape, strict=True), first_axis):
         if not (guard_or_false(mask_size == 0) or expect(mask_size == size)):
+            expect(mask_size != 0)
             raise IndexError(
                 f"boolean index did not match indexed array along dimension {axis}; "
                 f"dimension is {size} but corresponding boolean dimension is {mask_size}"
@@ -145,7 +147,8 @@ def take(
         if not expect_same(out.shape, shape):
             raise ValueError("Output shape mismatch")
     result = out or new_meta(shape, source.dtype)
-    if source.is_empty and not result.is_empty:
+    is_as_large = known_true(source.size == result.size)
+    if not (is_as_large or expect((source.size != 0) | (result.size == 0))):
         raise IndexError("cannot do a non-empty take from an empty axes.")
     uses = [(source, READ | PARTIAL), (indices, READ), (out, WRITE)]
     return Plan(

@@ -14,7 +14,7 @@ from gpufake.rules.cupy.layout import new_meta
 from gpufake.rules.cupy.loops import check_cast
 from gpufake.rules.plan import READ, WRITE, Plan
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import Shape, expect_same, guard_or_false
+from gpufake.symbolic.sizes import Shape, assume_or_false, expect_same
 
 # CuPy copies piece by piece, unless there are more than this many, of one type, and on average
 # smaller than this. It then uploads tables that say where they are, and runs one kernel.
@@ -75,10 +75,10 @@ def concatenate(axis: int, dtype: DType | None, casting: str, *pieces: TensorMet
 def _tables(pieces: tuple[TensorMeta, ...], axis: int, result: TensorMeta) -> tuple[Shape, ...]:
     """Pointers alone will do for equal, dense pieces. Others need their starts and strides too."""
     count = len(pieces)
-    if not guard_or_false(result.nbytes < _SMALL_PIECE_BYTES * count):
+    if not assume_or_false(result.nbytes < _SMALL_PIECE_BYTES * count):
         return ()
     width = pieces[0].shape[axis]
-    if all(each.c_contiguous and guard_or_false(each.shape[axis] == width) for each in pieces):
+    if all(each.c_contiguous and assume_or_false(each.shape[axis] == width) for each in pieces):
         return ((count,),)
     return (count,), (count,), (count, result.ndim)
 

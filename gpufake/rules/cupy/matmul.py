@@ -8,7 +8,7 @@ from gpufake.rules.cupy.layout import new_meta
 from gpufake.rules.matmul import matmul_flops, matmul_shape
 from gpufake.rules.plan import READ, WRITE, Engine, Plan
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import Size, guard_or_false
+from gpufake.symbolic.sizes import Size, assume_or_false
 
 
 @register("cupy.matmul")
@@ -30,7 +30,7 @@ def matmul(left: TensorMeta, right: TensorMeta) -> Plan | None:
     if shape is None:
         return None
     result = new_meta(shape, dtype)
-    if guard_or_false(result.size == 1):
+    if assume_or_false(result.size == 1):
         return None
     flops = matmul_flops(result.size, left.shape[-1], dtype)
     return Plan("gemm", (left, right), (result,), flops=flops, dtype=dtype, engine=Engine.MATMUL)

@@ -26,15 +26,7 @@ from gpufake.rules.cupy.signature import (
 )
 from gpufake.rules.plan import READ, WRITE, Plan
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import (
-    Shape,
-    Size,
-    assume_or_false,
-    ceil_div,
-    expect,
-    guard_or_false,
-    guard_or_true,
-)
+from gpufake.symbolic.sizes import Shape, Size, assume_or_false, ceil_div, expect
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
@@ -110,7 +102,7 @@ def cub_reduce(
         is_supported = meta.dtype in routine.default_dtypes
     else:
         is_supported = dtype is meta.dtype and dtype in CUB_DTYPES and not routine.finds_position
-    if not is_supported or not guard_or_true(meta.size <= CUB_MAX_SIZE):
+    if not is_supported or assume_or_false(meta.size > CUB_MAX_SIZE):
         return None
     in_c_order = meta.c_contiguous
     if not (in_c_order or meta.f_contiguous):
@@ -120,17 +112,20 @@ def cub_reduce(
     is_whole = len(axes) == meta.ndim
     if is_whole:
         if not routine.has_identity:
-            _check_not_empty(routine.name, meta.size)
+            _check_not_empty(routine.name, meta.size, 1)
         if not in_c_order:
             meta = new_meta(meta.shape, meta.dtype)
         result = _position_pair(meta) if routine.finds_position else tensor_meta((), (), meta.dtype)
     else:
         order = "C" if in_c_order else "F"
-        if routine.finds_position or guard_or_false(reduced_count(meta.shape, axes) == 0):
+        segment = reduced_count(meta.shape, axes)
+        if routine.finds_position or assume_or_false(segment == 0):
             return None
         if not (_are_innermost(axes, meta.ndim, order) or meta.is_empty):
             return None
         result = new_meta(reduced_shape(meta.shape, axes, keepdims), meta.dtype, order)
+        if not routine.has_identity:
+            _check_not_empty(routine.name, segment, result.size)
     return Plan(
         routine.name,
         (meta,),
@@ -169,8 +164,8 @@ def reduce(
         check_out_shape(out, shape)
         drops_imaginary |= check_cast(result_type, out.dtype, "unsafe", "output operand")
     result = out or new_meta(shape, result_type)
-    if not has_identity and not result.is_empty:
-        _check_not_empty(table.name, meta.size)
+    if not has_identity:
+        _check_not_empty(table.name, reduced_count(meta.shape, axes), result.size)
 
     order = None if reads_real_part else _block_order(meta, axes)
     dense = new_meta(shape, result.dtype, order) if order else None
@@ -209,11 +204,10 @@ def reduction_kernel(
 
     size = prod(whole)
     order = dense = None
-    if not result.is_empty:
-        if not has_identity:
-            _check_not_empty(signature.name, size)
-        if len(signature.inputs) == len(signature.outputs) == 1:
-            order = _block_order(looped[0], axes)
+    if not has_identity:
+        _check_not_empty(signature.name, reduced_count(whole, axes), result.size)
+    if not result.is_empty and len(signature.inputs) == len(signature.outputs) == 1:
+        order = _block_order(looped[0], axes)
     if order:
         dense = new_meta(result.shape, result.dtype, order)
         outs, outputs = ((dense,), ()) if outs else ((), (dense,))
@@ -231,8 +225,8 @@ def reduction_kernel(
     )
 
 
-def _check_not_empty(name: str, size: Size) -> None:
-    if not expect(size != 0):
+def _check_not_empty(name: str, segment: Size, results: Size) -> None:
+    if not expect((segment != 0) | (results == 0)):
         raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
 
 
@@ -251,8 +245,8 @@ def _block_order(meta: TensorMeta, axes: tuple[int, ...]) -> str | None:
     if meta.is_empty or assume_or_false(segment < _MIN_BLOCK_SEGMENT):
         return None
     if len(axes) == meta.ndim:
-        return order if guard_or_true(segment <= _MAX_TWO_PASS_SIZE) else None
-    return order if guard_or_true(meta.size <= CUB_MAX_SIZE * segment) else None
+        return None if assume_or_false(segment > _MAX_TWO_PASS_SIZE) else order
+    return None if assume_or_false(meta.size > CUB_MAX_SIZE * segment) else order
 
 
 def _block_scratch(name: str, meta: TensorMeta, axes: tuple[int, ...]) -> tuple[Size, ...]:

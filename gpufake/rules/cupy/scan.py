@@ -6,25 +6,25 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules.cupy.reduction import CUB_DTYPES, CUB_MAX_SIZE
 from gpufake.rules.plan import UPDATE, Plan
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import Size, ceil_div, guard_or_false, guard_or_true
+from gpufake.symbolic.sizes import Size, assume_or_false, ceil_div, estimate, expect
 
 _BLOCK_ELEMENTS = 512
 
 
 def cub_scans(meta: TensorMeta) -> bool:
-    return meta.dtype in CUB_DTYPES and guard_or_true(meta.size <= CUB_MAX_SIZE)
+    return meta.dtype in CUB_DTYPES and not assume_or_false(meta.size > CUB_MAX_SIZE)
 
 
 @register("cupy.scan")
 def scan(name: str, meta: TensorMeta) -> Plan:
     """Over every element of a dense array."""
+    if meta.ndim != 1 and not (meta.dtype in CUB_DTYPES and expect(meta.size <= CUB_MAX_SIZE)):
+        raise TypeError("Input array should be 1D array.")
     if cub_scans(meta):
         return _in_place(name, meta, 2)
-    if meta.ndim != 1:
-        raise TypeError("Input array should be 1D array.")
     # CuPy's own scan totals each block, scans the totals likewise, then reads the array again.
     totals = [ceil_div(meta.size, _BLOCK_ELEMENTS)]
-    while guard_or_false(totals[-1] > 1):
+    while assume_or_false(totals[-1] > 1):
         totals.append(ceil_div(totals[-1], _BLOCK_ELEMENTS))
     return _in_place(name, meta, 3, tuple(count * meta.dtype.itemsize for count in totals))
 
@@ -32,7 +32,8 @@ def scan(name: str, meta: TensorMeta) -> Plan:
 @register("cupy.scan_rows")
 def scan_rows(name: str, meta: TensorMeta) -> Plan:
     """Along the last axis. Rows longer than a block take a second pass to add earlier totals."""
-    return _in_place(name, meta, 4 if guard_or_true(meta.shape[-1] > _BLOCK_ELEMENTS) else 2)
+    length = estimate(meta.shape[-1])
+    return _in_place(name, meta, 4 if length is None or length > _BLOCK_ELEMENTS else 2)
 
 
 def _in_place(name: str, meta: TensorMeta, sweeps: int, scratch: tuple[Size, ...] = ()) -> Plan:

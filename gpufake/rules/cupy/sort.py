@@ -14,6 +14,7 @@ algorithms that Thrust picks between, and has not been measured:
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from gpufake.meta import dtypes
@@ -22,7 +23,15 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules.cupy.layout import new_meta
 from gpufake.rules.plan import READ, UPDATE, Plan
 from gpufake.rules.registry import register
-from gpufake.symbolic.sizes import Size, ceil_div, guard_or_false, sym_max, sym_min
+from gpufake.symbolic.sizes import (
+    Size,
+    assume_or_false,
+    ceil_div,
+    estimate,
+    guard_or_false,
+    sym_max,
+    sym_min,
+)
 
 _INDEX_BYTES = 8
 _RADIX_TILE = 6144
@@ -30,7 +39,7 @@ _RADIX_COUNTER_BYTES = 256 * 4
 _MERGE_TILE = 2048
 #: Several rows are sorted in batches of about this many elements.
 _BATCH_ELEMENTS = 1 << 22
-#: What a symbolic count is taken to be when counting merge passes, which affects only time.
+#: What a count with no hint is taken to be when counting merge passes, which affects only time.
 _TYPICAL_COUNT = 1 << 20
 
 
@@ -41,7 +50,8 @@ class _Cost(NamedTuple):
 
 
 def _merge_cost(count: Size, item_bytes: int) -> _Cost:
-    tiles = ceil_div(count if type(count) is int else _TYPICAL_COUNT, _MERGE_TILE)
+    likely = estimate(count)
+    tiles = ceil_div(_TYPICAL_COUNT if likely is None else likely, _MERGE_TILE)
     passes = 1 + max(tiles - 1, 0).bit_length()
     splits = (ceil_div(count, _MERGE_TILE) + 1) * _INDEX_BYTES
     return _Cost(count * item_bytes + splits, 2 * passes * item_bytes)
@@ -66,7 +76,7 @@ def sort(meta: TensorMeta) -> Plan:
     length = count = meta.shape[-1]
     in_rows = meta.ndim > 1
     if in_rows:
-        count = sym_max(sym_min(meta.size, _BATCH_ELEMENTS) // length, 1) * length
+        count = sym_max(sym_min(meta.size, _BATCH_ELEMENTS) // sym_max(length, 1), 1) * length
     cost = _sort_cost(meta.dtype, count, 0, in_rows=in_rows)
     return Plan(
         "thrust_sort",
@@ -115,14 +125,16 @@ def lexsort(keys: TensorMeta) -> Plan:
 
 def selection_blocks(meta: TensorMeta, last_position: Size) -> Size:
     """The blocks of CuPy's kernel that selects the smallest elements; 0 if they are too many."""
-    if not guard_or_false(last_position < 512):
+    if not assume_or_false(last_position < 512):
         return 0
-    selected = next(size for size in (32, 64, 128, 256, 512) if last_position < size)
+    selected = next(
+        (size for size in (32, 64, 128, 256) if assume_or_false(last_position < size)), 512
+    )
     length = meta.shape[-1]
     for halvings in range(10):
         blocks = 512 >> halvings
-        if guard_or_false(length >= blocks * (selected + 128)):
-            return blocks * (meta.size // length)
+        if not assume_or_false(length < blocks * (selected + 128)):
+            return blocks * prod(meta.shape[:-1])
     return 0
 
 

@@ -8,17 +8,17 @@ from numpy.exceptions import AxisError
 
 from gpufake.meta.dtypes import DType, real_part
 from gpufake.meta.layout import TensorMeta, tensor_meta
-from gpufake.meta.strides import dense_strides, view_strides
+from gpufake.meta.strides import dense_condition, dense_strides, firmly, view_strides
 from gpufake.rules.cupy.axes import check_rank, normalize_axes
 from gpufake.rules.cupy.layout import as_int64
 from gpufake.rules.registry import register
-from gpufake.rules.shapes import broadcast_strides
+from gpufake.rules.shapes import assume_same, broadcast_strides
 from gpufake.symbolic.sizes import (
     Shape,
     Size,
+    assume_or_false,
     expect,
     guard_or_false,
-    guard_same,
     known_true,
     sym_max,
     sym_min,
@@ -29,12 +29,34 @@ from gpufake.symbolic.sizes import (
 def reshape(meta: TensorMeta, *sizes: object) -> tuple[TensorMeta, bool]:
     """The new layout, and whether it is that of a copy in C order rather than a view."""
     shape = _infer_size(tuple(map(as_int64, sizes)), meta.size)
-    return (meta, False) if guard_same(shape, meta.shape) else _restride(meta, shape)
+    if assume_same(shape, meta.shape):
+        return tensor_meta(shape, meta.strides, meta.dtype), False
+    return _restride(meta, shape)
+
+
+@register("cupy.reshape_without_copy")
+def reshape_without_copy(meta: TensorMeta, *sizes: object) -> tuple[TensorMeta, bool]:
+    """The same where a copy is an error, so that whether one is needed may not be just assumed."""
+    shape = _infer_size(tuple(map(as_int64, sizes)), meta.size)
+    _settle_view(meta, shape)
+    return reshape(meta, *shape)
+
+
+def _settle_view(meta: TensorMeta, shape: Shape) -> None:
+    itemsize = meta.dtype.itemsize
+    if not meta.symbolic or known_true(
+        dense_condition(meta.shape[::-1], meta.strides[::-1], itemsize)
+    ):
+        return
+    if not firmly(meta.size == 0):
+        view_strides(meta.shape, meta.strides, shape, itemsize, firmly)
 
 
 @register("cupy.set_shape")
 def set_shape(meta: TensorMeta, *sizes: object) -> TensorMeta:
-    result, needs_copy = _restride(meta, _infer_size(tuple(map(as_int64, sizes)), meta.size))
+    shape = _infer_size(tuple(map(as_int64, sizes)), meta.size)
+    _settle_view(meta, shape)
+    result, needs_copy = _restride(meta, shape)
     if needs_copy:
         raise AttributeError(
             "Incompatible shape for in-place modification. "
@@ -57,7 +79,7 @@ def _restride(meta: TensorMeta, shape: Shape) -> tuple[TensorMeta, bool]:
 
 def _infer_size(shape: Shape, total: Size) -> Shape:
     """Fill in the unknown size, which CuPy lets any negative number stand for."""
-    unknown = [axis for axis, size in enumerate(shape) if guard_or_false(size < 0)]
+    unknown = [axis for axis, size in enumerate(shape) if not expect(size >= 0)]
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
     if not unknown:
@@ -125,6 +147,7 @@ def reinterpret(meta: TensorMeta, dtype: DType) -> TensorMeta:
     if not (
         known_true(is_packed) or guard_or_false(last == 1) or meta.is_empty or expect(is_packed)
     ):
+        expect((last != 1) & (meta.size != 0))
         raise ValueError(
             "To change to a dtype of a different size, the last axis must be contiguous"
         )
@@ -151,13 +174,14 @@ def diagonal(meta: TensorMeta, offset: Size, first: int, second: int) -> tuple[T
     if first == second:
         # CuPy has no check for this, and trips over it in one of two places.
         raise (IndexError if first == ndim - 1 else ValueError)("axis1 and axis2 are the same")
-    if offset < 0:
-        first, second, offset = second, first, -offset
+    below, above = sym_max(-offset, 0), sym_max(offset, 0)
     rest = _select_axes(meta, tuple(axis for axis in range(ndim) if axis not in (first, second)))
-    length = sym_max(sym_min(meta.shape[first], meta.shape[second] - offset), 0)
+    length = sym_max(sym_min(meta.shape[first] - below, meta.shape[second] - above), 0)
     stride = meta.strides[first] + meta.strides[second]
     result = tensor_meta((*rest.shape, length), (*rest.strides, stride), meta.dtype)
-    return result, 0 if meta.is_empty else offset * meta.strides[second]
+    return result, 0 if meta.is_empty else below * meta.strides[first] + above * meta.strides[
+        second
+    ]
 
 
 @register("cupy.memory_order")
@@ -166,12 +190,12 @@ def memory_order(meta: TensorMeta) -> tuple[int, ...]:
     axes: list[int] = []
     for axis in reversed(range(meta.ndim)):
         stride, position = abs(meta.strides[axis]), 0
-        if not guard_or_false(stride == 0):
+        if not assume_or_false(stride == 0):
             for passed, other in enumerate(axes, 1):
                 other_stride = abs(meta.strides[other])
-                if guard_or_false(other_stride == 0):
+                if assume_or_false(other_stride == 0):
                     continue
-                if not guard_or_false(other_stride > stride):
+                if not assume_or_false(other_stride > stride):
                     break
                 position = passed
         axes.insert(position, axis)
