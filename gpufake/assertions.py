@@ -16,8 +16,8 @@ from gpufake.symbolic.sizes import SymbolicCondition, expect
 def check(condition: Any, message: str = "") -> None:
     """State that a condition holds. Raises CheckError if it is known not to.
 
-    If it cannot be decided, it becomes an assertion that the real run must meet, and later questions
-    may use it. A one-element device array is taken for its value, without a host wait.
+    If it cannot be decided, it becomes an assertion that the real run must meet, and later
+    questions may use it. A one-element device array is taken for its value, without a host wait.
     """
     if isinstance(condition, FakeTensor):
         if not expect(condition._meta.size == 1):
@@ -27,11 +27,11 @@ def check(condition: Any, message: str = "") -> None:
             return
     if not isinstance(condition, SymbolicCondition | bool | np.bool_):
         condition = condition != 0 if hasattr(condition, "env") else bool(condition)
-    holds = (
-        condition.expect(str(message)) if isinstance(condition, SymbolicCondition) else condition
-    )
-    if not holds:
-        stated = condition if isinstance(condition, SymbolicCondition) else "the condition"
+    stated = "the condition"
+    if isinstance(condition, SymbolicCondition):
+        stated = str(condition)  # Now, since a guard reduces it to True or False.
+        condition = condition.expect(str(message))
+    if not condition:
         raise CheckError(message or f"gpufake.check failed: {stated} is false")
 
 

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from types import TracebackType
-
 from typing import TYPE_CHECKING, Any, Self
 
 from gpufake.analysis.clock import ClockAnalysis
@@ -24,9 +23,9 @@ from gpufake.machine.unknowns import Unknowns
 from gpufake.machine.values import PLACEHOLDER_LIMITS
 from gpufake.meta.device import Device
 from gpufake.report.failures import Failure, failure_from
-from gpufake.report.model import DeviceReport, Report, Statement
+from gpufake.report.model import DeviceReport, Report
+from gpufake.report.symbols import with_symbols
 from gpufake.symbolic.errors import SymbolicError
-from gpufake.symbolic.sizes import Symbolic
 
 if TYPE_CHECKING:
     from gpufake.symbolic.environment import ShapeEnv
@@ -124,7 +123,10 @@ class Machine:
             self._runtime.log.flush()
             if self._symbols is None:
                 return getattr(self._memory.devices[device], figure)
-            if (found := formula(self._symbols[1].devices[device])) is None:
+            env, formulas = self._symbols
+            with env._unabridged():
+                found = formula(formulas.devices[device])
+            if found is None:
                 raise SymbolicError("the run has too many different symbolic sizes for a formula")
             return found
 
@@ -132,12 +134,7 @@ class Machine:
         """All that has happened so far. Later work does not change a report."""
         with self._runtime.log.lock:
             self._runtime.log.flush()
-            env = self._symbols and self._symbols[0]
-            return Report(
-                symbols=tuple(Statement(s.name, str(s), s.site) for s in env.symbols.values())
-                if env
-                else (),
-                guards=tuple(Statement(str(g), g.kind, g.site) for g in env.guards) if env else (),
+            report = Report(
                 devices=tuple(map(self._device_report, self.devices)),
                 operations=self._clock.operations,
                 predicted_seconds=self._clock.total_seconds(),
@@ -145,6 +142,12 @@ class Machine:
                 failure=self._failure,
                 placeholder_read=self._runtime.placeholder_read,
             )
+            if self._symbols is None:
+                return report
+            env, formulas = self._symbols
+            profiles = [gpu.profile for gpu in self._runtime.gpus]
+            capacities = [each.memory_bytes - each.context_bytes for each in profiles]
+            return with_symbols(report, env, formulas.devices, capacities)
 
     def __enter__(self) -> Self:
         self._outer.append(ACTIVE.switch(self._runtime))
@@ -175,12 +178,7 @@ class Machine:
 
     def _device_report(self, device: Device) -> DeviceReport:
         memory = self._memory.devices[device.index]
-        formulas = self._symbols and self._symbols[1].devices[device.index]
-        peak, live = (formulas.peak(), formulas.live()) if formulas else (None, None)
-        is_symbolic = isinstance(peak, Symbolic) or isinstance(live, Symbolic)
         return DeviceReport(
-            peak_formula=str(peak) if is_symbolic and peak is not None else None,
-            live_formula=str(live) if is_symbolic and live is not None else None,
             name=device.name,
             gpu=device.model,
             memory_bytes=device.memory_bytes,

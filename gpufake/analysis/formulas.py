@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 from gpufake.machine.ledger import SymbolicBytes, total_of
@@ -14,6 +15,9 @@ from gpufake.symbolic.sizes import Size, known_true, sym_max
 #: A formula past either limit would be of no use to read, and slow to simplify.
 MAX_CANDIDATES = 128
 MAX_SIZES = 100
+# Proofs only shorten a formula, so their size and number are limited.
+_MAX_SIZES_COMPARED = 4
+_MAX_PROOFS = 300
 
 
 class _Moment(NamedTuple):
@@ -25,19 +29,20 @@ class _Moment(NamedTuple):
     def holds_all_of(self, other: _Moment) -> bool:
         return self.concrete >= other.concrete and self.symbolic >= other.symbolic
 
-    def outweighs(self, other: _Moment) -> bool:
+    def outweighs(self, other: _Moment, is_at_least: Callable[[Size, Size], bool]) -> bool:
         """At every size. Pairing blocks off proves what the rounding in a sum would hide."""
-        spare = list((self.symbolic - other.symbolic).elements())
-        for block in (other.symbolic - self.symbolic).elements():
-            larger = (
-                i
-                for i, b in enumerate(spare)
-                if b.rounding == block.rounding and known_true(b.nbytes >= block.nbytes)
-            )
-            if (match := next(larger, None)) is None:
-                return known_true(self.total() >= other.total())
-            del spare[match]
-        return known_true(self.concrete + total_of(Counter(spare)) >= other.concrete)
+        spare, unmatched = self.symbolic - other.symbolic, other.symbolic - self.symbolic
+        for block, larger in product(list(unmatched), list(spare)):
+            pairs = min(unmatched[block], spare[larger])
+            is_comparable = pairs and block.rounding == larger.rounding
+            if is_comparable and is_at_least(larger.nbytes, block.nbytes):
+                unmatched[block] -= pairs
+                spare[larger] -= pairs
+        if not unmatched.total() and self.concrete >= other.concrete:
+            return True
+        if len(+spare) + len(+unmatched) > _MAX_SIZES_COMPARED:
+            return False
+        return is_at_least(self.concrete + total_of(+spare), other.concrete + total_of(+unmatched))
 
     def total(self) -> Size:
         return self.concrete + total_of(self.symbolic)
@@ -50,6 +55,7 @@ class DeviceFormulas:
     candidates: list[_Moment] | None
     symbolic: Counter[SymbolicBytes] = field(default_factory=Counter)
     is_rising: bool = False
+    has_held_symbols: bool = False
 
     def live(self) -> Size | None:
         return self.concrete + total_of(self.symbolic) if len(self.symbolic) <= MAX_SIZES else None
@@ -58,22 +64,30 @@ class DeviceFormulas:
         self.keep_candidate()
         if self.candidates is None:
             return None
+        proofs: dict[tuple[Size, Size], bool] = {}
+
+        def is_at_least(first: Size, second: Size) -> bool:
+            if (first, second) not in proofs and len(proofs) < _MAX_PROOFS:
+                proofs[first, second] = known_true(first >= second)
+            return proofs.get((first, second), False)
+
         kept: list[_Moment] = []
         for moment in self.candidates:
-            if not any(other.outweighs(moment) for other in kept):
-                kept = [*(other for other in kept if not moment.outweighs(other)), moment]
+            if not any(other.outweighs(moment, is_at_least) for other in kept):
+                kept = [
+                    *(other for other in kept if not moment.outweighs(other, is_at_least)),
+                    moment,
+                ]
         self.candidates = kept
         return _largest([moment.total() for moment in kept])
 
     def keep_candidate(self) -> None:
         """Only the end of a rise can be a peak."""
         was_rising, self.is_rising = self.is_rising, False
+        if not was_rising or self.candidates is None:
+            return
         now = _Moment(self.concrete, self.symbolic)
-        if (
-            not was_rising
-            or self.candidates is None
-            or any(c.holds_all_of(now) for c in self.candidates)
-        ):
+        if any(other.holds_all_of(now) for other in self.candidates):
             return
         self.candidates = [other for other in self.candidates if not now.holds_all_of(other)]
         self.candidates.append(_Moment(self.concrete, self.symbolic.copy()))
@@ -88,7 +102,7 @@ def _largest(totals: list[Size]) -> Size:
 
 
 class FormulaAnalysis:
-    """It joins the log when the first symbol is made, so it starts from each device's (live, peak)."""
+    """It joins the log with the first symbol, so it starts from each device's (live, peak)."""
 
     def __init__(self, starts: list[tuple[int, int]]) -> None:
         self.devices = [DeviceFormulas(live, [_Moment(peak, Counter())]) for live, peak in starts]
@@ -109,6 +123,7 @@ class FormulaAnalysis:
         if len(allocation) == 8:
             device.concrete += sign * allocation[6]
             return
+        device.has_held_symbols = True
         device.symbolic[allocation[8]] += sign
         if not device.symbolic[allocation[8]]:
             del device.symbolic[allocation[8]]

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from gpufake.machine import values
+from gpufake.machine.ledger import check_environment
 from gpufake.machine.log import CHUNK_SIZE, LAUNCH
-from gpufake.machine.runtime import ACTIVE, Context
+from gpufake.machine.runtime import ACTIVE, FOREIGN_ARRAY, Context
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.tensor import FakeTensor
@@ -64,6 +65,8 @@ def launch(
         storage = tensor._storage
         if storage.device is not gpu:
             _check_foreign(plan, tensor, context)
+        if tensor._meta.symbolic:
+            check_environment(tensor._meta.shape, context.runtime.shape_env)
         if storage.data is None and storage.address:
             has_values = False
         places += storage.id, tensor._offset
@@ -106,9 +109,7 @@ def as_tuple(made: Any) -> tuple[Any, ...]:
 def _check_foreign(plan: Plan, tensor: FakeTensor, context: Context) -> None:
     device = tensor._storage.device
     if device not in context.runtime.gpus:
-        raise RuntimeError(
-            "this array belongs to another gpufake.Machine; use it inside that machine's block"
-        )
+        raise RuntimeError(FOREIGN_ARRAY)
     if plan.engine in _RUNS_ON_CURRENT_DEVICE:
         tensor._reach_from(context.gpu)
 

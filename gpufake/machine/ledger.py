@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpufake.machine.log import ALLOCATE, FREE, RESERVE
@@ -34,6 +35,12 @@ def total_of(held: Counter[SymbolicBytes]) -> Size:
     return sum(count * size.rounded() for size, count in list(held.items()))
 
 
+def check_environment(sizes: Iterable[Any], shape_env: object) -> None:
+    for size in sizes:
+        if type(size) is not int and getattr(size, "env", shape_env) is not shape_env:
+            raise SymbolicError(f"{size} is of another shape environment than this machine's")
+
+
 class Ledger:
     """The symbolic storages of one allocator."""
 
@@ -46,8 +53,7 @@ class Ledger:
         self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
     ) -> Storage:
         gpu, size = self.gpu, SymbolicBytes(nbytes, self._rounding)
-        if size.nbytes.env is not gpu.runtime.shape_env:
-            raise SymbolicError(f"{nbytes} is of another shape environment than this machine's")
+        check_environment([nbytes], gpu.runtime.shape_env)
         likely = estimate(nbytes)
         if likely is None:
             message = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine import host_memory
-from gpufake.machine.runtime import current
+from gpufake.machine.runtime import FOREIGN_ARRAY, current
 from gpufake.machine.values import HostArray, UnknownSize, known_values
 from gpufake.meta.tensor import FakeTensor
 from gpufake.sites import call_site
@@ -49,7 +49,10 @@ def peek_scalar(tensor: FakeTensor) -> Any:
     known = known_values(tensor)
     if known is not None:
         return known.item()
-    name_value = current().runtime.name_value
+    runtime = current().runtime
+    if tensor._storage.device not in runtime.gpus:
+        raise RuntimeError(FOREIGN_ARRAY)
+    name_value = runtime.name_value
     return None if name_value is None else name_value(tensor)
 
 

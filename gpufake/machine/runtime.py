@@ -22,6 +22,7 @@ from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size
 
 _T = TypeVar("_T")
+FOREIGN_ARRAY = "this array belongs to another gpufake.Machine; use it inside that machine's block"
 
 
 class Clock(Protocol):

@@ -28,7 +28,8 @@ _SEVERITIES = ("note", "warning", "error")
 _KINDS = {
     "host-sync": ("the host waits for the GPU", ""),
     "estimate": ("some memory figures are estimates", ""),
-    "skipped": ("some figures leave out sizes that have no hint", ""),
+    "skipped": ("some figures leave out symbolic sizes", ""),
+    "may-not-fit": ("the peak may not fit in memory", ""),
     "child-process": ("other processes used the GPU", ""),
     "out-of-memory": ("an allocation failed", ""),
     "placeholder": (

@@ -43,6 +43,7 @@ class Algebra:
             nodes.Or: lambda a, b: _connect(nodes.Or, a, b, TRUE),
             nodes.FloatLt: lambda a, b: self._order_floats(nodes.FloatLt, a, b),
             nodes.FloatLe: lambda a, b: self._order_floats(nodes.FloatLe, a, b),
+            nodes.Indicator: self._indicator,
             nodes.Floor: lambda a: self._round(nodes.Floor, a),
             nodes.Ceil: lambda a: self._round(nodes.Ceil, a),
             nodes.Trunc: lambda a: self._round(nodes.Trunc, a),
@@ -157,6 +158,12 @@ class Algebra:
                 carry = int(divisor) - 1 if kind is nodes.Ceil else 0
                 return self.build(nodes.FloorDiv, dividend + carry, constant(int(divisor)))
         return kind(value)
+
+    def _indicator(self, condition: Expr) -> Expr:
+        """A bool that stands for data is `u == 1`, for a `u` that is 0 or 1."""
+        if isinstance(condition, nodes.IsZero) and self.facts.bound(condition.args[0]) == (-1, 0):
+            return condition.args[0] + 1
+        return nodes.Indicator(condition)
 
     def _constant_or(self, expr: Expr) -> Expr:
         found = self.facts.bound(expr)

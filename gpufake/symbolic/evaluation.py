@@ -16,6 +16,7 @@ from gpufake.symbolic.errors import AssumptionWarning, GuardError, SymbolicError
 from gpufake.symbolic.nodes import Expr, names_in
 from gpufake.symbolic.polynomials import linear_coefficient
 from gpufake.symbolic.printing import FUNCTIONS, text
+from gpufake.symbolic.ranges import is_finite
 from gpufake.symbolic.records import Guard
 from gpufake_kernels import conditions as kernel
 
@@ -37,6 +38,25 @@ def _conditions(env: ShapeEnv, assumptions: bool = True) -> Iterator[Guard]:
                 within = nodes.NonNegative(sign * (nodes.symbol(info.name) - limit))
                 yield Guard("range", within, "", info.site)
     yield from (guard for guard in env.guards if assumptions or guard.kind != "assumption")
+    yield from _implied(env)
+
+
+def _implied(env: ShapeEnv) -> Iterator[Guard]:
+    """What assertions on data say of sizes alone, which must hold whatever the data is."""
+    data = {name for name, info in env.symbols.items() if info.origin is not None}
+    on_data = [g for g in env.guards if g.kind == "assertion" and names_in(g.condition) & data]
+    if not on_data:
+        return
+    facts = env._facts
+    implied = [nodes.IsZero(old - new) for old, new in facts.replacements.items()]
+    implied += [known if truth else nodes.Not(known) for known, truth in facts.truths.items()]
+    for core, allowed in facts.ranges.items():
+        if not names_in(core) & data:
+            ends = zip(allowed, (1, -1), strict=True)
+            implied += [nodes.NonNegative(k * (core - end)) for end, k in ends if is_finite(end)]
+    for condition in implied:
+        if not names_in(condition) & data:
+            yield Guard("implied range", condition, "", on_data[-1].site)
 
 
 def _holds(guard: Guard, values: Mapping[str, Any]) -> bool:
@@ -54,11 +74,13 @@ def evaluate(env: ShapeEnv, value: Any, sizes: Mapping[str, Any]) -> Any:
         name: _checked(env, name, size) for name, size in sizes.items() if name in env.symbols
     }
     _derive(env, values)
-    for name in sorted(set().union(*map(names_in, exprs)) - values.keys()):
-        if (hint := env.symbols[name].hint) is None:
-            raise SymbolicError(f"{name} has no hint, so it needs a value: pass {name}=...")
-        values[name] = hint
-    _derive(env, values)
+    # A guard on a size that the formula lacks may be the very thing that removed it.
+    for name, info in env.symbols.items():
+        if info.hint is not None and name not in values:
+            values[name] = info.hint
+            _derive(env, values)
+    if missing := sorted(set().union(*map(names_in, exprs)) - values.keys()):
+        raise SymbolicError(f"{missing[0]} has no hint, so it needs a value: pass {missing[0]}=...")
     failed = [
         g
         for g in _conditions(env)
@@ -104,6 +126,8 @@ def _check_names(env: ShapeEnv, given: Mapping[str, Any]) -> None:
 
 def _checked(env: ShapeEnv, name: str, value: Any) -> Any:
     kind = env.symbols[name].kind
+    if hasattr(value, "env"):
+        raise SymbolicError(f"{name} takes a plain number, not the symbol {value}")
     if not isinstance(value, numbers.Integral if kind is int else numbers.Real):
         raise SymbolicError(
             f"{name} takes {'an integer' if kind is int else 'a number'}, not {value!r}"
@@ -124,7 +148,7 @@ def _solve_one(zeros: list[Expr], values: dict[str, Any]) -> bool:
         missing = names_in(zero) - values.keys()
         if len(missing) != 1:
             continue
-        symbol = nodes.symbol(*missing)
+        symbol = nodes.symbol(min(missing))
         coefficient = linear_coefficient(zero, symbol)
         rest = zero - coefficient * symbol
         if coefficient and symbol.name not in names_in(rest):
@@ -184,7 +208,9 @@ def compile_guards(env: ShapeEnv, assumptions: bool) -> Callable[..., bool]:
     return function
 
 
-def satisfied(env: ShapeEnv, candidates: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
+def satisfied(
+    env: ShapeEnv, candidates: Mapping[str, ArrayLike], assumptions: bool
+) -> NDArray[np.bool_]:
     _check_names(env, candidates)
     sizes = [name for name, info in env.symbols.items() if info.origin is None]
     if missing := [name for name in sizes if name not in candidates]:
@@ -204,7 +230,11 @@ def satisfied(env: ShapeEnv, candidates: Mapping[str, ArrayLike]) -> NDArray[np.
 
     program: list[tuple[int, int]] = []
     in_python = []
-    relevant = [guard for guard in _conditions(env) if names_in(guard.condition) <= arrays.keys()]
+    relevant = [
+        guard
+        for guard in _conditions(env, assumptions)
+        if names_in(guard.condition) <= arrays.keys()
+    ]
     for guard in relevant:
         try:
             program += [*_instructions(guard.condition, list(arrays)), (kernel.REQUIRE, 0)]

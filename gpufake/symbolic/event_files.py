@@ -6,12 +6,14 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import sympy
+
 from gpufake.json_files import JsonFileError, parse_json, quote
 from gpufake.sites import site_at
 from gpufake.symbolic import nodes
 from gpufake.symbolic.errors import EventError
 from gpufake.symbolic.nodes import Expr
-from gpufake.symbolic.polynomials import from_terms, multiply_terms, terms_of
+from gpufake.symbolic.polynomials import MAX_DEGREE, from_terms, multiply_terms, terms_of
 from gpufake.symbolic.printing import text
 from gpufake.symbolic.records import Event, Snapshot
 from gpufake.symbolic.state import GUARD_KINDS
@@ -20,8 +22,7 @@ FORMAT = "gpufake-shape-events"
 VERSION = 1
 MAX_BYTES = 64 << 20
 MAX_NESTING = 128
-#: Powers of powers would make a short file cost any amount of arithmetic.
-MAX_DEGREE = 256
+MAX_SUM_TERMS = 4096
 
 
 class _Malformed(Exception):
@@ -77,6 +78,8 @@ def _encode(value: Any) -> Any:
 
 def events_from_json(source: str | bytes) -> list[Event]:
     """Raises EventError, with the cause and the event's number."""
+    if not isinstance(source, str | bytes):
+        raise TypeError(f"events_from_json takes the file's text, not a {type(source).__name__}")
     try:
         document = parse_json(source, max_bytes=MAX_BYTES, max_depth=MAX_NESTING)
     except JsonFileError as error:
@@ -175,16 +178,21 @@ def _expression(value: Any) -> tuple[Expr, int]:
             except ValueError:
                 pass
         case ["sum", *terms]:
-            products = list(map(_product, terms))
-            return sum((term for term, _ in products), nodes.constant(0)), max(
-                (d for _, d in products), default=0
-            )
+            return _sum(terms)
         case [str(name), *operands] if name in nodes.NODES:
             kind = nodes.NODES[name]
             if len(operands) == len(kind.operands):
                 parts, degrees = zip(*map(_typed, operands, kind.operands), strict=True)
                 return kind(*parts), max(*degrees, 1)
     raise _Malformed(f"{quote(value)} is not an expression")
+
+
+def _sum(terms: list[Any]) -> tuple[Expr, int]:
+    if len(terms) > MAX_SUM_TERMS:
+        raise _Malformed(f"a sum has more than {MAX_SUM_TERMS} terms")
+    products = list(map(_product, terms))
+    degree = max((degree for _, degree in products), default=0)
+    return sympy.Add(*(product for product, _ in products)), degree
 
 
 def _product(term: Any) -> tuple[Expr, int]:

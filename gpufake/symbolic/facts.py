@@ -8,12 +8,22 @@ from typing import Any
 
 from gpufake.symbolic import nodes, polynomials
 from gpufake.symbolic.nodes import Expr
-from gpufake.symbolic.polynomials import ONE, Terms, atoms_of, linear_coefficient, split, terms_of
+from gpufake.symbolic.polynomials import (
+    ONE,
+    Terms,
+    atoms_of,
+    degree_of,
+    linear_coefficient,
+    split,
+    terms_of,
+)
+from gpufake.symbolic.printing import text
 from gpufake.symbolic.ranges import EVERYTHING, Range, hull, is_finite
 
 _MISSING = object()
 # Each way of tightening a range recurses, and some branch, so their depth is limited.
 _DEPTH = 3
+_FEW_NODES, _MANY_TERMS = 3, 6
 _MAX_SHIFTED_TERMS = 256
 
 
@@ -30,14 +40,23 @@ class Facts:
         #: Changes whenever an old expression may have become simpler.
         self.epoch = 0
         self._undo: list[tuple[dict[Expr, Any], Expr, Any]] = []
+        #: For each name, the keys that have held it. Some may have been rolled back since.
+        self._mentions: defaultdict[str, dict[Expr, None]] = defaultdict(dict)
         self._bounds: dict[tuple[Expr, int], Range] = {}
 
-    def put(self, table: dict[Expr, Any], key: Expr, value: Any, *, is_new: bool = False) -> None:
+    def put(self, table: dict[Any, Any], key: Any, value: Any, *, is_new: bool = False) -> None:
         """`is_new` says that the fact is about a symbol which no expression holds yet."""
         self._undo.append((table, key, table.get(key, _MISSING)))
         table[key] = value
+        if table is self.ranges or table is self.truths:
+            for name in nodes.names_in(key):
+                self._mentions[name][key] = None
         if not is_new:
             self._advance()
+
+    def about(self, table: dict[Expr, Any], name: str) -> list[tuple[Expr, Any]]:
+        """The ranges, or the truths, that involve a symbol. Failed calls don't affect the order."""
+        return [(key, table[key]) for key in sorted(self._mentions[name], key=text) if key in table]
 
     def commit(self) -> None:
         self._undo.clear()
@@ -59,6 +78,8 @@ class Facts:
         """A range that holds every value of an integer expression."""
         if expr.is_Integer:
             return Range(expr.p, expr.p)
+        if expr.is_Symbol:
+            return self.ranges.get(expr, EVERYTHING)
         known = self._bounds.get((expr, depth))
         if known is None:
             factor, core, shift = split(expr)
@@ -80,8 +101,12 @@ class Facts:
         if not core.is_Add:
             return result
         # Terms that share a symbol move together, which term-by-term arithmetic cannot see.
-        result = result.meet(self._bound_shifted(core, depth))
-        for atom in atoms_of(core) if depth else ():
+        if degree_of(terms_of(core)) > 1:
+            result = result.meet(self._bound_shifted(core, depth))
+        atoms = [atom for atom in atoms_of(core) if not atom.is_Symbol]
+        if len(atoms) > _FEW_NODES:
+            depth = min(depth, 1) if len(core.args) <= _MANY_TERMS else 0
+        for atom in atoms if depth else ():
             if coefficient := linear_coefficient(core, atom):
                 result = result.meet(self._bound_through(core, atom, coefficient, depth - 1))
         return result
@@ -122,8 +147,6 @@ class Facts:
 
     def _bound_through(self, core: Expr, atom: Expr, coefficient: int, depth: int) -> Range:
         """Look inside a node that stands alone in one term."""
-        if atom.is_Symbol:
-            return EVERYTHING
         rest = core - coefficient * atom
         if isinstance(atom, nodes.Min | nodes.Max):
             first, second = (self.bound(rest + coefficient * side, depth) for side in atom.args)

@@ -58,6 +58,10 @@ class Learner:
             self._replace(core, constant(narrowed.low))
         elif isinstance(core, nodes.Node):
             self._narrow_operands(core, narrowed)
+        elif core.is_Symbol:
+            for condition, truth in self._facts.about(self._facts.truths, core.name):
+                if self._algebra.simplify(condition) is constant(not truth):
+                    raise ContradictionError(f"{core} in {narrowed} contradicts a guard")
 
     def _narrow_operands(self, node: Expr, allowed: Range) -> None:
         if isinstance(node, nodes.FloorDiv) and node.args[1].is_Integer:
@@ -89,8 +93,7 @@ class Learner:
 
     def _replace(self, target: Expr, replacement: Expr) -> None:
         facts = self._facts
-        ranges = [item for item in facts.ranges.items() if target.name in names_in(item[0])]
-        truths = [item for item in facts.truths.items() if target.name in names_in(item[0])]
+        ranges, truths = (facts.about(table, target.name) for table in (facts.ranges, facts.truths))
         facts.put(facts.replacements, target, replacement)
         # What was known of the old symbol now says something about the others.
         for core, allowed in ranges:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -17,10 +18,11 @@ from gpufake.symbolic.printing import text
 from gpufake.symbolic.sizes import Symbolic, SymbolicCondition, expect
 
 if TYPE_CHECKING:
-    from gpufake.symbolic.environment import ShapeEnv
+    from gpufake.symbolic.decisions import Decisions
 
 _MAX_EXPONENT = 64
-_Build = Callable[["ShapeEnv", Expr, Expr], Expr]
+_Plain = Callable[[Any, Any], Any]
+_Build = Callable[["Decisions", Expr, Expr], Expr]
 
 
 class SymbolicValue(Symbolic):
@@ -34,7 +36,7 @@ class SymbolicValue(Symbolic):
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
-    def __init__(self, env: ShapeEnv, expr: Expr) -> None:
+    def __init__(self, env: Decisions, expr: Expr) -> None:
         self.env = env
         self._expr = expr
         self._epoch = env._facts.epoch
@@ -75,7 +77,7 @@ class SymbolicValue(Symbolic):
         return self.env._specialize(self.expr)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(operator.ne(self, 0))
 
     def __int__(self) -> int:
         return int(self._specialize())
@@ -87,7 +89,7 @@ class SymbolicValue(Symbolic):
         return complex(self._specialize())
 
 
-def _as_type(env: ShapeEnv, expr: Expr, wanted: type) -> Expr:
+def _as_type(env: Decisions, expr: Expr, wanted: type) -> Expr:
     if nodes.type_of(expr) is bool and wanted is not bool:
         expr = env._algebra.build(nodes.Indicator, expr)
     if nodes.type_of(expr) is int and wanted is float:
@@ -95,8 +97,17 @@ def _as_type(env: ShapeEnv, expr: Expr, wanted: type) -> Expr:
     return expr
 
 
-def _operator(on_ints: _Build | None, on_floats: _Build | None, *, swap: bool = False) -> Any:
+def _operator(
+    plain: _Plain, on_ints: _Build | None, on_floats: _Build | None, *, swap: bool = False
+) -> Any:
     """Python's promotion, around one way of building for ints and one for floats."""
+
+    def on_value(self: SymbolicValue, other: Any) -> Any:
+        """No formula holds a complex number or a host array, so those need the value."""
+        if not isinstance(other, numbers.Number | np.ndarray | SymbolicValue):
+            return NotImplemented
+        value = self._specialize()
+        return plain(other, value) if swap else plain(value, other)
 
     def apply(self: SymbolicValue, other: Any) -> Any:
         env = self.env
@@ -105,19 +116,17 @@ def _operator(on_ints: _Build | None, on_floats: _Build | None, *, swap: bool = 
             return env._memo[key]
         except KeyError:
             pass
-        except TypeError:  # Unhashable, so no number.
-            return NotImplemented
-        if isinstance(other, numbers.Integral | np.bool_ | float | np.floating):
-            theirs = nodes.constant(other.item() if isinstance(other, np.generic) else other)
-        elif isinstance(other, SymbolicValue):
+        except TypeError:  # Unhashable.
+            return on_value(self, other)
+        if isinstance(other, SymbolicValue | int | float | np.integer | np.floating | np.bool_):
             theirs = env._expr_of(other)
         else:
-            return NotImplemented
+            return on_value(self, other)
         operands = (theirs, self.expr) if swap else (self.expr, theirs)
         has_float = on_ints is None or float in map(nodes.type_of, operands)
         build = on_floats if has_float else on_ints
         if build is None:
-            return NotImplemented
+            return on_value(self, other)
         result = build(
             env, *(_as_type(env, side, float if has_float else int) for side in operands)
         )
@@ -132,12 +141,12 @@ def _node(kind: type) -> _Build:
 
 
 def _division(kind: type) -> _Build:
-    def build(env: ShapeEnv, dividend: Expr, divisor: Expr) -> Expr:
+    def build(env: Decisions, dividend: Expr, divisor: Expr) -> Expr:
         checked = divisor.args[0] if isinstance(divisor, nodes.ToFloat) else divisor
         is_checkable = nodes.type_of(checked) is int or nodes.value_of(checked) is not None
         if is_checkable and not expect(env._wrap(checked) != 0):
             raise ZeroDivisionError("division by zero")
-        return env._algebra.build(kind, dividend, env._algebra.simplify(divisor))
+        return env._algebra.build(kind, *map(env._algebra.simplify, (dividend, divisor)))
 
     return build
 
@@ -150,9 +159,12 @@ def _negated(build: _Build) -> _Build:
     return lambda env, first, second: env._algebra.build(nodes.Not, build(env, first, second))
 
 
-def _power(env: ShapeEnv, base: Expr, exponent: Expr) -> Expr:
+def _power(env: Decisions, base: Expr, exponent: Expr) -> Expr:
     times = env._specialize(exponent)
+    base = env._algebra.simplify(base)
     if times < 0:
+        if not expect(env._wrap(base) != 0):
+            raise ZeroDivisionError("0 cannot be raised to a negative power")
         floats = (_as_type(env, side, float) for side in (base, nodes.constant(times)))
         return env._algebra.build(nodes.FloatPow, *floats)
     if times > _MAX_EXPONENT and not base.is_Integer:
@@ -164,38 +176,44 @@ def _shift(combine: _Build) -> _Build:
     return lambda env, value, bits: combine(env, value, nodes.constant(1 << env._specialize(bits)))
 
 
-def _add(env: ShapeEnv, first: Expr, second: Expr) -> Expr:
+def _add(env: Decisions, first: Expr, second: Expr) -> Expr:
     return first + second
 
 
-def _subtract(env: ShapeEnv, first: Expr, second: Expr) -> Expr:
+def _subtract(env: Decisions, first: Expr, second: Expr) -> Expr:
     return first - second
 
 
-def _multiply(env: ShapeEnv, first: Expr, second: Expr) -> Expr:
+def _multiply(env: Decisions, first: Expr, second: Expr) -> Expr:
     return multiply(first, second)
 
 
-def _both_ways(on_ints: _Build | None, on_floats: _Build | None) -> tuple[Any, Any]:
-    return _operator(on_ints, on_floats), _operator(on_ints, on_floats, swap=True)
+def _both_ways(plain: _Plain, on_ints: _Build | None, on_floats: _Build | None) -> tuple[Any, Any]:
+    return _operator(plain, on_ints, on_floats), _operator(plain, on_ints, on_floats, swap=True)
 
 
 class _Number(SymbolicValue):
     __slots__ = ()
 
-    __add__, __radd__ = _both_ways(_add, _node(nodes.FloatAdd))
-    __sub__, __rsub__ = _both_ways(_subtract, _node(nodes.FloatSub))
-    __mul__, __rmul__ = _both_ways(_multiply, _node(nodes.FloatMul))
-    __truediv__, __rtruediv__ = _both_ways(None, _division(nodes.FloatDiv))
-    __floordiv__, __rfloordiv__ = _both_ways(_division(nodes.FloorDiv), None)
-    __mod__, __rmod__ = _both_ways(_division(nodes.Mod), None)
-    __pow__, __rpow__ = _both_ways(_power, _node(nodes.FloatPow))
-    __lshift__, __rlshift__ = _both_ways(_shift(_multiply), None)
-    __rshift__, __rrshift__ = _both_ways(_shift(_node(nodes.FloorDiv)), None)
-    __lt__, __gt__ = _both_ways(_difference(nodes.NonNegative, -1), _node(nodes.FloatLt))
-    __le__, __ge__ = _both_ways(_difference(nodes.NonNegative), _node(nodes.FloatLe))
-    __eq__: Any = _operator(_difference(nodes.IsZero), _node(nodes.FloatEq))
-    __ne__: Any = _operator(_negated(_difference(nodes.IsZero)), _negated(_node(nodes.FloatEq)))
+    __add__, __radd__ = _both_ways(operator.add, _add, _node(nodes.FloatAdd))
+    __sub__, __rsub__ = _both_ways(operator.sub, _subtract, _node(nodes.FloatSub))
+    __mul__, __rmul__ = _both_ways(operator.mul, _multiply, _node(nodes.FloatMul))
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv, None, _division(nodes.FloatDiv))
+    __floordiv__, __rfloordiv__ = _both_ways(
+        operator.floordiv, _division(nodes.FloorDiv), _division(nodes.FloatFloorDiv)
+    )
+    __mod__, __rmod__ = _both_ways(operator.mod, _division(nodes.Mod), _division(nodes.FloatMod))
+    __pow__, __rpow__ = _both_ways(operator.pow, _power, _node(nodes.FloatPow))
+    __lshift__, __rlshift__ = _both_ways(operator.lshift, _shift(_multiply), None)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift, _shift(_node(nodes.FloorDiv)), None)
+    __lt__, __gt__ = _both_ways(
+        operator.lt, _difference(nodes.NonNegative, -1), _node(nodes.FloatLt)
+    )
+    __le__, __ge__ = _both_ways(operator.le, _difference(nodes.NonNegative), _node(nodes.FloatLe))
+    __eq__: Any = _operator(operator.eq, _difference(nodes.IsZero), _node(nodes.FloatEq))
+    __ne__: Any = _operator(
+        operator.ne, _negated(_difference(nodes.IsZero)), _negated(_node(nodes.FloatEq))
+    )
     __hash__ = object.__hash__
 
     def __neg__(self) -> Any:
@@ -212,8 +230,8 @@ class SymInt(_Number):
     __slots__ = ()
     python_type = int
 
-    maximum = _operator(_node(nodes.Max), None)
-    minimum = _operator(_node(nodes.Min), None)
+    maximum = _operator(max, _node(nodes.Max), None)
+    minimum = _operator(min, _node(nodes.Min), None)
 
     def __index__(self) -> int:
         return int(self)
@@ -235,7 +253,13 @@ class SymInt(_Number):
         is_low_mask = type(other) is int and other >= 0 and not other & (other + 1)
         return self % (other + 1) if is_low_mask else int(self) & other
 
-    __rand__ = __and__
+    def __or__(self, other: Any) -> Any:
+        return int(self) | other
+
+    def __xor__(self, other: Any) -> Any:
+        return int(self) ^ other
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __round__(self, digits: int | None = None) -> Any:
         return self if (digits or 0) >= 0 else round(int(self), digits)
@@ -273,7 +297,7 @@ class SymFloat(_Number):
 
 
 class SymBool(_Number, SymbolicCondition):
-    """`&`, `|` and `~` build conditions. `and`, `or` and `not` need the value."""
+    """`&`, `|` and `^` build conditions. `and`, `or` and `not` need the value."""
 
     __slots__ = ()
     python_type = bool
@@ -296,10 +320,20 @@ class SymBool(_Number, SymbolicCondition):
     def __or__(self, other: Any) -> Any:
         return self._connect(nodes.Or, other)
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: Any) -> Any:
+        if not isinstance(other, bool | np.bool_ | SymBool):
+            return NotImplemented
+        negation = self._apply(nodes.Not)
+        return (negation & other) | (self & (other ^ True))
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> Any:
-        return self._apply(nodes.Not)
+        """A condition that is decided is a plain bool, on which `~` could not mean "not"."""
+        raise SymbolicError(f"~ does not negate a bool; write ({self}) ^ True")
+
+    def __abs__(self) -> Any:
+        return +self
 
     def known_true(self) -> bool:
         return self.expr is nodes.TRUE

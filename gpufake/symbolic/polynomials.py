@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import sympy
 
+from gpufake.symbolic.errors import SymbolicError
 from gpufake.symbolic.nodes import Expr
 from gpufake.symbolic.printing import text
 
@@ -17,6 +18,10 @@ from gpufake.symbolic.printing import text
 Monomial: TypeAlias = frozenset[tuple[Expr, int]]
 Terms: TypeAlias = Mapping[Monomial, int]
 ONE: Monomial = frozenset()
+
+#: Powers of powers would make a short expression cost any amount of arithmetic.
+MAX_DEGREE = 256
+MAX_PRODUCT_TERMS = 1024
 
 _cached = lru_cache(maxsize=65_536)
 
@@ -51,9 +56,19 @@ def multiply_terms(first: Terms, second: Terms) -> Terms:
 
 @_cached
 def multiply(first: Expr, second: Expr) -> Expr:
+    left, right = terms_of(first), terms_of(second)
+    if (
+        len(left) * len(right) > MAX_PRODUCT_TERMS
+        or degree_of(left) + degree_of(right) > MAX_DEGREE
+    ):
+        raise SymbolicError("a product of symbols is too large to expand")
     if not (first.is_Add or second.is_Add):
         return first * second
-    return from_terms(multiply_terms(terms_of(first), terms_of(second)))
+    return from_terms(multiply_terms(left, right))
+
+
+def degree_of(terms: Terms) -> int:
+    return max((sum(power for _, power in monomial) for monomial in terms), default=0)
 
 
 def substitute(expr: Expr, atom: Expr, replacement: Expr) -> Expr:
@@ -92,6 +107,8 @@ def split(expr: Expr) -> Split:
     shift = terms.pop(ONE, 0)
     leading = min(terms, key=lambda monomial: text(_product(monomial)))
     factor = math.gcd(*terms.values()) * (1 if terms[leading] > 0 else -1)
+    if factor == 1:
+        return Split(1, expr.as_coeff_Add()[1], shift)
     return Split(factor, from_terms({m: k // factor for m, k in terms.items()}), shift)
 
 

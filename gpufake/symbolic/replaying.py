@@ -11,7 +11,7 @@ from gpufake.symbolic.records import Event
 
 
 def replay(events: Iterable[Event]) -> ShapeEnv:
-    """A new environment, with symbols of its own. Raises EventError, naming the event that fails."""
+    """A new environment, with symbols of its own. An EventError names the event that fails."""
     listed = list(events)
     if strays := [number for number, event in enumerate(listed) if not isinstance(event, Event)]:
         raise EventError(f"item {strays[0]} is a {type(listed[strays[0]]).__name__}, not an event")

@@ -6,6 +6,7 @@ import functools
 import keyword
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gpufake.sites import Site, call_site
@@ -93,8 +94,8 @@ class State:
             low = 2 if is_special and hint not in (0, 1) else 0
         if low < 0 or (hint or 0) < 0:
             raise ContradictionError(f"{name} is a size, so it cannot be negative")
-        limits = (None if limit is None else constant(limit) for limit in (low, high))
-        symbol = self._declare(SymbolInfo(name, int, *limits, hint=hint))
+        least, most = (None if limit is None else constant(limit) for limit in (low, high))
+        symbol = self._declare(SymbolInfo(name, int, least, most, hint))
         if hint is not None and not (allowed := self._facts.bound(symbol)).holds(hint):
             raise ContradictionError(f"the hint {hint} of {name} is outside its range {allowed}")
         if is_special and hint in (0, 1) and high != 0:
@@ -126,14 +127,14 @@ class State:
     def _declare(self, info: SymbolInfo) -> Expr:
         name, facts = info.name, self._facts
         is_plain = name.isascii() and name.isidentifier() and not name.startswith("_")
-        if not is_plain or keyword.iskeyword(name) or name in FUNCTIONS:
+        if not is_plain or keyword.iskeyword(name) or name in (*FUNCTIONS, "assumptions"):
             raise SymbolicError(f"{name!r} cannot name a symbol; use an identifier such as 'batch'")
         if name in self._symbols:
             raise SymbolicError(f"there is already a symbol named {name}")
         assert self._site is not None
         symbol = nodes.symbol(name, info.kind)
         facts.put(self._positions, name, len(self._symbols), is_new=True)
-        facts.put(self._symbols, name, SymbolInfo(**vars(info) | {"site": self._site}), is_new=True)
+        facts.put(self._symbols, name, replace(info, site=self._site), is_new=True)
         if info.kind is float:
             return symbol
         low, high = (EVERYTHING if e is None else facts.bound(e) for e in (info.low, info.high))
