@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from gpufake.meta.dtypes import DType
 from gpufake.meta.strides import byte_extent, dense_condition, is_dense
-from gpufake.symbolic.sizes import Shape, Size, SymbolicCondition, as_size, expect, guard_or_false
+from gpufake.symbolic.sizes import Shape, Size, as_size, expect, guard_or_false
 
 _MAX_INTERNED = 50_000
 _T = TypeVar("_T")
@@ -78,8 +78,7 @@ class TensorMeta:
                 holds |= dense_condition(
                     self.shape[::step], self.strides[::step], self.dtype.itemsize
                 )
-            if isinstance(holds, SymbolicCondition):
-                expect(holds if answer else ~holds)  # type: ignore[operator]
+            expect(holds if answer else holds ^ True)
         return answer
 
     def __repr__(self) -> str:

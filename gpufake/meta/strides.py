@@ -11,7 +11,6 @@ from gpufake.symbolic.sizes import (
     Condition,
     Shape,
     Size,
-    SymbolicCondition,
     assume_or_false,
     estimate,
     expect,
@@ -25,9 +24,7 @@ Ask: TypeAlias = Callable[[Condition], bool]
 
 def firmly(condition: Any) -> bool:
     """The likely answer, as a guard or an assertion, so that an error may rest on it."""
-    if not isinstance(condition, SymbolicCondition):
-        return bool(condition)
-    return expect(condition) if estimate(condition) else not expect(~condition)  # type: ignore[operator]
+    return expect(condition) if estimate(condition) else not expect(condition ^ True)
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:

@@ -92,11 +92,13 @@ class Run:
             warnings.simplefilter("ignore")
             self.machine = machine
             runtime = machine._runtime
-            self.unknown_sizes = []
+            self.unknown_sizes, self.unknown_names = [], []
             choose = choose_size or runtime.choose_size
 
             def choose_and_list(size):
                 self.unknown_sizes.append(choose(size))
+                # Now, since a later equality may replace the symbol.
+                self.unknown_names.append(repr(self.unknown_sizes[-1]))
                 return self.unknown_sizes[-1]
 
             runtime.choose_size = choose_and_list
@@ -145,7 +147,7 @@ def trial_sizes(case, mode, count):
 
 def concrete_run(program, run, values):
     """Adds to `values` the data-dependent sizes that it took: midway between their bounds."""
-    names = [repr(size) for size in run.unknown_sizes]
+    names = run.unknown_names
     answers = {}
 
     def choose_size(size):
@@ -155,15 +157,12 @@ def concrete_run(program, run, values):
         return answers.setdefault((*key, source._meta), middle)
 
     concrete = Run(program, choose_size)
-    if len(names) == len(concrete.unknown_sizes):
-        symbols = run.machine.shape_env.symbols
-        values.update(
-            (name, size)
-            for name, size in zip(names, concrete.unknown_sizes, strict=True)
-            if name in symbols and symbols[name].origin
-        )
-    elif not (run.error or concrete.error):
+    if len(names) != len(concrete.unknown_sizes):
         return None  # One of the two knew values that the other did not.
+    symbols = run.machine.shape_env.symbols
+    for name, size in zip(names, concrete.unknown_sizes, strict=True):
+        if name in symbols and symbols[name].origin:
+            values[name] = size
     return concrete
 
 

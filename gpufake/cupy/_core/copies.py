@@ -90,7 +90,7 @@ def copy(array: ndarray, order: Any = "C") -> ndarray:
         return astype(array, meta.dtype, order)
     with context.on_device(home.index):
         staged = astype(array, meta.dtype, order, None)
-    if not _is_in_order(staged._meta, "A"):
+    if not staged._meta.is_surely_contiguous("CF"):
         raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
     result = allocate(staged._meta, ndarray)
     memcpy(staged, result)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpufake.cupy._core import views
 from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.operands import has_symbols
 from gpufake.cupy._routines import creation, grids, rearranging, shaping
 from gpufake.machine.values import known_values
 from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false, expect, sym_min
@@ -105,10 +106,13 @@ def _as_widths(pad_width: Any, rank: int) -> _Pairs:
     if isinstance(pad_width, Integral | Symbolic):
         return [(pad_width, pad_width)] * rank
     given = np.asarray(pad_width)
-    has_symbols = given.dtype == object and any(isinstance(n, Symbolic) for n in given.flat)
-    if given.dtype.kind != "i" and not has_symbols:
+    if given.dtype.kind != "i" and not _has_symbols(given):
         raise TypeError("`pad_width` must be of integral type.")
     return _as_lengths(given, rank)
+
+
+def _has_symbols(given: np.ndarray[Any, Any]) -> bool:
+    return given.dtype == object and has_symbols(given.flat)
 
 
 def _as_lengths(lengths: np.ndarray[Any, Any], rank: int) -> _Pairs:
@@ -166,7 +170,9 @@ def _extend(padded: ndarray, lines: list[_Line], widths: _Pairs, mode: str, opti
     elif mode in _STATISTICS:
         lengths = _as_pairs(None, padded.ndim)
         if option is not None:
-            lengths = _as_lengths(np.round(option).astype(np.intp), padded.ndim)
+            given = np.asarray(option)
+            rounded = given if _has_symbols(given) else np.round(given).astype(np.intp)
+            lengths = _as_lengths(rounded, padded.ndim)
         for line, pair in zip(lines, lengths, strict=True):
             borders = _statistics(line, pair, _STATISTICS[mode])
             line.fill(borders)

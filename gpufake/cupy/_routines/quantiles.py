@@ -21,6 +21,7 @@ from gpufake.cupy._routines import reductions, statistics
 from gpufake.machine.values import HostArray, UndefinedValueError, assign
 from gpufake.rules.cupy.reduction import reduced_axes, reduced_shape
 from gpufake.sites import program_stack_level
+from gpufake.symbolic.sizes import expect
 
 __all__ = ["median", "percentile", "quantile"]
 
@@ -121,7 +122,7 @@ def _seems_in_range(q: Any, reason: str) -> bool:
         if not isinstance(mask, ndarray):
             return bool(np.any(mask))
         count = reductions.count_nonzero(mask)
-        return reductions.checked_on_host(count, reason, if_unknown=True)
+        return reductions.checked_on_host(count, reason, if_unknown=expect(mask.size != 0))
 
     return holds_anywhere(q >= 0.0) and holds_anywhere(q <= 1.0)
 

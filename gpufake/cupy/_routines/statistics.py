@@ -105,7 +105,10 @@ def average(
         dtype = np.result_type(array.dtype, weights.dtype, *at_least)
         weights = _along_axis(weights, array, axis)
         total = weights.sum(axis, dtype, None, keepdims)
-        if reductions.checked_on_host((total == 0.0).any(), "cupy.average", if_unknown=False):
+        has_terms = expect((weights.size != 0) | (total.size == 0))
+        if reductions.checked_on_host(
+            (total == 0.0).any(), "cupy.average", if_unknown=not has_terms
+        ):
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
         result = ufuncs.multiply(array, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
     if not returned:

@@ -1,0 +1,128 @@
+"""Every operation with symbols for its sizes, against concrete runs at several sizes."""
+
+import traceback
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support.symbolic_cases import EVERYTHING, Mode, compare, symbolic_run, trial_sizes
+
+import gpufake
+import gpufake.cupy as cp
+from gpufake.symbolic import DataDependentError
+from gpufake.validate.operations import all_operations
+from gpufake.validate.rendering import render
+
+#: Where a size has to be a number: downloads, `len`, counts of results, and ranks.
+NEED_A_NUMBER = {
+    "read_array",
+    "get",
+    "__len__",
+    "array_split",
+    "squeeze",
+    "cross",
+    "array_equal",
+    "shares_bytes",
+}
+
+
+def asks_for_a_number(error):
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).parent.name != "symbolic"]
+    return any(frame.name in NEED_A_NUMBER for frame in own[-2:])
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [Mode(hinted=True, arguments=True), Mode(hinted=False, least=0)],
+    ids=["hints", "no hints"],
+)
+def test_every_operation_matches_concrete_runs(mode):
+    outcomes = Counter()
+    for operation in all_operations().values():
+        case = operation.case(int(mode.hinted), 0)
+        run = symbolic_run(case, mode)
+        if isinstance(run.error, DataDependentError):
+            assert not mode.hinted, render(case)
+            assert asks_for_a_number(run.error), render(case)
+            outcomes["needs a number"] += 1
+            continue
+        for sizes in trial_sizes(case, mode, 2):
+            try:
+                outcomes[compare(case, run, sizes, mode)] += 1
+            except AssertionError as error:
+                error.add_note(render(case))
+                raise
+    assert outcomes[EVERYTHING] > 0.65 * outcomes.total(), outcomes
+
+
+KERNEL = 'extern "C" __global__ void scale(float* x, long n) {}'
+#: `x` is n by m, `w` is n by 8 and `v` has n elements. All are valid even where n or m is 0 or 1.
+EVERYDAY = """
+    cp.full(n, n); cp.full(3, n / 2); cp.array(n); cp.array([n, m], "f"); cp.array([v, v])
+    cp.arange(2, n, 3); cp.arange(0, n, 0.5); cp.linspace(0, n, m); cp.eye(n, m, 1); cp.triu(x)
+    cp.mgrid[0:n, 0:m]; x * n; x.astype("i"); x[1:] - x[:-1]; v[1:].__iadd__(v[:-1]); x[: n // 2]
+    x[m:, ::2]; x.T.reshape(-1); x.reshape(m, n); w.reshape(-1, 2, 4); x.diagonal(m - 2)
+    x.sum(1); w.max(1); w.argmax(1); x.mean(1); x.var(0); x.std(ddof=1); x.cumsum(0); x.cumsum(1)
+    cp.sort(x); x.argsort(); cp.partition(w, 2); cp.searchsorted(v, n); x @ x.T; x[None] @ x.T
+    cp.stack([v] * 10); cp.array_split(x, 3); cp.split(x, [2, m]); cp.tile(x, (2, m))
+    cp.pad(x, ((m, 1), (0, n)), constant_values=n); cp.pad(w, ((0, 0), (2, 2)), "reflect")
+    cp.roll(x, 1, 0); cp.roll(v, m); x[v.argsort()]; x[v > 0]; x.__setitem__(x > 0, n)
+    x.nonzero(); cp.unique(x, True, True, True); cp.unique(x, axis=0); cp.repeat(x, m, 0)
+    cp.bincount(v.astype("i"), v, m); cp.isclose(x, n); cp.random.randn(n)
+    cp.random.randint(0, m + 1, n); cp.random.choice(n + 3, 3, False); cp.random.shuffle(x)
+    cp.random.default_rng(1).integers(0, n + 1, 5)
+"""
+
+
+def conditions_of(source, hints):
+    """The guards and assertions that an expression leaves."""
+    with gpufake.Machine(values="symbolic") as machine:
+        env = machine.shape_env
+        n, m = (env.dim(name, min=0, hint=hint) for name, hint in zip("nm", hints, strict=True))
+        arrays = {"x": cp.empty((n, m), "f"), "w": cp.empty((n, 8), "f"), "v": cp.empty(n, "f")}
+        eval(source, {"cp": cp, "n": n, "m": m, "KERNEL": KERNEL, **arrays})
+        return [str(guard) for guard in env.guards if guard.kind != "assumption"]
+
+
+@pytest.mark.parametrize("hints", [(700, 48), (None, None)], ids=["hints", "no hints"])
+@pytest.mark.parametrize(
+    "source", [each.strip() for line in EVERYDAY.strip().splitlines() for each in line.split(";")]
+)
+def test_everyday_operation_holds_for_every_size(source, hints):
+    assert conditions_of(source, hints) == []
+
+
+@pytest.mark.parametrize("hints", [(700, 48), (None, None)], ids=["hints", "no hints"])
+@pytest.mark.parametrize(
+    ("source", "condition"),
+    [
+        ("x + x[:, :1]", "m >= 1"),
+        ("v.max()", "n != 0"),
+        ("x.max(1)", "m != 0"),
+        ("cp.pad(v, 2, 'reflect')", "n != 0"),
+        ("cp.RawKernel(KERNEL, 'scale')((n,), (256,), (v, n))", "<= 2147483647"),
+    ],
+)
+def test_what_a_valid_call_needs_is_recorded(source, condition, hints):
+    (recorded,) = conditions_of(source, hints)
+    assert condition in recorded
+
+
+def test_an_error_rests_on_guards_alone():
+    with gpufake.Machine(values="symbolic") as machine:
+        env = machine.shape_env
+        n, m = env.dim("n", min=0, hint=3), env.dim("m", min=0, hint=4)
+        with pytest.raises(ValueError, match="broadcast"):
+            cp.empty(n) + cp.empty(m)
+    holds = env.compile_guards(assumptions=False)
+    assert [holds(n=n, m=m) for n, m in [(5, 6), (1, 6), (5, 1), (5, 5)]] == [True] + [False] * 3
+
+
+def test_a_symbol_that_is_uploaded_is_not_given_a_value():
+    with gpufake.Machine(values="symbolic") as machine:
+        n = machine.shape_env.dim("n", hint=5)
+        uploaded = cp.array([n, 2], "int32")
+        assert (uploaded.shape, uploaded.dtype) == ((2,), "int32")
+        with pytest.raises(DataDependentError):
+            int(uploaded[0])
