@@ -13,6 +13,7 @@ from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._routines import creation, logic, shaping
 from gpufake.machine.values import HostArray
+from gpufake.meta.strides import firmly
 from gpufake.symbolic.sizes import (
     Size,
     Symbolic,
@@ -52,7 +53,10 @@ def linspace(
     start, stop = _as_limit(start), _as_limit(stop)
     working = np.result_type(*map(_type_of, (start, stop)), 0.0)
     intervals = points - 1 if endpoint else points
-    if isinstance(start, ndarray) or isinstance(stop, ndarray):
+    has_arrays = isinstance(start, ndarray) or isinstance(stop, ndarray)
+    if retstep:
+        firmly(num <= 1 if has_arrays else intervals <= 0)  # Then the step is NaN, with no shape.
+    if has_arrays:
         span = stop - start
         samples, step = _between_arrays(start, span, num, intervals, working)
         if endpoint and not assume_or_false(num <= 1):

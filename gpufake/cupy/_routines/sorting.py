@@ -19,15 +19,7 @@ from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.cupy.sort import selection_blocks
 from gpufake.rules.shapes import wrap_index
-from gpufake.symbolic.sizes import (
-    Size,
-    Symbolic,
-    as_size,
-    assume_or_false,
-    expect,
-    guard_or_false,
-    sym_max,
-)
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false, expect, sym_max
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
 
@@ -96,7 +88,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
     axis = normalize_axis(-1 if axis is None else axis, rows.ndim)
     rows = _rows_along(rows, axis)
     shape = rows.shape
-    if guard_or_false(shape[-1] == 0):
+    if not expect(shape[-1] != 0):
         return ndarray._empty((0,), np.int64)
     if not assume_or_false(selection_blocks(rows._meta, _last_position(kth, shape[-1])) == 0):
         rows = copies.contiguous(rows)
