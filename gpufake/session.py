@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gpufake.analysis.clock import ClockAnalysis
 from gpufake.analysis.findings import NoteAnalysis
+from gpufake.analysis.formulas import DeviceFormulas, FormulaAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.errors import BackingError
 from gpufake.machine.backing import BackedRuntime
@@ -17,10 +19,16 @@ from gpufake.machine.profiles import GpuProfile, load_profile
 from gpufake.machine.real_devices import describe_devices, load_real_cupy
 from gpufake.machine.runtime import ACTIVE, Runtime
 from gpufake.machine.settings import Settings
+from gpufake.machine.unknowns import Unknowns
 from gpufake.machine.values import PLACEHOLDER_LIMITS
 from gpufake.meta.device import Device
 from gpufake.report.failures import Failure, failure_from
 from gpufake.report.model import DeviceReport, Report
+from gpufake.report.symbols import with_symbols
+from gpufake.symbolic.errors import SymbolicError
+
+if TYPE_CHECKING:
+    from gpufake.symbolic.environment import ShapeEnv
 
 _starting_default = threading.RLock()
 
@@ -65,6 +73,11 @@ class Machine:
             )
         self._outer: list[Runtime | None] = []
         self._failure: Failure | None = None
+        self._symbols: tuple[ShapeEnv, FormulaAnalysis] | None = None
+        self._runtime.owner = self
+        if values == "symbolic":
+            unknowns = Unknowns(lambda: self.shape_env)
+            self._runtime.choose_size, self._runtime.name_value = unknowns.size, unknowns.value
 
     @property
     def devices(self) -> tuple[Device, ...]:
@@ -82,11 +95,46 @@ class Machine:
 
         return adopt(self._runtime, stream_or_event, device)
 
+    @property
+    def shape_env(self) -> ShapeEnv:
+        """This machine's symbols. sympy is loaded when it is first asked for."""
+        log = self._runtime.log
+        with log.lock:
+            if self._symbols is None:
+                from gpufake.symbolic.environment import ShapeEnv
+
+                log.flush()
+                starts = [(each.allocated, each.peak_allocated) for each in self._memory.devices]
+                self._symbols = ShapeEnv(), FormulaAnalysis(starts)
+                self._runtime.shape_env = self._symbols[0]
+                log.consumers.append(self._symbols[1])
+        return self._symbols[0]
+
+    def live_bytes(self, device: int = 0) -> Any:
+        """The memory in use now: a number, or a formula for `shape_env.evaluate`."""
+        return self._bytes(device, "allocated", DeviceFormulas.live)
+
+    def peak_bytes(self, device: int = 0) -> Any:
+        """The most memory in use so far: a number, or a formula for `shape_env.evaluate`."""
+        return self._bytes(device, "peak_allocated", DeviceFormulas.peak)
+
+    def _bytes(self, device: int, figure: str, formula: Callable[[DeviceFormulas], Any]) -> Any:
+        with self._runtime.log.lock:
+            self._runtime.log.flush()
+            if self._symbols is None:
+                return getattr(self._memory.devices[device], figure)
+            env, formulas = self._symbols
+            with env._unabridged():
+                found = formula(formulas.devices[device])
+            if found is None:
+                raise SymbolicError("the run has too many different symbolic sizes for a formula")
+            return found
+
     def report(self) -> Report:
         """All that has happened so far. Later work does not change a report."""
         with self._runtime.log.lock:
             self._runtime.log.flush()
-            return Report(
+            report = Report(
                 devices=tuple(map(self._device_report, self.devices)),
                 operations=self._clock.operations,
                 predicted_seconds=self._clock.total_seconds(),
@@ -94,6 +142,12 @@ class Machine:
                 failure=self._failure,
                 placeholder_read=self._runtime.placeholder_read,
             )
+            if self._symbols is None:
+                return report
+            env, formulas = self._symbols
+            profiles = [gpu.profile for gpu in self._runtime.gpus]
+            capacities = [each.memory_bytes - each.context_bytes for each in profiles]
+            return with_symbols(report, env, formulas.devices, capacities)
 
     def __enter__(self) -> Self:
         self._outer.append(ACTIVE.switch(self._runtime))
@@ -134,6 +188,12 @@ class Machine:
             peak_site=memory.peak_site,
             peak_holders=memory.holders_at_peak(),
         )
+
+
+def current_machine() -> Machine:
+    """The machine that operations go to, such as the one that `gpufake run` made."""
+    machine: Machine = start_default().owner
+    return machine
 
 
 def start_default(settings: Settings | None = None) -> Runtime:

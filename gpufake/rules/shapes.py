@@ -2,18 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 
 from gpufake.meta.layout import TensorMeta
 from gpufake.symbolic.sizes import (
     Shape,
     Size,
+    Symbolic,
+    assume_or_false,
     expect,
     guard_or_false,
     known_true,
     sym_max,
     sym_min,
 )
+
+
+def assume_same(first: Sequence[Size], second: Sequence[Size]) -> bool:
+    """`assume_or_false` for the equality of two shapes."""
+    return first is second or (
+        len(first) == len(second) and all(map(assume_or_false, map(operator.eq, first, second)))
+    )
+
+
+def from_end(index: Size, size: Size) -> Size:
+    """An index, with `size` added if it is negative. With no hint, a formula for either sign."""
+    is_negative = index < 0
+    if isinstance(is_negative, Symbolic) and getattr(is_negative, "hint", None) is None:
+        return index + size * is_negative
+    return index + size if is_negative else index
+
+
+def stretches(size: Size) -> bool:
+    """Whether an axis broadcasts. One that is at most 1, like that of `x[:1]`, is meant to."""
+    return expect(size == 1) if known_true(size <= 1) else guard_or_false(size == 1)
+
+
+def expect_unstretched(size: Size, wanted: Size) -> bool:
+    """Whether a size, so far only assumed not to be 1, is as wanted. No error rests on that."""
+    if expect(size == wanted):
+        return True
+    expect(size != 1)
+    return False
 
 
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape | None:
@@ -28,9 +59,10 @@ def broadcast_shapes(shapes: Iterable[Shape]) -> Shape | None:
             other = merged[axis]
             if known_true(size == other) or known_true(size == 1):
                 continue
-            if guard_or_false(other == 1):
+            if stretches(other):
                 merged[axis] = size
-            elif not (guard_or_false(size == 1) or expect(size == other)):
+            elif not (stretches(size) or expect_unstretched(size, other)):
+                expect(other != 1)
                 return None
         result = tuple(merged)
     return result
@@ -41,11 +73,11 @@ def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape | None:
     added = len(shape) - meta.ndim
     strides = [0] * added
     for size, stride, wanted in zip(meta.shape, meta.strides, shape[added:], strict=True):
-        if guard_or_false(size == wanted):
+        if known_true(size == wanted):
             strides.append(stride)
-        elif guard_or_false(size == 1):
-            strides.append(0)
-        elif expect(size == wanted):
+        elif stretches(size):
+            strides.append(stride if assume_or_false(wanted == 1) else 0)
+        elif expect_unstretched(size, wanted):
             strides.append(stride)
         else:
             return None
@@ -64,17 +96,16 @@ def slice_range(size: Size, start: Size | None, stop: Size | None, step: Size) -
 
 
 def _clamp(index: Size, size: Size, lowest: Size, highest: Size) -> Size:
-    # With a hint, a guard keeps the formula simple; without one, min and max hold at every size.
-    if index < 0:
-        index = index + size
-        return index if guard_or_false(index >= lowest) else sym_max(index, lowest)
-    return index if guard_or_false(index <= highest) else sym_min(index, highest)
+    # min and max hold at every size, where a guard would hold at only some.
+    if known_true(index >= 0):
+        return sym_min(index, highest)
+    if known_true(index < 0):
+        return sym_max(index + size, lowest)
+    return sym_min(sym_max(from_end(index, size), lowest), highest)
 
 
 def wrap_index(index: Size, size: Size) -> Size | None:
     """The position that an integer index selects; None if it is out of bounds."""
     if not (expect(index >= -size) and expect(index < size)):
         return None
-    if guard_or_false(index >= 0):
-        return index
-    return index + size if guard_or_false(index < 0) else index % size
+    return from_end(index, size)
