@@ -33,7 +33,8 @@ _KINDS = {
         "Loading it later in this run gives placeholders again.",
     ),
     "estimate": ("some memory figures are estimates", ""),
-    "skipped": ("some figures leave out sizes that have no hint", ""),
+    "skipped": ("some figures leave out symbolic sizes", ""),
+    "may-not-fit": ("the peak may not fit in memory", ""),
     "child-process": ("other processes used the GPU", ""),
     "out-of-memory": ("an allocation failed", ""),
     "placeholder": (

@@ -62,6 +62,8 @@ def astype(array: ndarray, dtype: DType, order: Any = "K", copy: bool | None = T
     order = "K" if order is None else normalize_order(order)
     meta = array._meta
     if not copy:
+        if copy is not None and order != "K":
+            meta.is_surely_contiguous("CF" if order == "A" else order)  # An error rests on it.
         if dtype is meta.dtype and _is_in_order(meta, order):
             return array
         if copy is not None:
@@ -88,7 +90,7 @@ def copy(array: ndarray, order: Any = "C") -> ndarray:
         return astype(array, meta.dtype, order)
     with context.on_device(home.index):
         staged = astype(array, meta.dtype, order, None)
-    if not _is_in_order(staged._meta, "A"):
+    if not staged._meta.is_surely_contiguous("CF"):
         raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
     result = allocate(staged._meta, ndarray)
     memcpy(staged, result)
