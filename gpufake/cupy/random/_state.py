@@ -146,7 +146,7 @@ class RandomState:
         if size is None:
             raise NotImplementedError("choice() without specifying size is not supported yet")
         # A size that is no integer is refused only when it is used, after the checks below.
-        count: Any = size if np.isscalar(size) or isinstance(size, Symbolic) else prod(views.unpack_sizes(size))
+        count: Any = size if is_scalar(size) else prod(views.unpack_sizes(size))
         if not expect((population != 0) | (count <= 0)):
             raise ValueError("a cannot be empty unless no samples are taken")
         if not replace:
