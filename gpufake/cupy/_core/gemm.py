@@ -13,7 +13,8 @@ from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from gpufake.meta.tensor import bounds_overlap
 from gpufake.rules.matmul import matmul_shape
-from gpufake.symbolic.sizes import Shape, Size, expect_same, guard_or_false, guard_same
+from gpufake.rules.shapes import assume_same
+from gpufake.symbolic.sizes import Shape, Size, expect_same, guard_or_false
 
 
 def multiply_on_host(left: HostArray, right: HostArray, result: HostArray) -> None:
@@ -37,7 +38,7 @@ def contract(
         out = ndarray._empty(shape, dtype) if out is None else out
         out.fill(0)
         return out
-    if guard_or_false(n == 1) and guard_or_false(m == 1):
+    if guard_or_false((n == 1) & (m == 1)):
         out = ndarray._empty(shape, dtype) if out is None else out
         (a.ravel() * b.ravel()).sum(out=views.reshape(out, ()))
         return out
@@ -88,6 +89,10 @@ def multiply_stacks(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
         out = result if dtype is result_dtype else ndarray._empty(shape, result_dtype)
 
     is_strided = _fills_batch(a, batch) and _fills_batch(b, batch)
+    if not is_strided:
+        _require_forward_strides(a.strides[:-2], batch)
+        _require_forward_strides(b.strides[:-2], batch)
+        _require_forward_strides(result.strides[: len(batch)], batch)
     tables = [] if is_strided else [_pointer_table(batch) for _ in range(3)]
     _launch_gemm(a, b, views.reshape(result, (*batch, a.shape[-2], b.shape[-1])))
     del tables
@@ -121,7 +126,17 @@ def _overlaps_either(out: ndarray, a: ndarray, b: ndarray) -> bool:
 
 def _fills_batch(stack: ndarray, batch: Shape) -> bool:
     own = stack.shape[:-2]
-    return guard_same((1,) * (len(batch) - len(own)) + own, batch)
+    return assume_same((1,) * (len(batch) - len(own)) + own, batch)
+
+
+def _require_forward_strides(strides: Shape, batch: Shape) -> None:
+    """CuPy builds its tables of addresses with unsigned strides.
+
+    A contiguous stack can have a negative one on an axis of size 1. Broadcasting replaces it.
+    """
+    for stride, size in zip(reversed(strides), reversed(batch), strict=False):
+        if guard_or_false(size == 1) and guard_or_false(stride < 0):
+            raise OverflowError(f"Python integer {stride} out of bounds for uint64")
 
 
 def _pointer_table(batch: Shape) -> ndarray:
