@@ -14,6 +14,7 @@ from gpufake.analysis.findings import NoteAnalysis
 from gpufake.analysis.formulas import DeviceFormulas, FormulaAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.analysis.memory_split import SplitAnalysis
+from gpufake.analysis.races import RaceAnalysis
 from gpufake.errors import BackingError
 from gpufake.machine.backing import BackedRuntime
 from gpufake.machine.profiles import GpuProfile, load_profile
@@ -64,7 +65,8 @@ class Machine:
         self._memory = MemoryAnalysis(len(profiles))
         self._clock = ClockAnalysis(profiles)
         self._notes = NoteAnalysis()
-        consumers = (self._memory, self._clock, self._notes)
+        self._races = RaceAnalysis()
+        consumers = (self._memory, self._clock, self._notes, self._races)
         if backing is None:
             self._runtime = Runtime(profiles, PLACEHOLDER_LIMITS, consumers, self._clock)
         else:
@@ -77,7 +79,7 @@ class Machine:
         self._failure: Failure | None = None
         self._symbols: tuple[ShapeEnv, FormulaAnalysis] | None = None
         self._split: SplitAnalysis | None = None
-        self._runtime.owner = self
+        self._runtime.owner, self._runtime.ordering = self, self._races
         self._runtime.start_labelling = self._start_split
         if values == "symbolic":
             unknowns = Unknowns(lambda: self.shape_env)
@@ -110,7 +112,7 @@ class Machine:
                 log.flush()
                 starts = [(each.allocated, each.peak_allocated) for each in self._memory.devices]
                 self._symbols = ShapeEnv(), FormulaAnalysis(starts)
-                self._runtime.shape_env = self._symbols[0]
+                self._runtime.shape_env, self._races.has_symbols = self._symbols[0], True
                 log.consumers.append(self._symbols[1])
         return self._symbols[0]
 
@@ -156,7 +158,7 @@ class Machine:
                 devices=tuple(map(self._device_report, self.devices)),
                 operations=self._clock.operations,
                 predicted_seconds=self._clock.total_seconds(),
-                findings=tuple(self._notes.findings()),
+                findings=(*self._notes.findings(), *self._races.findings()),
                 failure=self._failure,
                 placeholder_read=self._runtime.placeholder_read,
             )

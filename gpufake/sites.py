@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import sysconfig
@@ -17,12 +18,16 @@ class Site:
 
     file: str
     line: int
+    #: Stands for it in compiled code, within this process. 0 is for no line.
+    number: int = 0
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
 
 
 UNKNOWN_SITE = Site("<unknown>", 0)
+_numbered = {0: UNKNOWN_SITE}
+_numbers = itertools.count(1)
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -57,7 +62,14 @@ def is_user_file(filename: str) -> bool:
 
 
 def site_at(file: str, line: int) -> Site:
-    return _sites.get((file, line)) or _sites.setdefault((file, line), Site(file, line))
+    if (site := _sites.get((file, line))) is None:
+        site = Site(file, line, next(_numbers))
+        _numbered[site.number] = site
+    return _sites.setdefault((file, line), site)
+
+
+def site_numbered(number: int) -> Site:
+    return _numbered[number]
 
 
 def call_site(own_frames: int = 1) -> Site:

@@ -18,6 +18,11 @@ class Finding:
     message: str
     locations: tuple[Site, ...]
     count: int = 1
+    #: What happens at each location, if they differ.
+    remarks: tuple[str, ...] = ()
+    advice: str = ""
+    #: For a race: who makes the earlier access, and who the later one.
+    streams: tuple[str, ...] = ()
 
 
 class NoteAnalysis:

@@ -41,10 +41,11 @@ class OutOfMemoryError(DeviceMemoryError, MemoryError):
 class _Block:
     """Part of a segment, linked to its neighbours there."""
 
-    __slots__ = ("address", "arena", "is_free", "next", "previous", "size")
+    __slots__ = ("address", "arena", "is_free", "next", "previous", "segment", "size")
 
-    def __init__(self, arena: _Arena, address: int, size: int) -> None:
+    def __init__(self, arena: _Arena, segment: int, address: int, size: int) -> None:
         self.arena = arena
+        self.segment = segment
         self.address = address
         self.size = size
         self.is_free = False
@@ -67,7 +68,7 @@ class _Arena:
         while position < len(sizes):
             if blocks := self.by_size[sizes[position]]:
                 block = blocks.popitem()[0]
-                rest = _Block(self, block.address + size, block.size - size)
+                rest = _Block(self, block.segment, block.address + size, block.size - size)
                 rest.previous, rest.next = block, block.next
                 if rest.next is not None:
                     rest.next.previous = rest
@@ -196,6 +197,7 @@ class CupyPool:
         storage.id = identity
         storage.device = gpu
         storage.address = block.address
+        storage.segment = block.segment
         storage.nbytes = nbytes
         self.entries.append(entry)
         return storage
@@ -244,7 +246,7 @@ class CupyPool:
             self.entries.append((EXHAUSTED, site, self.gpu.index, size))
             raise OutOfMemoryError(size, self.total_bytes, self.limit)
         self.total_bytes += size
-        return _Block(self._arenas[stream], address, size)
+        return _Block(self._arenas[stream], address, address, size)
 
     def _reserve(self, size: int) -> int | None:
         if 0 < self.limit < self.total_bytes + size:

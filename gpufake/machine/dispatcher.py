@@ -72,7 +72,7 @@ def launch(
             check_environment(tensor._meta.shape, context.runtime.shape_env)
         if storage.data is None and storage.address:
             has_values = False
-        places += storage.id, tensor._offset
+        places += storage.id, storage.segment, storage.address + tensor._offset
 
     outputs = []
     for meta in plan.outputs:
@@ -83,7 +83,7 @@ def launch(
         tensor._meta = meta
         tensor._offset = 0
         tensor._base = None
-        places += storage.id, 0
+        places += storage.id, storage.segment, storage.address
         outputs.append(tensor)
 
     log = context.log

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Protocol
 
 from gpufake.errors import DeviceMemoryError
 from gpufake.machine.ledger import Ledger
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, Entry, Log
+from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, SYNCHRONIZE, Entry, Log
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Stream, StreamKind
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.storage import Storage, storage_ids
-from gpufake.sites import Site
+from gpufake.sites import UNKNOWN_SITE, Site
 from gpufake.symbolic.sizes import Size, settled
 
 if TYPE_CHECKING:
@@ -71,6 +71,8 @@ class Gpu(Device):
         return FIRST_ADDRESS + self.index * ADDRESS_SPAN + offset
 
     def release(self, nbytes: int, *, managed: bool = False) -> None:
+        """cudaFree, which first waits for the whole device."""
+        self.log.entries.append((SYNCHRONIZE, UNKNOWN_SITE, self, 0, None))
         if not managed:
             self.free_bytes += nbytes
         self.log.entries.append((RESERVE, self.index, -nbytes))
@@ -103,7 +105,8 @@ class Gpu(Device):
         entry = (ALLOCATE, site, stream, identity, self.index, address, nbytes, meta)
         self.log.add(entry)
         storage = _DriverStorage(self, entry, managed)
-        storage.id, storage.address, storage.nbytes = identity, address, nbytes
+        storage.id, storage.nbytes = identity, nbytes
+        storage.address = storage.segment = address
         return storage
 
 

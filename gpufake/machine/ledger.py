@@ -63,7 +63,7 @@ class Ledger:
         counted = 0 if likely is None else size.rounded(max(likely, 0))
         storage = _SymbolicStorage(self)
         storage.id, storage.device, storage.nbytes = next(storage_ids), gpu, nbytes
-        storage.address = gpu.next_address(_SPACING)
+        storage.address = storage.segment = gpu.next_address(_SPACING)
         entry = (
             ALLOCATE,
             site,

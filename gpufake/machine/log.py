@@ -17,7 +17,8 @@ to build. They name storages by id, so the log keeps no memory alive.
     (NOTE, site, kind, severity, message)
     (LABEL, the ALLOCATE entry, role)                what a live storage is for
 
-`places` holds a storage id and a byte offset for each of the plan's operands, in one flat list.
+`places` holds a storage id, a segment and the address of element zero for each of the plan's
+operands, in one flat list.
 """
 
 from __future__ import annotations

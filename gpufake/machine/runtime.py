@@ -30,6 +30,16 @@ class Clock(Protocol):
         """Predicted seconds from the start until the mark, once the log has been flushed."""
 
 
+class Ordering(Protocol):
+    """What is ordered before what, once the log has been flushed."""
+
+    def is_done(self, mark: Mark) -> bool:
+        """Whether the host has waited for all that the mark covers."""
+
+    def precedes(self, first: Mark, second: Mark) -> bool:
+        """Whether all that one mark covers is ordered before another."""
+
+
 class OrderListener(Protocol):
     """Hears of ordering as it happens, whereas the log's consumers hear of it in chunks."""
 
@@ -55,6 +65,9 @@ class _Extensible:
 
 
 class Runtime(_Extensible):
+    #: Set by the machine that owns it.
+    ordering: Ordering
+
     def __init__(
         self,
         profiles: Sequence[GpuProfile],

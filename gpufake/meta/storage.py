@@ -26,6 +26,8 @@ class Storage:
     id: int
     device: Device
     address: int
+    #: Where the driver's allocation that holds it starts. Only storages of one segment can overlap.
+    segment = 0
     #: The size asked for; the allocator may have set more aside.
     nbytes: Size
     #: The log's entry for the allocation, if there is one.

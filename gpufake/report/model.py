@@ -129,6 +129,12 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "count": finding.count,
         "locations": [_location(site) for site in finding.locations],
+        **{
+            key: list(getattr(finding, key))
+            for key in ("remarks", "streams")
+            if getattr(finding, key)
+        },
+        **({"advice": finding.advice} if finding.advice else {}),
     }
 
 

@@ -33,7 +33,7 @@ _KINDS = {
         "Loading it later in this run gives placeholders again.",
     ),
     "estimate": ("some memory figures are estimates", ""),
-    "skipped": ("some figures leave out symbolic sizes", ""),
+    "skipped": ("part of the run is left out", ""),
     "may-not-fit": ("the peak may not fit in memory", ""),
     "child-process": ("other processes used the GPU", ""),
     "out-of-memory": ("an allocation failed", ""),
@@ -157,7 +157,22 @@ def _findings(report: Report, severities: Sequence[str]) -> Iterator[Iterator[st
         for finding in report.findings:
             if finding.severity == severity and not (is_fatal and finding.kind == "out-of-memory"):
                 by_kind[finding.kind].append(finding)
-        yield from map(_group, by_kind.values())
+        for findings in by_kind.values():
+            if not findings[0].remarks:
+                yield _group(findings)
+                continue
+            yield from map(_in_full, findings[:_MAX_ROWS])
+            if rest := findings[_MAX_ROWS:]:
+                more = counted(len(rest), f"more {rest[0].kind} finding")
+                yield iter([f"{severity}: {more}; the JSON report lists them all"])
+
+
+def _in_full(finding: Finding) -> Iterator[str]:
+    times = f" ({finding.count:,} times)" if finding.count > 1 else ""
+    yield f"{finding.severity}: {finding.message}{times}"
+    yield from _table(list(zip(finding.locations, finding.remarks, strict=True)))
+    if finding.advice:
+        yield f"  {finding.advice}"
 
 
 def _group(findings: list[Finding]) -> Iterator[str]:

@@ -99,7 +99,11 @@ def remember(
         group = counts[GROUPS_USED] = counts[GROUPS_USED] + 1
         groups[group, _GROUP_NEXT], lanes[lane, LANE_GROUPS] = lanes[lane, LANE_GROUPS], group
         groups[group, _GROUP_SHAPE], groups[group, _GROUP_NEWEST] = shape, 0
-        groups[group, _GROUP_COUNT], groups[group, _GROUP_LOW], groups[group, _GROUP_HIGH] = 0, low, high
+        groups[group, _GROUP_COUNT], groups[group, _GROUP_LOW], groups[group, _GROUP_HIGH] = (
+            0,
+            low,
+            high,
+        )
     groups[group, _GROUP_LOW] = min(groups[group, _GROUP_LOW], low)
     groups[group, _GROUP_HIGH] = max(groups[group, _GROUP_HIGH], high)
 
@@ -130,12 +134,18 @@ def remember(
         records[record, _NEWER], records[record, _OLDER] = 0, newest
         records[newest, _NEWER], groups[group, _GROUP_NEWEST] = record, record
     records[record, LOW], records[record, LAYOUT], records[record, EPOCH] = low, layout, epoch
-    records[record, STORAGE], records[record, SITE], records[record, REPORTED_FOR] = storage, site, 0
+    records[record, STORAGE], records[record, SITE], records[record, REPORTED_FOR] = (
+        storage,
+        site,
+        0,
+    )
     return int(record)
 
 
 @jitable
-def find_overlap(history: History, lane: int, ordered: int, low: int, layout: int, storage: int) -> int:
+def find_overlap(
+    history: History, lane: int, ordered: int, low: int, layout: int, storage: int
+) -> int:
     """A record of the lane, later than epoch `ordered`, that shares a byte with an access; else 0.
 
     One of the same storage is preferred. One of another storage is found once for each newcomer.
@@ -147,7 +157,11 @@ def find_overlap(history: History, lane: int, ordered: int, low: int, layout: in
     while group:
         current, record, group = group, groups[group, _GROUP_NEWEST], groups[group, _GROUP_NEXT]
         unordered = min(records[record, EPOCH] - ordered, groups[current, _GROUP_COUNT])
-        if unordered <= 0 or high <= groups[current, _GROUP_LOW] or groups[current, _GROUP_HIGH] <= low:
+        if (
+            unordered <= 0
+            or high <= groups[current, _GROUP_LOW]
+            or groups[current, _GROUP_HIGH] <= low
+        ):
             continue
         shape = groups[current, _GROUP_SHAPE]
         period, span_bits, width_bits = shape >> 12, (shape >> 6) & 63, shape & 63
@@ -171,7 +185,9 @@ def find_overlap(history: History, lane: int, ordered: int, low: int, layout: in
                 cell = _cell_hash(current, span_cell, (first_width + step) % widths)
                 record = first_in_cell[cell & (len(first_in_cell) - 1)]
                 while record:
-                    is_live = records[record, _GROUP] == current and records[record, EPOCH] > ordered
+                    is_live = (
+                        records[record, _GROUP] == current and records[record, EPOCH] > ordered
+                    )
                     if is_live and _meets(layouts, records, record, low, layout, storage):
                         if records[record, STORAGE] == storage:
                             return int(record)

@@ -40,7 +40,14 @@ HOST_VERSION: Final = 3
 
 
 def _check(
-    code: Any, usages: Any, history: History, streams: Any, clocks: Any, host: Any, marks: Any, hits: Any
+    code: Any,
+    usages: Any,
+    history: History,
+    streams: Any,
+    clocks: Any,
+    host: Any,
+    marks: Any,
+    hits: Any,
 ) -> int:
     """Returns the number of hits. There must be room for every operand's record and hits."""
     layouts, lanes, counts = history.layouts, history.lanes, history.counts
@@ -75,11 +82,21 @@ def _check(
                         record = find_overlap(history, lane, ordered, low, layout, storage)
                         if record:
                             _note_earlier(history, record, storage, hits[count])
-                            _note(hits[count, HIT_SIDE:], argument, slot, mode, storage, low, layouts[layout + past.SPAN])
+                            _note(
+                                hits[count, HIT_SIDE:],
+                                argument,
+                                slot,
+                                mode,
+                                storage,
+                                low,
+                                layouts[layout + past.SPAN],
+                            )
                             hits[count, HIT_POSITION] = position
                             count += 1
                     lane = lanes[lane, past.LANE_NEXT]
-                remember(history, segment, slot, mode, low, layout, clocks[slot, slot], storage, argument)
+                remember(
+                    history, segment, slot, mode, low, layout, clocks[slot, slot], storage, argument
+                )
         elif opcode == RECORD:
             for other in range(len(host)):
                 marks[argument, other] = clocks[slot, other]
@@ -111,7 +128,15 @@ def _restore(history: History, code: Any, at: int) -> None:
 def _note_earlier(history: History, record: int, newcomer: int, hit: Any) -> None:
     row, lane = history.records[record], history.lanes[history.records[record, past.LANE]]
     span = history.layouts[row[past.LAYOUT] + past.SPAN]
-    _note(hit, row[past.SITE], lane[past.LANE_STREAM], lane[past.LANE_MODE], row[past.STORAGE], row[past.LOW], span)
+    _note(
+        hit,
+        row[past.SITE],
+        lane[past.LANE_STREAM],
+        lane[past.LANE_MODE],
+        row[past.STORAGE],
+        row[past.LOW],
+        span,
+    )
     if row[past.STORAGE] != newcomer:
         row[past.REPORTED_FOR] = newcomer
 

@@ -50,7 +50,9 @@ class RaceAnalysis:
             return entry
         plan, places = entry[4], list(map(estimate, entry[5]))
         symbolic = [meta for meta in plan.given + plan.outputs if meta.symbolic]
-        if None in places or any(None in map(estimate, meta.shape + meta.strides) for meta in symbolic):
+        if None in places or any(
+            None in map(estimate, meta.shape + meta.strides) for meta in symbolic
+        ):
             self._gaps.setdefault("arrays whose sizes have no hint", entry[1])
         return None if None in places else (*entry[:5], places)
 

@@ -116,10 +116,21 @@ class Checker:
         is_compiled = self.compiled
         if is_compiled is None:
             is_compiled = races.CHECK.is_loaded or self._words_run > _WORDS_BEFORE_LOADING
-        usages, layouts = (np.frombuffer(t, np.int64) for t in (self._catalogue.usages, self._catalogue.layouts))
+        usages, layouts = (
+            np.frombuffer(t, np.int64) for t in (self._catalogue.usages, self._catalogue.layouts)
+        )
         history, clocks = self._history._replace(layouts=layouts), self.clocks
         check = races.CHECK.compiled if is_compiled else races.CHECK.uncompiled
-        return check(code, usages, history, clocks.table, clocks.clocks, clocks.host, clocks.marks, self._hits)
+        return check(
+            code,
+            usages,
+            history,
+            clocks.table,
+            clocks.clocks,
+            clocks.host,
+            clocks.marks,
+            self._hits,
+        )
 
     def _pending_records(self) -> NDArray[np.int64]:
         """Those that the host has not seen complete. Nothing can race with the rest."""
@@ -137,7 +148,9 @@ class Checker:
         if renew_catalogue:
             old, self._catalogue = self._catalogue, Catalogue()
             places, inverse = np.unique(records[:, past.LAYOUT], return_inverse=True)
-            records[:, past.LAYOUT] = np.array(self._catalogue.add_layouts(old, places.tolist()), np.int64)[inverse]
+            records[:, past.LAYOUT] = np.array(
+                self._catalogue.add_layouts(old, places.tolist()), np.int64
+            )[inverse]
             self._catalogue_limit = max(_LEAST_CATALOGUE, 4 * len(self._catalogue.layouts))
         code = np.column_stack(
             [

@@ -42,7 +42,9 @@ class Catalogue:
     def add_layouts(self, source: Catalogue, places: Iterable[int]) -> list[int]:
         """Take over some of another catalogue's layouts, and return their new places."""
         layouts = source.layouts
-        return [self._add_row(tuple(layouts[at : at + AXES + 2 * layouts[at + RANK]])) for at in places]
+        return [
+            self._add_row(tuple(layouts[at : at + AXES + 2 * layouts[at + RANK]])) for at in places
+        ]
 
     def _add_row(self, row: tuple[int, ...]) -> int:
         if row not in self._places:

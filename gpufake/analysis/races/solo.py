@@ -29,7 +29,11 @@ class Solo:
 
     def consume(self, entries: Iterator[Entry]) -> Entry | None:
         """Returns the first entry that is about another stream, and leaves the rest."""
-        launches, allocations, freed = self._launches, self._verdicts.allocations, self._verdicts.freed
+        launches, allocations, freed = (
+            self._launches,
+            self._verdicts.allocations,
+            self._verdicts.freed,
+        )
         for entry in entries:
             kind = entry[0]
             if kind == LAUNCH:
@@ -46,7 +50,9 @@ class Solo:
         if len(launches) > MAX_LAUNCHES:
             kept = self._pending()[-MAX_LAUNCHES // 2 :]
             self._last_dropped = kept[0][0] - 1 if kept else self._last_dropped
-            self._launches = {(entry[4], *entry[5][2::3]): (number, entry) for number, entry in kept}
+            self._launches = {
+                (entry[4], *entry[5][2::3]): (number, entry) for number, entry in kept
+            }
         if self._verdicts.is_cluttered():
             places = (entry[5][::3] for _, entry in self._launches.values())
             self._verdicts.forget_freed(itertools.chain.from_iterable(places))
@@ -72,7 +78,9 @@ class Solo:
             elif isinstance(target, Stream) and not self._adopts(target):
                 return False
             else:
-                is_ours = isinstance(target, Stream) or (self._stream and self._stream.device is target)
+                is_ours = isinstance(target, Stream) or (
+                    self._stream and self._stream.device is target
+                )
                 done = self._count if is_ours else 0
             if done <= self._done and (site := explicit_site(entry)):
                 self._verdicts.needless[site] += 1
@@ -91,7 +99,10 @@ class Solo:
         return self._last_dropped > self._done
 
     def _pending(self) -> list[tuple[int, Entry]]:
-        return sorted((item for item in self._launches.values() if item[0] > self._done), key=lambda item: item[0])
+        return sorted(
+            (item for item in self._launches.values() if item[0] > self._done),
+            key=lambda item: item[0],
+        )
 
     def story(self) -> list[Entry]:
         """Entries that leave the race pass knowing all that still matters."""

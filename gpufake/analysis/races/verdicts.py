@@ -33,7 +33,9 @@ class _Access(NamedTuple):
 
     def surely_meets(self, other: _Access) -> bool:
         """A gather or a scatter is sure to meet only an access that takes in its whole view."""
-        is_taken_in = not other.mode & SCATTERED and other.low <= self.low and self.high <= other.high
+        is_taken_in = (
+            not other.mode & SCATTERED and other.low <= self.low and self.high <= other.high
+        )
         return not self.mode & SCATTERED or is_taken_in
 
 
@@ -71,8 +73,16 @@ class Verdicts:
             if row[HIT_POSITION] < 0:
                 self.needless[row[HIT_SITE]] += 1
             else:
-                pairs.append((row[HIT_POSITION], _Access(*row[:HIT_SIDE]), _Access(*row[HIT_SIDE:HIT_POSITION])))
-        plain = {(at, first.stream) for at, first, second in pairs if first.storage == second.storage}
+                pairs.append(
+                    (
+                        row[HIT_POSITION],
+                        _Access(*row[:HIT_SIDE]),
+                        _Access(*row[HIT_SIDE:HIT_POSITION]),
+                    )
+                )
+        plain = {
+            (at, first.stream) for at, first, second in pairs if first.storage == second.storage
+        }
         counted = set()
         for at, first, second in pairs:
             is_reuse = first.storage != second.storage
@@ -90,7 +100,9 @@ class Verdicts:
     def findings(self) -> list[Finding]:
         return [replace(finding, count=self._counts[key]) for key, finding in self._first.items()]
 
-    def _word(self, first: _Access, second: _Access, doubt: str, streams: Sequence[Stream]) -> Finding:
+    def _word(
+        self, first: _Access, second: _Access, doubt: str, streams: Sequence[Stream]
+    ) -> Finding:
         earlier, later = site_numbered(first.site), site_numbered(second.site)
         one, other = streams[first.stream], streams[second.stream]
         subject, origin = self._describe(first.storage)
@@ -103,7 +115,10 @@ class Verdicts:
         kind, message = "race", f"race on {subject}"
         if first.storage != second.storage:
             newcomer, new_origin = self._describe(second.storage)
-            kind, message = "reuse-race", f"the memory of {subject} is reused while {one} may still use it"
+            kind, message = (
+                "reuse-race",
+                f"the memory of {subject} is reused while {one} may still use it",
+            )
             remarks[1] = f"{second.verb} the same memory on {other}, as {newcomer}"
             origins.append((new_origin, "is handed its memory after it is freed"))
             advice += f" Or keep the array alive until {one} is done; in PyTorch, call record_stream on it."

@@ -147,7 +147,7 @@ class _LentStorage(Storage):
         whole, offset = pointer._place()
         whole.data = whole.unknown = None  # Writes through the loan would leave these stale.
         self._pointer = pointer
-        self.id = next(storage_ids) if offset else whole.id
+        self.id, self.segment = next(storage_ids) if offset else whole.id, whole.segment
         self.device, self.address, self.nbytes = whole.device, whole.address + offset, nbytes
 
 

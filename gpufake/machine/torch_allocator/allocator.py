@@ -177,6 +177,7 @@ class CachingAllocator:
         storage.id = identity = next(storage_ids)
         storage.address = address = block.address
         storage.entry = entry = (ALLOCATE, site, stream, identity, gpu.index, address, size, meta)
+        storage.segment = block.segment
         storage.device = gpu
         storage.nbytes = nbytes
         self._entries.append(entry)

@@ -33,6 +33,7 @@ class Block:
         "pool",
         "previous",
         "requested",
+        "segment",
         "size",
         "state",
         "users",
@@ -54,6 +55,7 @@ class Block:
         self.state = state
         #: Where its segment starts, if that is expandable.
         self.base = base
+        self.segment = address if base is None else base
         self.previous: Block | None = None
         self.next: Block | None = None
         #: The other streams that `record_stream` named.
@@ -65,7 +67,7 @@ class Block:
     def cut(self, size: int) -> Block:
         """Keep the first `size` bytes, and return the rest. Neither is in the pool's order."""
         rest = Block(self.pool, self.address + size, self.size - size, self.state, self.base)
-        rest.previous, rest.next = self, self.next
+        rest.segment, rest.previous, rest.next = self.segment, self, self.next
         if rest.next is not None:
             rest.next.previous = rest
         self.size, self.next = size, rest
