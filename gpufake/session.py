@@ -10,11 +10,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from gpufake.analysis.clock import ClockAnalysis
-from gpufake.analysis.findings import NoteAnalysis
+from gpufake.analysis.findings import Finding, NoteAnalysis
 from gpufake.analysis.formulas import DeviceFormulas, FormulaAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.analysis.memory_split import SplitAnalysis
 from gpufake.analysis.races import RaceAnalysis
+from gpufake.analysis.timeline import Timeline
 from gpufake.errors import BackingError
 from gpufake.machine.backing import BackedRuntime
 from gpufake.machine.profiles import GpuProfile, load_profile
@@ -25,6 +26,7 @@ from gpufake.machine.settings import Settings
 from gpufake.machine.unknowns import Unknowns
 from gpufake.machine.values import PLACEHOLDER_LIMITS
 from gpufake.meta.device import Device
+from gpufake.report.accepting import accepted_by_comments
 from gpufake.report.failures import Failure, failure_from
 from gpufake.report.model import DeviceReport, Report
 from gpufake.report.symbols import with_symbols
@@ -158,7 +160,7 @@ class Machine:
                 devices=tuple(map(self._device_report, self.devices)),
                 operations=self._clock.operations,
                 predicted_seconds=self._clock.total_seconds(),
-                findings=(*self._notes.findings(), *self._races.findings()),
+                findings=self._findings(),
                 failure=self._failure,
                 placeholder_read=self._runtime.placeholder_read,
             )
@@ -168,6 +170,29 @@ class Machine:
             profiles = [gpu.profile for gpu in self._runtime.gpus]
             capacities = [each.memory_bytes - each.context_bytes for each in profiles]
             return with_symbols(report, env, formulas.devices, capacities)
+
+    def _findings(self) -> tuple[Finding, ...]:
+        findings = self._notes.findings(self._races.needless_waits()) + self._races.findings()
+        if self._clock.timeline is not None:
+            findings += self._clock.timeline.findings()
+        return accepted_by_comments(findings)
+
+    def record_timeline(self) -> None:
+        """Keep the predicted times of all that happens from now on, for `timeline`."""
+        with self._runtime.log.lock:
+            self._runtime.log.flush()
+            self._clock.timeline = self._clock.timeline or Timeline(
+                [f"{device.name}, {device.model}" for device in self.devices],
+                [(each.allocated, each.reserved) for each in self._memory.devices],
+            )
+
+    def timeline(self) -> dict[str, Any]:
+        """The Chrome trace that `gpufake run --timeline` writes as JSON."""
+        if self._clock.timeline is None:
+            raise RuntimeError("call record_timeline() before the work that it should show")
+        with self._runtime.log.lock:
+            self._runtime.log.flush()
+            return self._clock.timeline.to_dict()
 
     def __enter__(self) -> Self:
         self._outer.append(ACTIVE.switch(self._runtime))

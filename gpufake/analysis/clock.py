@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from gpufake.analysis.cost import LAUNCH_SECONDS, duration
-from gpufake.machine.log import LAUNCH, RECORD, RETIRE, SYNCHRONIZE, WAIT, Entry
+from gpufake.analysis.timeline import Timeline
+from gpufake.machine.log import LAUNCH, RECORD, RESERVE, RETIRE, SYNCHRONIZE, WAIT, Entry
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Mark, Stream, StreamKind
 from gpufake.rules.plan import Engine, Plan
@@ -42,6 +43,8 @@ class ClockAnalysis:
     def __init__(self, profiles: Sequence[GpuProfile]) -> None:
         self.devices = [DeviceTime(profile) for profile in profiles]
         self.operations = 0
+        #: Told of every time, if it is set.
+        self.timeline: Timeline | None = None
         self._host = 0.0
         self._stream_done: dict[Stream, float] = {}
         self._marks: WeakKeyDictionary[Mark, float] = WeakKeyDictionary()
@@ -53,6 +56,7 @@ class ClockAnalysis:
         return max(self._host, *(device.idle_at for device in self.devices))
 
     def consume(self, entries: Iterator[Entry]) -> None:
+        timeline = self.timeline
         for entry in entries:
             kind = entry[0]
             if kind == LAUNCH:
@@ -62,9 +66,13 @@ class ClockAnalysis:
                 device.kernel_seconds += kernel_seconds
                 self.operations += 1
                 self._host += LAUNCH_SECONDS
-                self._enqueue(stream, device, self._host, seconds)
+                end = self._enqueue(stream, device, self._host, seconds)
+                if timeline is not None:
+                    timeline.launched(entry, self._host, end - seconds, end)
             elif kind >= RECORD:
                 self._order(entry)
+            elif timeline is not None and kind <= RESERVE:
+                timeline.changed_memory(entry, self._host)
 
     def _enqueue(
         self, stream: Stream, device: DeviceTime, earliest: float, seconds: float
@@ -94,10 +102,15 @@ class ClockAnalysis:
         kind = entry[0]
         if kind in (RECORD, WAIT):
             _, _, stream, _, mark = entry
-            earliest = max(self._host, self._marks.get(mark, 0.0))
+            start = max(self._host, self._ready(stream))
+            earliest = max(start, self._marks.get(mark, 0.0))
             end = self._enqueue(stream, self.devices[stream.device.index], earliest, 0.0)
             if kind == RECORD:
                 self._marks[mark] = end
+            if self.timeline is not None and kind == RECORD:
+                self.timeline.recorded(entry, end)
+            elif self.timeline is not None:
+                self.timeline.waited(entry, start, end)
         elif kind == SYNCHRONIZE:
             target = entry[2]
             if isinstance(target, Stream):
@@ -106,6 +119,8 @@ class ClockAnalysis:
                 done = self._marks.get(target, 0.0)
             else:
                 done = self.devices[target.index].idle_at
-            self._host = max(self._host, done)
+            start, self._host = self._host, max(self._host, done)
+            if self.timeline is not None:
+                self.timeline.synchronized(entry, start, self._host)
         elif kind == RETIRE:
             self._stream_done.pop(entry[1], None)

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpufake.machine.log import EXHAUSTED, NOTE, SYNCHRONIZE, Entry
 from gpufake.sites import Site
+
+_WAITS_OF_A_LOOP = 3
+_IN_A_LOOP = (
+    "Each wait in a loop leaves the GPU idle until the host has enqueued more. "
+    "Keep results on the device, and read them after the loop."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Finding:
     advice: str = ""
     #: For a race: who makes the earlier access, and who the later one.
     streams: tuple[str, ...] = ()
+    #: The user has accepted it, so it is only a note.
+    accepted: bool = False
 
 
 class NoteAnalysis:
@@ -45,9 +53,17 @@ class NoteAnalysis:
                 message = f"an allocation failed on cuda:{entry[2]}"
                 self._counts[entry[1], "out-of-memory", "warning", message] += 1
 
-    def findings(self) -> list[Finding]:
-        """In the order first seen."""
-        return [
-            Finding(kind, severity, message, (site,), count)
-            for (site, kind, severity, message), count in self._counts.items()
+    def findings(self, needless: Mapping[Site, int]) -> list[Finding]:
+        """In the order first seen. `needless` counts each line's waits that found no work."""
+        findings = []
+        waits: Counter[Site] = Counter()
+        for (site, kind, severity, message), count in self._counts.items():
+            advice = _IN_A_LOOP if kind == "host-sync" and count >= _WAITS_OF_A_LOOP else ""
+            findings.append(Finding(kind, severity, message, (site,), count, advice=advice))
+            waits[site] += count * (kind == "host-sync")
+        message = "the host had already waited for all of this work"
+        return findings + [
+            Finding("needless-sync", "note", message, (site,), count)
+            for site, count in needless.items()
+            if count == waits[site]
         ]

@@ -12,6 +12,7 @@ import pickle
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from gpufake.analysis.findings import Finding
 from gpufake.cli.usage import UsageError
@@ -53,6 +54,15 @@ class Mailbox:
         if isinstance(letter, UsageError):
             raise letter
         return letter
+
+    def send_timeline(self, trace: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):
+            text = json.dumps(trace, separators=(",", ":")) + "\n"
+            write_atomically(os.path.join(self.folder, "timeline"), text.encode())
+
+    def receive_timeline(self) -> bytes:
+        """Empty if none was sent."""
+        return self._read("timeline")
 
     def add_finding(self, kind: str, severity: str, message: str, site: Site) -> None:
         """For child processes, any number of which may append at once, or outlive the run."""

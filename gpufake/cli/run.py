@@ -9,6 +9,8 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
 
 from gpufake.cli.mailbox import Mailbox
 from gpufake.cli.outcome import exit_status, final_report
@@ -18,9 +20,11 @@ from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain, emit
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.settings import VALUE_MODES, Settings
 from gpufake.report import text
+from gpufake.report.accepting import Acceptance, accepted_by_options
 from gpufake.report.files import check_writable, write_atomically
 from gpufake.report.model import Report
 
+_OUTPUTS = ("report", "timeline")
 _PYTHON_SUFFIXES = (".py", ".pyc", ".pyw", ".pyz")
 
 
@@ -29,11 +33,12 @@ def main(arguments: list[str]) -> int:
     options, words = _parse(arguments)
     try:
         settings = Settings(load_profile(options.gpu), options.gpus, options.values)
+        accepted = list(map(Acceptance.parse, options.accept))
     except ValueError as error:
         raise UsageError(str(error)) from None
     program = _find_program(words)
-    if options.report is not None:
-        _check_report_path(options.report, inputs=(program.argv[0], options.gpu))
+    paths = {name: path for name in _OUTPUTS if (path := getattr(options, name)) is not None}
+    _check_output_paths(paths, inputs=(program.argv[0], options.gpu))
     if not hasattr(os, "fork"):
         raise UsageError("`gpufake run` needs a POSIX system; call gpufake.install() instead")
 
@@ -45,22 +50,25 @@ def main(arguments: list[str]) -> int:
 
         gc.freeze()
         gc.enable()
-        return Worker(settings, mailbox).run(program, supervisor.release)
+        return Worker(settings, mailbox, timeline="timeline" in paths).run(
+            program, supervisor.release
+        )
 
     def clean_up() -> None:
         shutil.rmtree(mailbox.folder, ignore_errors=True)
 
     try:
         code = supervisor.wait(if_killed=clean_up)
-        report = final_report(settings, mailbox, code)
+        report, timeline = final_report(settings, mailbox, code), mailbox.receive_timeline()
     finally:
         clean_up()
-    problem = None if options.report is None else _save(report, options.report)
+    report = replace(report, findings=accepted_by_options(report.findings, accepted))
+    problems = list(_save(paths, report, timeline))
     supervisor.stand_down()
     emit(text.errors_only(report) if options.quiet else f"\n{text.summary(report)}", sys.stderr)
-    if problem:
+    for problem in problems:
         complain(problem)
-    return exit_status(report, code) or (EXIT_USAGE if problem else 0)
+    return exit_status(report, code) or (EXIT_USAGE if problems else 0)
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -77,6 +85,14 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         add("--gpus", type=int, default=1, metavar="N", help="how many GPUs there are (1)"),
         add("--values", choices=VALUE_MODES, default=VALUE_MODES[0], help="what reads return"),
         add("--report", metavar="FILE", help="write the report there as JSON"),
+        add("--timeline", metavar="FILE", help="write a Chrome trace there, for Perfetto"),
+        add(
+            "--accept",
+            action="append",
+            default=[],
+            metavar="KIND[@FILE[:LINE]]",
+            help="make such findings notes; may be repeated",
+        ),
         add("--quiet", action="store_true", help="print nothing but errors"),
     ]
     take_values = {name for flag in flags if flag.nargs != 0 for name in flag.option_strings}
@@ -103,18 +119,25 @@ def _find_program(words: list[str]) -> Program:
     return path_program(words[0], words[1:])
 
 
-def _check_report_path(path: str, inputs: tuple[str, ...]) -> None:
+def _check_output_paths(paths: dict[str, str], inputs: tuple[str, ...]) -> None:
+    for name, path in paths.items():
+        _check_output_path(name, path, inputs)
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise UsageError("--report and --timeline name the same file")
+
+
+def _check_output_path(name: str, path: str, inputs: tuple[str, ...]) -> None:
     if not path:
-        raise UsageError("--report needs the name of a file")
+        raise UsageError(f"--{name} needs the name of a file")
     if os.path.isfile(path):
         is_input = any(os.path.exists(each) and os.path.samefile(each, path) for each in inputs)
         # The file of a module is not known before the program starts, so all code is spared.
         if is_input or os.path.realpath(path).endswith(_PYTHON_SUFFIXES):
-            raise UsageError(f"the report would overwrite {path!r}; give --report another name")
+            raise UsageError(f"the {name} would overwrite {path!r}; give --{name} another name")
     try:
         check_writable(path)
     except OSError as error:
-        raise UsageError(_cannot_write(path, error)) from None
+        raise UsageError(_cannot_write(name, path, error)) from None
 
 
 def _new_mailbox() -> Mailbox:
@@ -126,14 +149,22 @@ def _new_mailbox() -> Mailbox:
         tempfile.tempdir = None  # The program may still set TMPDIR for itself.
 
 
-def _save(report: Report, path: str) -> str | None:
-    """Returns what went wrong, if anything."""
-    try:
-        write_atomically(path, json.dumps(report.to_dict(), indent=2).encode() + b"\n")
-    except OSError as error:
-        return _cannot_write(path, error)
-    return None
+def _save(paths: dict[str, str], report: Report, timeline: bytes) -> Iterator[str]:
+    """Yields what went wrong."""
+    for name, path in paths.items():
+        data = (
+            timeline
+            if name == "timeline"
+            else json.dumps(report.to_dict(), indent=2).encode() + b"\n"
+        )
+        if not data:
+            yield "there is no timeline, since the process ended without handing it over"
+            continue
+        try:
+            write_atomically(path, data)
+        except OSError as error:
+            yield _cannot_write(name, path, error)
 
 
-def _cannot_write(path: str, error: OSError) -> str:
-    return f"cannot write the report to {path!r}: {error.strerror}"
+def _cannot_write(name: str, path: str, error: OSError) -> str:
+    return f"cannot write the {name} to {path!r}: {error.strerror}"

@@ -31,9 +31,12 @@ _MAX_EXPOSURE_REPORTS = 100
 
 
 class Worker:
-    def __init__(self, settings: Settings, mailbox: Mailbox) -> None:
+    def __init__(self, settings: Settings, mailbox: Mailbox, *, timeline: bool) -> None:
         self._mailbox = mailbox
         self._machine = install(settings.gpu, settings.gpus, settings.values)
+        self._sends_timeline = timeline
+        if timeline:
+            self._machine.record_timeline()
         self._exposures: dict[Site, None] = {}
         #: False in forked children, and once there is nothing to report.
         self._reports = True
@@ -91,6 +94,8 @@ class Worker:
         try:
             report = replace(self._machine.report(), figures="complete" if is_final else "partial")
             self._mailbox.send(Letter(report, next(reversed(self._exposures), None)))
+            if is_final and self._sends_timeline:
+                self._mailbox.send_timeline(self._machine.timeline())
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

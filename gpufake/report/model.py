@@ -135,6 +135,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
             if getattr(finding, key)
         },
         **({"advice": finding.advice} if finding.advice else {}),
+        **({"accepted": True} if finding.accepted else {}),
     }
 
 

@@ -28,6 +28,7 @@ _SEVERITIES = ("note", "warning", "error")
 # For each kind of finding: its heading, and what to do.
 _KINDS = {
     "host-sync": ("the host waits for the GPU", ""),
+    "needless-sync": ("the host had already waited for all of this work", "These waits can go."),
     "diverted": (
         "a checkpoint holds placeholders, so it was not written as a real one",
         "Loading it later in this run gives placeholders again.",
@@ -58,6 +59,7 @@ def summary(report: Report) -> str:
     sections = [
         _overview(report),
         _symbols(report),
+        _accepted(report),
         *_findings(report, _SEVERITIES),
         _failure(report),
     ]
@@ -150,12 +152,18 @@ def _holders(held: Mapping[Site, int]) -> Iterator[str]:
         yield f"  and {format_bytes(sum(rest))} by {counted(len(rest), 'more line')}"
 
 
+def _accepted(report: Report) -> Iterator[str]:
+    if count := sum(finding.accepted for finding in report.findings):
+        yield f"note: {counted(count, 'finding')} accepted; see the JSON report"
+
+
 def _findings(report: Report, severities: Sequence[str]) -> Iterator[Iterator[str]]:
     is_fatal = report.failure is not None and report.failure.exhaustion is not None
     for severity in severities:
         by_kind: defaultdict[str, list[Finding]] = defaultdict(list)
         for finding in report.findings:
-            if finding.severity == severity and not (is_fatal and finding.kind == "out-of-memory"):
+            is_hidden = finding.accepted or (is_fatal and finding.kind == "out-of-memory")
+            if finding.severity == severity and not is_hidden:
                 by_kind[finding.kind].append(finding)
         for findings in by_kind.values():
             if not findings[0].remarks:
@@ -193,8 +201,8 @@ def _group(findings: list[Finding]) -> Iterator[str]:
     yield from _table(rows)
     if len(findings) > _MAX_ROWS:
         yield f"  and {len(findings) - _MAX_ROWS:,} more; the JSON report lists them all"
-    if advice:
-        yield f"  {advice}"
+    for text in filter(None, dict.fromkeys([advice, *(each.advice for each in findings)])):
+        yield f"  {text}"
 
 
 def _failure(report: Report) -> Iterator[str]:

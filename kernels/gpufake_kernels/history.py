@@ -3,9 +3,9 @@
 Accesses are kept by address, within each segment that the driver handed out, so that they outlive
 their storage. A *lane* holds one stream's accesses of one mode to one segment, and is passed over
 whole if its latest access is ordered before the new one. A lane has a *group* for each rough size
-of view, and a group files its *records* by *cell*: where a view starts, in units of that size. Views
-with a period, such as columns, are also filed by where they lie within the period. Row 0 of every
-table is unused, so 0 ends a list.
+of view, and a group files its *records* by *cell*: where a view starts, in units of that size.
+Views with a period, such as columns, are also filed by where they lie within the period. Row 0 of
+every table is unused, so 0 ends a list.
 """
 
 from __future__ import annotations

@@ -122,7 +122,8 @@ class RandomProgram:
     def launch(self, key):
         names = [name for name in self.arrays if name[0] == key[0]]
         if not names:
-            return self.allocate(key)
+            self.allocate(key)
+            return
         name = self.random.choice(names)
         view, writes = self.view_of(self.arrays[name]), self.random.random() < 0.5
         if view.size:

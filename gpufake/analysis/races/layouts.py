@@ -62,7 +62,7 @@ def _mode(mode: int, plan: Plan) -> int:
 
 
 def _row(meta: TensorMeta) -> tuple[int, ...] | None:
-    """The set of bytes, with repeats dropped and adjoining axes merged. Symbols count at their hints."""
+    """The set of bytes, with no repeats, and adjoining axes merged. Symbols count at hints."""
     start, run = 0, meta.dtype.itemsize
     axes: list[tuple[int, int]] = []
     for size, stride in zip(map(estimate, meta.shape), map(estimate, meta.strides), strict=True):

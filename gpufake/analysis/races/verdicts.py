@@ -121,7 +121,7 @@ class Verdicts:
             )
             remarks[1] = f"{second.verb} the same memory on {other}, as {newcomer}"
             origins.append((new_origin, "is handed its memory after it is freed"))
-            advice += f" Or keep the array alive until {one} is done; in PyTorch, call record_stream on it."
+            advice += f" Or keep the array alive until {one} is done (in PyTorch: record_stream)."
         known = [(site, remark) for site, remark in origins if site is not None]
         return Finding(
             kind,
