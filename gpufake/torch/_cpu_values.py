@@ -10,6 +10,7 @@ import torch
 
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UndefinedValueError
+from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._operators import Operator
 from gpufake.torch._planning import Recipe
 from gpufake.torch._tensors import on_host
@@ -44,7 +45,7 @@ def compute_on_cpu(
     try:
         with warnings.catch_warnings(), torch._C._DisableAutocast():
             warnings.simplefilter("ignore")
-            returned = operator.overload(*args, **kwargs)
+            returned = EQUIVALENTS.get(operator.name, operator.overload)(*args, **kwargs)
         for view, value in zip(views[len(tensors) :], recipe.pick_made(returned), strict=True):
             if value is None or value.shape != view.shape or value.itemsize != view.itemsize:
                 raise UndefinedValueError("the CPU kernel returns something else here")

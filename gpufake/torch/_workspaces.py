@@ -6,23 +6,64 @@ import os
 import re
 from collections.abc import Iterable
 
+from gpufake.machine.roles import Role, label
 from gpufake.torch._state import TorchContext, allocate
 
 _KIB = 1024
+_CUDNN_NOTE = (
+    "the memory figures leave out cuDNN's own workspaces, "
+    "whose sizes depend on the algorithms that it picks on a real GPU"
+)
+
+
+class _Settings:
+    """One for each machine."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+        self.has_noted_cudnn = False
+        #: By default cuBLASLt works in cuBLAS's memory.
+        self.is_unified = os.environ.get("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != "0"
 
 
 def ensure(context: TorchContext, libraries: Iterable[str]) -> None:
     """Each thread has its own handle on each device, and each handle a workspace for each stream."""
-    workspaces = context.state.workspaces
+    workspaces, settings = context.state.workspaces, context.runtime.extension(_Settings)
     for library in libraries:
-        key = (library, context, context.stream)
-        if key not in workspaces:
-            workspaces[key] = allocate(context, _size(library, context.gpu.compute_capability))
+        if library == "cudnn":
+            if not settings.has_noted_cudnn:
+                settings.has_noted_cudnn = True
+                context.runtime.note("estimate", "note", _CUDNN_NOTE)
+        elif library == "cublas" or not settings.is_unified:
+            key = (library, context, context.stream)
+            if key not in workspaces:
+                workspaces[key] = allocate(context, size(context, library))
+                label(workspaces[key], Role.WORKSPACE)
 
 
-def _size(library: str, capability: tuple[int, int]) -> int:
-    if library == "cublaslt":
-        return int(os.environ.get("CUBLASLT_WORKSPACE_SIZE", "1024")) * _KIB
+def size(context: TorchContext, library: str) -> int:
+    settings = context.runtime.extension(_Settings)
+    chosen = settings.sizes.get(library)
+    if library == "cublas":
+        return _cublas_default(context.gpu.compute_capability) if chosen is None else chosen
+    if chosen is None and (kib := os.environ.get("CUBLASLT_WORKSPACE_SIZE", "")).isdecimal():
+        chosen = int(kib) * _KIB
+    if settings.is_unified:
+        shared = size(context, "cublas")
+        return shared if chosen is None else min(chosen, shared)
+    return 1024 * _KIB if chosen is None else chosen
+
+
+def set_size(context: TorchContext, library: str, nbytes: int) -> None:
+    """Workspaces that are too small for the new size are replaced when next used."""
+    context.runtime.extension(_Settings).sizes[library] = nbytes
+    workspaces = context.state.workspaces
+    for key, storage in list(workspaces.items()):
+        if key[0] == library and storage.nbytes < nbytes:
+            del workspaces[key]
+
+
+def _cublas_default(capability: tuple[int, int]) -> int:
     if buffers := re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
-        return sum(int(size) * _KIB * int(count) for size, count in buffers)
-    return 4096 * _KIB * 8 if capability[0] in (9, 10) else 4096 * _KIB * 2 + 16 * _KIB * 8
+        return sum(int(kib) * _KIB * int(count) for kib, count in buffers)
+    return 4096 * _KIB * 8 if capability[0] in (9, 10, 12) else 4096 * _KIB * 2 + 16 * _KIB * 8

@@ -1,0 +1,180 @@
+"""Convolution, as cuDNN runs it. Its workspace depends on a search that only a GPU can make."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from gpufake.meta.dtypes import FLOAT64
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type
+from gpufake.rules.aten.checks import per_axis, require, require_kernel, require_on_device
+from gpufake.rules.aten.layout import CONTIGUOUS, in_format, is_contiguous, suggested_format
+from gpufake.rules.plan import Engine
+from gpufake.symbolic.sizes import Shape
+
+_Ints = tuple[int, ...]
+
+
+class _Geometry(NamedTuple):
+    stride: _Ints
+    padding: _Ints
+    dilation: _Ints
+    transposed: bool
+    output_padding: _Ints
+    groups: int
+
+
+@aten_rule("convolution")
+def convolution(
+    call: Call, x: TensorMeta, weight: TensorMeta, bias: TensorMeta | None, *geometry: object
+) -> Result:
+    shape = _output_shape(x, weight, bias, options := _Geometry(*geometry))  # type: ignore[arg-type]
+    memory_format = _format(x, weight)
+    output = in_format(shape, x.dtype, memory_format)
+    # A kernel of its own adds the bias.
+    passes = 3 if bias else 1
+    return Result(
+        (output,),
+        flops=_flops(x, weight, output, options),
+        dtype=x.dtype,
+        engine=_engine(x, options),
+        traffic=x.nbytes + weight.nbytes + passes * output.nbytes,
+        scratch=_copies(memory_format, x, weight),
+        libraries=("cudnn",),
+    )
+
+
+@aten_rule("convolution_backward")
+def convolution_backward(
+    call: Call,
+    grad: TensorMeta,
+    x: TensorMeta,
+    weight: TensorMeta,
+    bias_sizes: _Ints | None,
+    *rest: object,
+) -> Result:
+    options = _Geometry(*rest[:-1])  # type: ignore[arg-type]
+    wanted: tuple[bool, ...] = rest[-1]  # type: ignore[assignment]
+    shape = _output_shape(x, weight, None, options)
+    require(
+        grad.shape == shape,
+        f"Expected grad_output of size {list(shape)}, but got {list(grad.shape)}",
+    )
+    memory_format = _format(x, weight)
+    gradients = (
+        in_format(x.shape, x.dtype, memory_format),
+        in_format(weight.shape, x.dtype, memory_format),
+        dense((shape[1],), x.dtype),
+    )
+    return Result(
+        tuple(meta if on else None for meta, on in zip(gradients, wanted, strict=True)),
+        flops=_flops(x, weight, grad, options) * sum(wanted[:2]),
+        dtype=x.dtype,
+        engine=_engine(x, options),
+        scratch=_copies(memory_format, x, weight, grad),
+        libraries=("cudnn",),
+    )
+
+
+def _format(x: TensorMeta, weight: TensorMeta) -> str:
+    """Either operand can ask for channels last."""
+    if x.dtype is FLOAT64 or x.is_empty:
+        return CONTIGUOUS
+    formats = (suggested_format(x), suggested_format(weight))
+    return next((each for each in formats if each != CONTIGUOUS), CONTIGUOUS)
+
+
+def _copies(memory_format: str, *operands: TensorMeta) -> tuple[int, ...]:
+    return tuple(meta.nbytes for meta in operands if not is_contiguous(meta, memory_format))
+
+
+def _flops(x: TensorMeta, weight: TensorMeta, output: TensorMeta, options: _Geometry) -> int:
+    return int(2 * (x if options.transposed else output).size * prod(weight.shape[1:]))
+
+
+def _engine(x: TensorMeta, options: _Geometry) -> Engine:
+    is_depthwise = options.groups == x.shape[1] > 1
+    return Engine.KERNEL if is_depthwise else Engine.MATMUL
+
+
+def _output_shape(
+    x: TensorMeta, weight: TensorMeta, bias: TensorMeta | None, options: _Geometry
+) -> Shape:
+    require_on_device(x, weight, bias)
+    channels = _output_channels(x, weight, options)
+    require(
+        bias is None or bias.shape == (channels,),
+        f"Given weight of size {list(weight.shape)}, expected bias to be 1-dimensional with "
+        f"{channels} elements, but got bias of size {bias and list(bias.shape)} instead",
+    )
+    sizes = _output_sizes(x.shape[2:], weight.shape[2:], options)
+    if not (x.shape[0] and x.shape[1]):
+        return (x.shape[0], channels if x.shape[1] else 0, *sizes)
+    require(
+        not x.is_empty,
+        f"Only zero batch or zero channel inputs are supported, but got input shape: {list(x.shape)}",
+    )
+    for role, meta in (("bias", bias), ("weight", weight)):
+        if meta is not None and meta.dtype is not x.dtype:
+            raise RuntimeError(
+                f"Input type (torch.cuda.{scalar_type(x.dtype)}Tensor) and {role} type "
+                f"(torch.cuda.{scalar_type(meta.dtype)}Tensor) should be the same"
+            )
+    require_kernel("convolution_cuda", x)
+    return (x.shape[0], channels, *sizes)
+
+
+def _output_channels(x: TensorMeta, weight: TensorMeta, options: _Geometry) -> int:
+    groups, size = options.groups, list(weight.shape)
+    require(weight.ndim >= 3, "weight should have at least three dimensions")
+    require(groups > 0, "non-positive groups is not supported")
+    require(
+        x.ndim == weight.ndim,
+        f"Expected {weight.ndim}-dimensional input for {weight.ndim}-dimensional weight {size}, "
+        f"but got {x.ndim}-dimensional input of size {list(x.shape)} instead",
+    )
+    require(
+        size[0] >= groups and not size[0] % groups,
+        f"Given groups={groups}, expected weight to be a positive multiple of {groups} at "
+        f"dimension 0, but got weight of size {size} instead",
+    )
+    taken = size[0] if options.transposed else size[1] * groups
+    given = "transposed=1" if options.transposed else f"groups={groups}"
+    require(
+        x.shape[1] == taken,
+        f"Given {given}, weight of size {size}, expected input{list(x.shape)} to have "
+        f"{taken} channels, but got {x.shape[1]} channels instead",
+    )
+    return int(size[1] * groups if options.transposed else size[0])
+
+
+def _output_sizes(sizes: Shape, kernel: Shape, options: _Geometry) -> Shape:
+    stride, padding, dilation, extra = (
+        per_axis(name, getattr(options, name), len(sizes))
+        for name in ("stride", "padding", "dilation", "output_padding")
+    )
+    require(min(padding) >= 0, "negative padding is not supported")
+    require(min(extra) >= 0, "negative output_padding is not supported")
+    require(min(stride) > 0, "non-positive stride is not supported")
+    require(min(dilation) > 0, "dilation should be greater than zero")
+    spans = [gap * (n - 1) + 1 for gap, n in zip(dilation, kernel, strict=True)]
+    if options.transposed:
+        require(
+            all(n < max(step, gap) for n, step, gap in zip(extra, stride, dilation, strict=True)),
+            "output padding must be smaller than either stride or dilation",
+        )
+        axes = zip(sizes, stride, padding, spans, extra, strict=True)
+        result = tuple((n - 1) * step - 2 * pad + span + more for n, step, pad, span, more in axes)
+        require(min(result) > 0, f"Calculated output size {list(result)} is too small")
+        return result
+    padded = [n + 2 * pad for n, pad in zip(sizes, padding, strict=True)]
+    require(
+        all(n >= span for n, span in zip(padded, spans, strict=True)),
+        f"Calculated padded input size per channel: ({' x '.join(map(str, padded))}). "
+        f"Kernel size: ({' x '.join(map(str, spans))}). "
+        "Kernel size can't be greater than actual input size",
+    )
+    return tuple(
+        (n - span) // step + 1 for n, span, step in zip(padded, spans, stride, strict=True)
+    )
