@@ -13,7 +13,7 @@ _COMMANDS = {
     "run": "run a program on a modelled GPU, and report what the GPU would have done",
     "validate": "check the rules, or one program, against real execution",
     "gpus": "list the built-in GPUs",
-    "ops": "list the CuPy names that are implemented",
+    "ops": "list the CuPy names and PyTorch operators that are implemented",
 }
 
 

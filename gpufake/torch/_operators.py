@@ -126,7 +126,7 @@ def cuda_operators(handled: Collection[str]) -> Iterator[Operator]:
     """
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     existing = set(torch._C._dispatch_get_all_op_names())
-    names = {NAMESPACE + name for name in [*_declared_for_cuda(), *handled]}
+    names = {NAMESPACE + name for name in [*declared_for("CUDA"), *handled]}
     names |= {name for name in registry.operators() if name.startswith(NAMESPACE)}
     names |= {name for name in existing if has_kernel(name, "CUDA")}
     for name in sorted(names & existing):
@@ -134,11 +134,23 @@ def cuda_operators(handled: Collection[str]) -> Iterator[Operator]:
             yield operator
 
 
-def _declared_for_cuda() -> set[str]:
+def declared_for(key: str) -> set[str]:
     """From the declarations that every wheel ships, since a CPU wheel registers no CUDA kernel."""
+    declarations = _declarations()
+    direct = {name for name, (keys, _) in declarations.items() if key in keys}
+    # A delegate's kernel serves only dense tensors.
+    delegating = (name for name, (_, to) in declarations.items() if key == "CUDA" and to in direct)
+    return direct.union(delegating)
+
+
+@cache
+def _declarations() -> dict[str, tuple[list[str], str | None]]:
+    """For each operator, the dispatch keys that have a kernel, and the operator it delegates to."""
     path = Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
-    entries = re.split(r"^- func: ", path.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
-    kernel = re.compile(r"^\s+(?:\w+, *)*CUDA(?:, *\w+)*:|^\s+ufunc_inner_loop:", re.MULTILINE)
-    direct = {entry.partition("(")[0] for entry in entries if kernel.search(entry)}
-    delegates = ((entry, re.search(r"structured_delegate: (\S+)", entry)) for entry in entries)
-    return direct | {entry.partition("(")[0] for entry, to in delegates if to and to[1] in direct}
+    declarations = {}
+    for entry in path.read_text(encoding="utf-8").split("\n- func: ")[1:]:
+        keys = ",".join(re.findall(r"\n +([A-Z][\w, ]*):", entry)).replace(" ", "").split(",")
+        keys += ["CUDA"] * ("  ufunc_inner_loop:" in entry)
+        delegate = re.search(r"structured_delegate: (\S+)", entry)
+        declarations[entry.partition("(")[0]] = keys, delegate[1] if delegate else None
+    return declarations

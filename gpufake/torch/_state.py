@@ -83,6 +83,9 @@ class TorchState:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         runtime.start_labelling()
+        if runtime.name_value is not None:
+            message = "PyTorch takes no symbolic values, so its tensors get placeholders instead"
+            runtime.note("placeholder", "note", message)
         config = AllocatorConfig.from_environment()
         self.allocators = [CachingAllocator(gpu, config) for gpu in runtime.gpus]
         #: By device and PyTorch's stream id, which is 0 for the default stream.

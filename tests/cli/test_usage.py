@@ -69,7 +69,7 @@ def test_gpus_lists_the_profiles(capsys):
 
 
 def test_ops_lists_names_that_exist(capsys):
-    assert main(["ops"]) == 0
+    assert main(["ops", "cupy"]) == 0
     names = capsys.readouterr().out.split()
     assert {"cupy.add", "cupy.zeros", "cupy.cuda.Stream", "cupy.random.rand"} <= set(names)
     helpers = {"gpu_at", "as_byte_count", "invalid_value", "annotations"}

@@ -1,0 +1,191 @@
+"""Operators whose sizes or results depend on values, with the host waits that they cause."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpufake.machine import reads
+from gpufake.machine.dispatcher import infer
+from gpufake.machine.runtime import current
+from gpufake.rules.aten.base import no_kernel, wrap_axis
+from gpufake.torch._cpu_values import _generator
+from gpufake.torch._execution import handler, run
+from gpufake.torch._handlers import _sizes
+from gpufake.torch._operators import Operator
+from gpufake.torch._tensors import as_fake, known, meta_of
+
+
+@handler("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive")
+def unique(operator: Operator, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    given = operator.bind(args, kwargs)
+    tensor, axis, sorts = given["self"], given.get("dim"), "consecutive" not in operator.name
+    meta = meta_of(tensor)
+    if meta.dtype.kind == "c":
+        raise no_kernel("unique", meta.dtype)
+    if axis is not None:
+        if not tensor.ndim:
+            raise IndexError(f"Dimension specified as {axis} but tensor has no dimensions")
+        axis = wrap_axis(axis, tensor.ndim)
+    name = "unique" if sorts else "unique_consecutive"
+    if tensor.numel():
+        _sizes.wait_for_summary(name, tensor)
+    results = None
+    if (values := known(tensor)) is not None:
+        results = getattr(torch, name)(values, return_inverse=True, return_counts=True, dim=axis)
+        count = results[0].shape[axis or 0] if results[0].ndim else 1
+    else:
+        most = tensor.numel() if axis is None else tensor.shape[axis]
+        if sorts and axis is None:
+            patterns = 2 if tensor.dtype is torch.bool else 256**tensor.itemsize
+            most = min(most, int(reads.promised_limit(as_fake(tensor)) or patterns))
+        count = _sizes.unknown_size(name, "distinct elements", tensor, 1, most)
+    wanted = given["return_inverse"], given.get("return_counts", False)
+    plan = infer("aten.unique", meta, axis, count, sorts, *wanted)
+    distinct, inverse, counts = _sizes.carry_out(plan, [tensor], results)
+    if axis is None:
+        distinct.resize_(count)
+        counts.resize_(count if wanted[1] else 0)
+    return (distinct, _sizes.promise_below(inverse, count), counts)[: len(operator.schema.returns)]
+
+
+@handler("bincount")
+def bincount(
+    operator: Operator, tensor: Tensor, weights: Tensor | None = None, minlength: int = 0
+) -> Tensor:
+    operands = [tensor] if weights is None else [tensor, weights]
+    _sizes.require_one_device(*operands)
+    if meta_of(tensor).dtype.kind not in "iu":
+        raise no_kernel("bincount_cuda", meta_of(tensor).dtype)
+    if minlength < 0:
+        raise RuntimeError("minlength should be >= 0")
+    values = known(tensor)
+    if tensor.ndim != 1 or (values is not None and (values < 0).any()):
+        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
+    if tensor.numel():
+        if weights is not None and weights.shape != tensor.shape:
+            raise RuntimeError("weights should be 1-d and have the same length as input")
+        for _ in range(1 + tensor.dtype.is_signed):  # The maximum, and first the minimum.
+            _sizes.wait_for_summary("bincount", tensor)
+    if values is not None:
+        bins = max(int(values.max()) + 1 if len(values) else 0, minlength)
+    else:
+        limit = _sizes.value_limit(tensor)
+        most = None if limit is None else max(limit, minlength)
+        least = max(minlength, 1)
+        bins = _sizes.unknown_size(
+            "bincount", "largest value", tensor, least, most, minlength or None
+        )
+    plan = infer("aten.bincount", bins, *map(meta_of, operands))
+    inputs: list[Any] = list(map(known, operands))
+    is_small = plan.outputs[0].nbytes <= current().runtime.limits.storage_bytes
+    results = None
+    if is_small and all(each is not None for each in inputs):
+        results = [torch.bincount(*inputs, minlength=bins)]
+    return _sizes.carry_out(plan, operands, results)[0]
+
+
+@handler("repeat_interleave.Tensor")
+def repeat_interleave(operator: Operator, repeats: Tensor, output_size: int | None = None) -> Any:
+    values = known(repeats)
+    is_valid = repeats.ndim == 1 and repeats.dtype in (torch.int32, torch.int64)
+    if not is_valid or not repeats.numel():
+        output_size = 0
+    elif output_size is None:
+        for _ in range(2):  # The total, and whether any count is negative.
+            _sizes.wait_for_summary("repeat_interleave", repeats)
+        if values is None:
+            limit = _sizes.value_limit(repeats)
+            most = None if limit is None else (limit - 1) * len(repeats)
+            output_size = _sizes.unknown_size("repeat_interleave", "total", repeats, 0, most)
+        elif (values < 0).any():
+            raise RuntimeError("repeats can not be negative")
+        else:
+            output_size = int(values.sum())
+    elif values is not None and int(values.sum()) != output_size:
+        _sizes.note_failed_assertion(
+            "the output_size of repeat_interleave is not the sum of repeats"
+        )
+    return run(operator, repeats, output_size=output_size)
+
+
+@handler("_padded_dense_to_jagged_forward")
+def padded_to_jagged(
+    operator: Operator, padded: Tensor, offsets: list[Tensor], total: int | None = None
+) -> Any:
+    if not 0 < len(offsets) < padded.ndim:
+        raise RuntimeError(f"a tensor of {padded.ndim} axes cannot have {len(offsets)} jagged ones")
+    if total is None:
+        name = "_padded_dense_to_jagged_forward"
+        _sizes.require_one_device(padded, *offsets)
+        _sizes.wait_for_summary(name, offsets[-1])
+        if (values := known(offsets[-1])) is not None:
+            total = int(values.max())
+        else:
+            most = math.prod(padded.shape[: len(offsets) + 1])
+            total = _sizes.unknown_size(name, "total length", offsets[-1], 0, most)
+    return run(operator, padded, offsets, total)
+
+
+@handler("histc", "histc.out")
+def histc(operator: Operator, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    given = operator.bind((tensor, *args), kwargs)
+    if given["min"] == given["max"] and tensor.is_cuda and tensor.numel():
+        for _ in range(2):  # The range comes from the least and the greatest value.
+            _sizes.wait_for_summary("histc", tensor)
+    return run(operator, tensor, *args, **kwargs)
+
+
+@handler("equal")
+def equal(operator: Operator, first: Tensor, second: Tensor) -> bool:
+    _sizes.require_one_device(first, second)
+    if first.shape != second.shape:
+        return False
+    is_same = first.is_set_to(second) and first.dtype is second.dtype
+    return not first.numel() or is_same or bool(first.eq(second).all())
+
+
+@handler("multinomial", "multinomial.out")
+def multinomial(operator: Operator, weights: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    drawn = run(operator, weights, *args, **kwargs)
+    if (values := known(weights)) is not None and not (
+        values.isfinite().all() and (values >= 0).all() and values.sum(-1).all()
+    ):
+        _sizes.note_failed_assertion(
+            "multinomial needs finite weights, none negative, not all zero"
+        )
+    return _sizes.promise_below(drawn, weights.shape[-1])
+
+
+@handler("randperm.generator_out")
+def randperm(operator: Operator, n: int, *, generator: Any = None, out: Tensor) -> Tensor:
+    if n < 0:
+        raise RuntimeError(f"n must be non-negative, got {n}")
+    if generator is not None and generator.device.type != "cuda":
+        raise RuntimeError(
+            f"Expected a 'cuda' device type for generator but found '{generator.device.type}'"
+        )
+    out.resize_(n)
+    results = None
+    if out.nbytes <= current().runtime.limits.storage_bytes:
+        results = [torch.randperm(n, generator=_generator, dtype=out.dtype, device="cpu")]
+    _sizes.carry_out(infer("aten.randperm", meta_of(out)), [out], results)
+    return _sizes.promise_below(out, n)
+
+
+@handler("argmax", "argmin")
+def position_of_extreme(operator: Operator, tensor: Tensor, dim: Any = None, *args: Any) -> Tensor:
+    found = run(operator, tensor, dim, *args)
+    is_flat = dim is None or not tensor.ndim
+    return _sizes.promise_below(found, tensor.numel() if is_flat else tensor.shape[dim])
+
+
+@handler("random_.from")
+def random_between(
+    operator: Operator, tensor: Tensor, low: int, high: Any, **kwargs: Any
+) -> Tensor:
+    run(operator, tensor, low, high, **kwargs)
+    return tensor if low < 0 or high is None else _sizes.promise_below(tensor, high)
