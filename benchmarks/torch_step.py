@@ -62,8 +62,8 @@ class Block(nn.Module):
         )
         x = x + self.o(mixed.transpose(1, 2).reshape(BATCH, LENGTH, WIDTH))
         normed = self.mlp_norm(x)
-        x = x + self.down(functional.silu(self.gate(normed)) * self.up(normed))
-        return x
+        update: Tensor = self.down(functional.silu(self.gate(normed)) * self.up(normed))
+        return x + update
 
 
 class Llama(nn.Module):

@@ -83,6 +83,8 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         raise OutOfMemoryError(str(failure)) from None
     if recipe.returns_its_output:
         return as_torch(made)
+    if not recipe.returns:
+        return None
     return recipe.assemble(tensors, [as_torch(each) for each in as_tuple(made)])
 
 

@@ -63,7 +63,8 @@ def meta_of(tensor: torch.Tensor) -> TensorMeta:
 def as_fake(tensor: torch.Tensor) -> DeviceTensor:
     """Of a `cuda` tensor."""
     fake = _new(DeviceTensor)
-    meta = fake._meta = meta_of(tensor)
+    meta = _metas.get((tensor.shape, tensor.stride(), tensor.dtype)) or meta_of(tensor)
+    fake._meta = meta
     offset = fake._offset = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
     fake._storage = live.get(tensor.data_ptr() - offset) or _storage_of(tensor, meta)
     return fake

@@ -12,76 +12,15 @@ from gpufake.torch._dtypes import FROM_TORCH
 DTYPES = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
 aten = torch.ops.aten
 
-UNARY = [
-    "abs",
-    "acos",
-    "angle",
-    "asinh",
-    "bitwise_not",
-    "ceil",
-    "cos",
-    "digamma",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "frac",
-    "i0",
-    "isnan",
-    "isposinf",
-    "lgamma",
-    "log",
-    "log1p",
-    "logical_not",
-    "logit",
-    "neg",
-    "reciprocal",
-    "relu",
-    "round",
-    "rsqrt",
-    "sgn",
-    "sigmoid",
-    "sign",
-    "signbit",
-    "sinc",
-    "sqrt",
-    "tanh",
-    "trunc",
-    "gelu",
-    "silu",
-    "mish",
-    "elu",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "leaky_relu",
-    "softplus",
-]
-BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "floor_divide",
-    "remainder",
-    "fmod",
-    "pow",
-    "maximum",
-    "fmin",
-    "atan2",
-    "copysign",
-    "hypot",
-    "xlogy",
-    "gcd",
-    "bitwise_and",
-    "bitwise_left_shift",
-    "eq",
-    "lt",
-    "logical_or",
-    "logaddexp",
-    "silu_backward",
-    "gelu_backward",
-]
+UNARY = """
+    abs acos angle asinh bitwise_not ceil cos digamma erf exp expm1 floor frac i0 isnan isposinf
+    lgamma log log1p logical_not logit neg reciprocal relu round rsqrt sgn sigmoid sign signbit
+    sinc sqrt tanh trunc gelu silu mish elu hardsigmoid hardswish hardtanh leaky_relu softplus
+"""
+BINARY = """
+    add sub mul div floor_divide remainder fmod pow maximum fmin atan2 copysign hypot xlogy gcd
+    bitwise_and bitwise_left_shift eq lt logical_or logaddexp
+"""
 
 
 def test_promotion_of_every_pair_of_types_and_ranks():
@@ -96,14 +35,14 @@ def test_promotion_of_every_pair_of_types_and_ranks():
         assert result_type(call, first_meta, second_meta) is expected, (first, second)
 
 
-@pytest.mark.parametrize("name", UNARY)
+@pytest.mark.parametrize("name", UNARY.split())
 def test_unary_types(name):
     # Only CUDA has abs of bools.
     cases = [[("gaps", dtype)] for dtype in DTYPES[name == "abs" :]]
     assert not differences(getattr(aten, name), cases)
 
 
-@pytest.mark.parametrize("name", BINARY)
+@pytest.mark.parametrize("name", BINARY.split())
 def test_binary_types(name):
     cases = [[("row", a), ("row", b)] for a, b in product(DTYPES, repeat=2)]
     assert not differences(getattr(aten, name), cases)
@@ -126,7 +65,7 @@ def test_strides_from_one_input(function):
     [
         torch.add, torch.Tensor.mul_, lambda a, b: torch.where(a > 0, b, a),
         lambda a, b: torch.addcmul(a, b, b), lambda a, b: torch.lerp(a, b, 0.5),
-        lambda a, b: aten.threshold_backward(a, b, 0),
+        lambda a, b: aten.threshold_backward(a, b, 0), aten.silu_backward, aten.tanh_backward,
     ],
 )  # fmt: skip
 def test_strides_from_two_inputs(function):
@@ -141,7 +80,8 @@ def test_strides_from_two_inputs(function):
         lambda a: a + torch.tensor(2.0, dtype=torch.float64), lambda a: a.clamp(min=0.5),
         lambda a: a.div(a, rounding_mode="floor"), lambda a: a.div(a, rounding_mode="up"),
         lambda a: a.sqrt_(), lambda a: a.eq_(1), lambda a: torch.where(a == 0, a, 1.5),
-        lambda a: torch.addcdiv(a, a, a), lambda a: a.lerp(a.double(), 0.5), lambda a: a.fill_(300),
+        lambda a: torch.addcdiv(a, a, a), lambda a: a.lerp(a.double(), 0.5),
+        lambda a: a.fill_(300),
         lambda a: a.fill_(-1), lambda a: a.masked_fill_(a, 1), lambda a: a.normal_(),
         lambda a: a.bernoulli_(0.5), lambda a: a.bernoulli_(2), lambda a: a.random_(0, 2),
         lambda a: a.random_(3, 2), lambda a: a.uniform_(1, 0), lambda a: a.exponential_(),
@@ -155,7 +95,7 @@ def test_numbers_options_and_errors(function):
 @pytest.mark.parametrize("dtype", [None, torch.int64, torch.float16, torch.bool])
 def test_ranges(dtype):
     ranges = [(5,), (2.5,), (1, 10, 3), (0, 1, 0.1), (5, 0, -2), (3, 3), (3, 0), (0, 3, 0)]
-    calls = [(torch.arange, numbers) for numbers in ranges if dtype is None or 0.1 not in numbers]
+    calls = [(torch.arange, numbers) for numbers in ranges]
     for function, numbers in [*calls, (torch.linspace, (0, 1, 5)), (torch.linspace, (0, 1, -1))]:
 
         def call(device, function=function, numbers=numbers):

@@ -28,8 +28,8 @@ def test_reductions(name):
         lambda a: torch.linalg.vector_norm(a, torch.inf, 0), lambda a: a.softmax(-1),
         lambda a: torch.linalg.vector_norm(a, dtype=torch.float32), lambda a: a.log_softmax(1),
         lambda a: a.cumsum(0), lambda a: a.clone().cumsum_(0), lambda a: a.topk(1),
-        lambda a: a.topk(9), lambda a: a.sort(), lambda a: a.tril(), lambda a: a.argmin(keepdim=True),
-        lambda a: torch.sum(a, 0, out=a.new_empty(0)),
+        lambda a: a.topk(9), lambda a: a.sort(), lambda a: a.tril(),
+        lambda a: a.argmin(keepdim=True), lambda a: torch.sum(a, 0, out=a.new_empty(0)),
     ],
 )  # fmt: skip
 def test_options_and_work_along_an_axis(function):

@@ -115,16 +115,17 @@ def _arange(call: Call, *arguments: Any) -> Any:
     dtype = dtype or (INT64 if are_integers else call.default_float)
     _check_options(layout, pin_memory)
     check_kernel("arange", dtype, _REAL)
-    if not step:
-        raise RuntimeError("step must be nonzero")
     if not (math.isfinite(start) and math.isfinite(end)):
         raise RuntimeError(f"unsupported range: {start} -> {end}")
+    if not step:
+        raise RuntimeError("step must be nonzero")
     if (end - start) * step < 0:
         raise RuntimeError("upper bound and lower bound inconsistent with step sign")
-    if dtype is INT64 and are_integers:
-        count = len(range(start, end, step))
-    else:
-        count = math.ceil((end - start) / step)
+    if dtype is INT64:  # Only this type counts in integers.
+        start, end, step = int(start), int(end), int(step)
+        if not step:
+            raise ValueError("step must be nonzero once it is rounded to an integer")
+    count = -((start - end) // step) if dtype is INT64 else math.ceil((end - start) / step)
     return Result((dense((count,), dtype),), count, opmath_type(dtype))
 
 

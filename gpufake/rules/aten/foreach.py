@@ -18,8 +18,8 @@ from gpufake.rules.registry import apply_rule
 
 _Tensors: TypeAlias = tuple[TensorMeta, ...]
 
-_UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2
-    max neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
+_UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p
+    log2 max neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
 _NUMBERS = ("Scalar", "ScalarList")
 #: The elements that one block of a kernel over lists handles.
 _CHUNK = 65536
@@ -161,7 +161,11 @@ def _fused_adam(call: Call, *arguments: Any) -> Result:
 @aten_rule("_fused_sgd_", "_fused_sgd_.tensor_lr")
 def _fused_sgd(call: Call, *arguments: Any) -> Result:
     has_momentum = bool(arguments[2])
-    return _fused_step(call, arguments[: 2 + has_momentum], arguments[-2], 4 + 2 * has_momentum)
+    *_, is_first_step, grad_scale, found_inf = arguments
+    result = _fused_step(call, arguments[: 2 + has_momentum], grad_scale, 4 + 2 * has_momentum)
+    if is_first_step and found_inf is None:
+        return result._replace(modes=(*result.modes, ("momentum_buffer_list", WRITE)))
+    return result
 
 
 def _check_single(dtype: DType, **tensors: TensorMeta | Host) -> None:

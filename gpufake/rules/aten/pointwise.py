@@ -14,7 +14,7 @@ from gpufake.meta.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Host, Operand, Result, aten_rule, dense, scalar_type
 from gpufake.rules.aten.checks import require_on_device
-from gpufake.rules.aten.layout import in_format, iterator_output, like, suggested_format
+from gpufake.rules.aten.layout import CONTIGUOUS, in_format, iterator_output, like, suggested_format
 from gpufake.rules.aten.operands import check_fits, check_kernel
 from gpufake.rules.aten.promotion import (
     COMPLEXES,
@@ -59,7 +59,7 @@ _FAMILIES = (
     _Family(1, _ORDERED, _Gives.COMMON, "sign"),
     _Family(1, _NUMBERS, _Gives.COMMON, "neg"),
     _Family(1, _BITS, _Gives.COMMON, "bitwise_not"),
-    _Family(1, _REAL, _Gives.COMMON, "ceil floor round trunc relu threshold hardtanh"),
+    _Family(1, _REAL, _Gives.COMMON, "ceil floor round trunc relu threshold"),
     _Family(1, _INEXACT, _Gives.COMMON, "silu"),
     _Family(
         1, FLOATS, _Gives.COMMON,
@@ -124,8 +124,8 @@ def _iterate(
     common = common or result_type(call, *operands)
     if gives is _Gives.FLOAT:
         common = floating_type(call, common)
-    # A number in the schema's place of a tensor is one with no axes, and weighs in the layout.
-    is_option = call.name.endswith((".Scalar", "_Scalar")) and "shift" not in call.name
+    # Elsewhere a number becomes a tensor with no axes, and so weighs in the layout.
+    is_option = call.name in ("pow.Tensor_Scalar", "lerp.Scalar")
     metas = [
         each if isinstance(each, TensorMeta) else _SCALAR
         for each in operands
@@ -160,7 +160,7 @@ def _complex_to_real(call: Call, tensor: TensorMeta) -> Any:
     if call.form == "in-place":
         raise RuntimeError(f"In-place {call.name} is not supported for complex tensors.")
     # The kernel writes complex numbers, whose real parts are then copied out.
-    output = like(tensor, real_type(tensor.dtype))
+    output = like(tensor, real_type(tensor.dtype), CONTIGUOUS if call.name == "angle" else None)
     return Result((output,), tensor.size, output.dtype, scratch=(tensor.nbytes,), casts_result=True)
 
 
@@ -225,6 +225,13 @@ def _clamp(call: Call, tensor: Operand, *bounds: Operand | None) -> Result:
         if isinstance(bound, float):
             check_fits(bound, opmath_type(common))
     return result._replace(scratch=_casts(common, tensor))
+
+
+@aten_rule("hardtanh")
+def _hardtanh(call: Call, tensor: TensorMeta, low: float, high: float) -> Result:
+    if tensor.dtype is UINT8 and min(low, high) < 0:
+        raise RuntimeError("cannot do hardtanh on an unsigned type with negative limits")
+    return _iterate(call, (tensor,), _REAL)._replace(outputs=(like(tensor),))
 
 
 @aten_rule("addcdiv")

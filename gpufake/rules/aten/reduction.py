@@ -124,8 +124,8 @@ def _overall_extreme(call: Call, tensor: TensorMeta) -> Result:
 
 @aten_rule("argmax", "argmin")
 def _position(call: Call, tensor: TensorMeta, dim: int | None, keepdim: bool) -> Result:
-    _check_has_elements(call, tensor, dim)
     check_kernel(call.name, tensor.dtype, INTEGERS | FLOATS)
+    _check_has_elements(call, tensor, dim)
     is_copied_flat = dim is None and len(merged_axes(tensor.shape, tensor.strides)) > 1
     result = _reduce(tensor, dim, keepdim, INT64)
     return result._replace(scratch=(tensor.nbytes,) if is_copied_flat else ())
