@@ -1,4 +1,4 @@
-"""Puts a machine behind `import cupy` for the rest of the process."""
+"""Puts a machine behind CuPy and PyTorch for the rest of the process."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ def install(
 ) -> Machine:
     """Do for a notebook or a test what `gpufake run` does for a script.
 
-    Call it before `import cupy`. A second call starts a new machine, which cannot use the arrays
-    of the first.
+    Call it before `import cupy`. It may come after `import torch`, but not after a backward pass
+    or any use of a real GPU. A second call starts a new machine, which cannot use the arrays of
+    the first.
     """
     machine = Machine(gpu, gpus, values)
     install_import_hook()
+    machine.__enter__()
     _loading.install_import_hook()
-    return machine.__enter__()
+    return machine

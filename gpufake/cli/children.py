@@ -24,17 +24,19 @@ def bequeath(settings: Settings, mailbox: Mailbox) -> None:
     os.environ[_MAILBOX_VARIABLE] = mailbox.folder
 
 
-def inherit() -> None:
-    """Start the machine that was bequeathed. A child does this when it first looks for CuPy."""
+def inherit(library: str) -> None:
+    """Start the machine that was bequeathed. A child does this on first looking for a library."""
     from gpufake.cupy._imports import install_import_hook
     from gpufake.session import start_default
+    from gpufake.torch import _loading
 
     settings = os.environ.get(_SETTINGS_VARIABLE)
     start_default(Settings.from_json(settings) if settings else None)
     install_import_hook()
+    _loading.install_import_hook()
     if folder := os.environ.get(_MAILBOX_VARIABLE):
         mailbox = Mailbox(folder)
-        message = "a child process imported CuPy here; its work is not in these figures"
+        message = f"a child process imported {library} here; its work is not in these figures"
         mailbox.add_finding("child-process", "note", message, call_site())
         forward_unsupported(mailbox)
 

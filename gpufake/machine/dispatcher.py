@@ -84,7 +84,10 @@ def launch(
         outputs.append(tensor)
 
     log = context.log
-    if not plan.is_empty:
+    if context.capture is not None and not plan.is_empty:
+        _temporaries(plan, context, site)
+        context.capture(plan, places, given)
+    elif not plan.is_empty:
         # Held until the launch is in the log, so that they count as live during it.
         temporaries = (plan.scratch or plan.workspace) and _temporaries(plan, context, site)
         log.entries.append((LAUNCH, site, stream or context.stream, context.thread, plan, places))

@@ -18,6 +18,7 @@ from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Event, Mark, Stream, StreamKind
 from gpufake.machine.values import UnknownSize, ValueLimits
 from gpufake.meta.tensor import FakeTensor
+from gpufake.rules.plan import Plan
 from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size
 
@@ -85,6 +86,8 @@ class Runtime(_Extensible):
         self.on_exposure: Callable[[], None] = lambda: None
         #: Starts the split of memory by role. A front end calls it before it labels a storage.
         self.start_labelling: Callable[[], None] = lambda: None
+        #: Called before each wait or poll by the host. It may refuse, by raising.
+        self.check_wait: Callable[[Stream | Event | Gpu, str | None], None] | None = None
         #: Set once an allocator holds blocks back for other streams.
         self.order_listener: OrderListener | None = None
         self.thread_numbers = itertools.count()
@@ -127,6 +130,8 @@ class Runtime(_Extensible):
 
     def synchronize(self, target: Stream | Event | Gpu, reason: str | None) -> None:
         """The host waits for the target. `reason` is shown to users, as in "ndarray.get"."""
+        if self.check_wait is not None:
+            self.check_wait(target, reason)
         awaited = target.mark if isinstance(target, Event) else target
         if awaited is not None:
             self.log.add((SYNCHRONIZE, call_site(), awaited, self.local.context.thread, reason))
@@ -164,6 +169,8 @@ class Context(_Extensible):
         self.stream = self.streams[0]
         #: Overrides the device's allocator for this thread.
         self.allocator: Allocator | None = None
+        #: Takes launches in the place of the log, while the stream is captured into a graph.
+        self.capture: Callable[[Plan, list[int], Sequence[FakeTensor]], None] | None = None
         self._per_thread_streams: dict[int, Stream] = {}
         self.defaults_to_per_thread = False
         self.read_environment()
@@ -237,11 +244,15 @@ class _Active:
     def __init__(self) -> None:
         self.runtime: Runtime | None = None
         self.local: _ThreadLocal | _NoMachine = _NoMachine()
+        #: Each is given the runtime that was active and the one that now is.
+        self.switch_listeners: list[Callable[[Runtime | None, Runtime | None], None]] = []
 
     def switch(self, runtime: Runtime | None) -> Runtime | None:
         """Activate a runtime, and return the one that was active."""
         previous, self.runtime = self.runtime, runtime
         self.local = _NoMachine() if runtime is None else runtime.local
+        for listener in self.switch_listeners:
+            listener(previous, runtime)
         return previous
 
 

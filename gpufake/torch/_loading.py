@@ -5,67 +5,80 @@ from __future__ import annotations
 import ctypes
 import importlib
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+import warnings
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import NoReturn
 
 from gpufake.errors import UnsupportedError
-from gpufake.machine.runtime import current
+from gpufake.machine.runtime import ACTIVE
+from gpufake.sites import program_stack_level
+from gpufake.torch._importing import when_imported
+from gpufake_kernels import torch_shim
 
 #: Autograd can serve no more devices than this, or than the machine has when torch is imported.
 _LEAST_AUTOGRAD_DEVICES = 8
+_WITHOUT_SHIM = "PyTorch on this machine"
 
 shim: ctypes.PyDLL
 autograd_devices = 0
+_is_installed = False
 
 
 def install_import_hook() -> None:
     """For the rest of the process. Calling it again does nothing."""
-    if autograd_devices or any(isinstance(finder, _TorchWatcher) for finder in sys.meta_path):
+    global _is_installed
+    if _is_installed:
         return
-    if "torch" in sys.modules:
-        raise RuntimeError("torch is already imported; call gpufake.install() before importing it")
-    sys.meta_path.insert(0, _TorchWatcher())
+    _is_installed = True
+    if (torch := sys.modules.get("torch")) is not None:
+        _join_late(torch)
+    else:
+        # The shim comes first, because importing torch caches the CUDA hooks.
+        when_imported("torch", _attach, before=_load_or_refuse)
 
 
-class _TorchWatcher:
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if fullname != "torch":
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(fullname, path) for finder in others)), None)
-        if spec is not None and spec.origin is not None:
-            spec.loader = _ShimLoader(spec.loader, Path(spec.origin).parent)  # type: ignore[assignment]
-        return spec
-
-
-class _ShimLoader:
-    """Programs may only look torch up, so nothing happens until it is really imported."""
-
-    def __init__(self, loader: Any, torch_root: Path) -> None:
-        self._loader = loader
-        self._torch_root = torch_root
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        _load_shim(self._torch_root)  # First, because importing torch caches the CUDA hooks.
-        self._loader.exec_module(module)
-        importlib.import_module("gpufake.torch._attachment").attach()
-
-
-def _load_shim(torch_root: Path) -> None:
-    global shim, autograd_devices
-    from gpufake_kernels import torch_shim
-
+def _load_or_refuse(torch: ModuleType) -> None:
     try:
-        shim = torch_shim.load(torch_root)
+        _load_shim(torch)
     except torch_shim.ShimError as error:
-        raise UnsupportedError("PyTorch on this machine", str(error)) from None
-    autograd_devices = max(len(current().runtime.gpus), _LEAST_AUTOGRAD_DEVICES)
+        raise UnsupportedError(_WITHOUT_SHIM, str(error)) from None
+
+
+def _load_shim(torch: ModuleType) -> None:
+    global shim, autograd_devices
+    if autograd_devices:  # An earlier import of torch failed halfway.
+        return
+    shim = torch_shim.load(Path(torch.__file__ or "").parent)
+    autograd_devices = max(
+        len(ACTIVE.runtime.gpus if ACTIVE.runtime else ()), _LEAST_AUTOGRAD_DEVICES
+    )
     shim.gpufake_install(autograd_devices)
+
+
+def _attach(torch: ModuleType) -> None:
+    importlib.import_module("gpufake.torch._attachment").attach()
+
+
+def _join_late(torch: ModuleType) -> None:
+    """It never raises, since the program may want only CuPy."""
+    if torch.cuda.is_initialized():
+        _warn("PyTorch has already started a real GPU, and goes on using it")
+        return
+    try:
+        _load_shim(torch)
+    except torch_shim.ShimError as error:
+        reason = str(error)
+
+        def refuse() -> NoReturn:
+            raise UnsupportedError(_WITHOUT_SHIM, reason)
+
+        torch.cuda._lazy_init = refuse
+        _warn(reason)
+    else:
+        _attach(torch)
+
+
+def _warn(reason: str) -> None:
+    message = f"gpufake models CuPy here, but not PyTorch: {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=program_stack_level())

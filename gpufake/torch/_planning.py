@@ -48,12 +48,7 @@ class Recipe:
     is_computable: bool = False
 
     def assemble(self, given: Sequence[Any], made: Sequence[Any]) -> Any:
-        def fill(item: Any) -> Any:
-            if isinstance(item, _Given | _Made):
-                return (made if isinstance(item, _Made) else given)[item.position]
-            return list(map(fill, item)) if isinstance(item, list) else item
-
-        filled = tuple(map(fill, self.returns))
+        filled = tuple(_fill(item, given, made) for item in self.returns)
         return filled if len(filled) > 1 else filled[0] if filled else None
 
     def pick_made(self, returned: Any) -> Iterator[Any]:
@@ -64,6 +59,13 @@ class Recipe:
                 zip(wanted, value, strict=True) if isinstance(wanted, list) else [(wanted, value)]
             )
             yield from (tensor for item, tensor in pairs if isinstance(item, _Made))
+
+
+def _fill(item: Any, given: Sequence[Any], made: Sequence[Any]) -> Any:
+    # Not a closure: a recursive one is a cycle, which would keep the tensors until a collection.
+    if isinstance(item, _Given | _Made):
+        return (made if isinstance(item, _Made) else given)[item.position]
+    return [_fill(each, given, made) for each in item] if isinstance(item, list) else item
 
 
 @registry.register(RULE)

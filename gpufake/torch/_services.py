@@ -64,13 +64,21 @@ def _record(device: int, stream: int, handle: int) -> int:
     if not handle:
         handle = next(_state.event_handles)
         events[handle] = context.runtime.create_event(context.gpu, timing=True)
-    context.runtime.record(events[handle], context.stream)
+    if (capture := context.state.captures.get(context.stream)) is not None:
+        capture.events.add(events[handle])
+    else:
+        context.runtime.record(events[handle], context.stream)
     return handle
 
 
 def _wait(device: int, stream: int, handle: int) -> None:
     context = enter(device, stream)
-    context.runtime.wait(context.stream, events[handle])
+    captures = context.state.captures
+    joined = next((each for each in captures.values() if events[handle] in each.events), None)
+    if joined is not None and stream:  # The default stream cannot be captured.
+        captures[context.stream] = joined
+    elif context.capture is None:
+        context.runtime.wait(context.stream, events[handle])
 
 
 def _query_stream(device: int, stream: int, _: int) -> int:
@@ -120,5 +128,5 @@ ANSWERS: dict[int, Callable[[int, int, int], int | None]] = {
     Service.SYNCHRONIZE_DEVICE: _synchronize_device,
     Service.ELAPSED_NANOSECONDS: _elapsed_nanoseconds,
     Service.RECORD_STREAM: _record_stream,
-    Service.IS_CAPTURING: lambda *_: 0,
+    Service.IS_CAPTURING: lambda device, stream, _: enter(device, stream).capture is not None,
 }

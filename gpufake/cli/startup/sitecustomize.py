@@ -1,20 +1,21 @@
 """Loaded by every Python that a program under `gpufake run` starts.
 
-Most never import CuPy, and some are other installations, so this imports nothing until then.
+Most never import CuPy or PyTorch, and some are other installations, so this imports nothing
+until then.
 """
 
 import os
 import sys
 
-_CUPY_PACKAGES = ("cupy", "cupyx", "cupy_backends")
+_LIBRARIES = {"cupy": "CuPy", "cupyx": "CuPy", "cupy_backends": "CuPy", "torch": "PyTorch"}
 
 
-class _FirstCupyImport:
+class _FirstImport:
     def __init__(self) -> None:
         self._has_fired = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if self._has_fired or name not in _CUPY_PACKAGES:
+        if self._has_fired or name not in _LIBRARIES:
             return None
         self._has_fired = True
         from importlib.util import find_spec
@@ -23,7 +24,7 @@ class _FirstCupyImport:
             return None
         from gpufake.cli.children import inherit
 
-        inherit()
+        inherit(_LIBRARIES[name])
         specs = (finder.find_spec(name, None) for finder in sys.meta_path)
         return next(filter(None, specs), None)
 
@@ -42,5 +43,5 @@ def _load_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-sys.meta_path.insert(0, _FirstCupyImport())  # type: ignore[arg-type]
+sys.meta_path.insert(0, _FirstImport())  # type: ignore[arg-type]
 _load_hidden_sitecustomize()

@@ -7,9 +7,15 @@ from typing import Any
 
 import torch
 
+from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
 from gpufake.sites import UNKNOWN_SITE, call_site
 from gpufake.torch._state import state
+
+_NO_THREAD = (
+    "autograd counts devices once; call gpufake.install(), with the most GPUs that will be needed, "
+    "before the first backward pass of the process"
+)
 
 
 def apply() -> None:
@@ -20,7 +26,12 @@ def apply() -> None:
         if (site := call_site()) is not UNKNOWN_SITE:
             machine = state()
             machine.backward_site, machine.backward_thread = site, current().thread
-        return run_backward(*args, **kwargs)
+        try:
+            return run_backward(*args, **kwargs)
+        except RuntimeError as error:
+            if "device_ready_queues_" not in str(error):
+                raise
+        raise UnsupportedError("backward on this device", _NO_THREAD)
 
     torch.autograd.graph._engine_run_backward = noting_the_line
     torch.autograd._engine_run_backward = noting_the_line  # type: ignore[attr-defined]

@@ -153,7 +153,9 @@ def apply() -> None:
     torch.cuda.device_count.__code__ = _count_without_cache.__code__
     # These warn of a wheel that was built for other GPUs.
     checks = (torch.cuda._check_capability, torch.cuda._check_cubins)
-    torch.cuda._queued_calls[:] = [call for call in torch.cuda._queued_calls if call[0] not in checks]
+    torch.cuda._queued_calls[:] = [
+        call for call in torch.cuda._queued_calls if call[0] not in checks
+    ]
 
 
 def _count_without_cache() -> int:

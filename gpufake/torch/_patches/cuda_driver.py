@@ -93,7 +93,7 @@ def apply() -> None:
     assign(torch.cuda, _get_pynvml_handler=refusal("NVML"))
     assign(torch.cuda.memory, list_gpu_processes=torch.cuda.list_gpu_processes)
     for kind in (torch.cuda.MemPool, torch.cuda.CUDAPluggableAllocator):
-        assign(kind, __init__=refusal(f"torch.cuda.{kind.__name__}", ""))
+        assign(kind, __new__=refusal(f"torch.cuda.{kind.__name__}", ""))
     sharing = "sharing cuda tensors between processes"
     assign(
         torch.UntypedStorage,

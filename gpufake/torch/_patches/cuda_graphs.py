@@ -1,11 +1,143 @@
-"""CUDA graphs."""
+"""The base of `torch.cuda.CUDAGraph`. A capture takes memory from a private pool, and runs nothing."""
 
 from __future__ import annotations
 
+import itertools
+import weakref
+from contextlib import ExitStack
+from typing import Any, Self
+
 import torch
 
-from gpufake.torch._supplying import assign
+from gpufake.errors import UnsupportedError
+from gpufake.machine.streams import StreamKind
+from gpufake.rules.plan import Engine
+from gpufake.torch._capture import Capture
+from gpufake.torch._loading import shim
+from gpufake.torch._state import TorchContext, enter
+from gpufake.torch._supplying import assign, do_nothing, rebuild_classes, refusal, supply
+
+_ERROR_MODES = ("global", "thread_local", "relaxed")
+_pool_numbers = itertools.count(1)
+
+
+def _current() -> TorchContext:
+    return enter(shim.gpufake_current_device())
+
+
+class _CUDAGraph:
+    _capture: Capture | None = None
+    #: Set from the start of a capture to its end.
+    _open: ExitStack | None = None
+    _pool = (0, 0)
+    _release_pool: Any = None
+    _has_graph_exec = False
+
+    def __new__(cls, keep_graph: bool = False) -> Self:
+        return super().__new__(cls)
+
+    def capture_begin(
+        self, pool: tuple[int, int] | None = None, capture_error_mode: str = "global"
+    ) -> None:
+        if capture_error_mode not in _ERROR_MODES:
+            raise RuntimeError(
+                "Unknown capture error mode. Expected `global`, `thread_local`, or `relaxed`, "
+                f"got {capture_error_mode}"
+            )
+        if self._capture is not None:
+            raise RuntimeError(
+                "This CUDAGraph instance already owns a captured graph. To capture a new graph, "
+                "create a new instance."
+            )
+        context = _current()
+        if context.stream.kind is StreamKind.LEGACY:
+            raise RuntimeError(
+                "CUDA graphs must be captured on a non-default stream. (However, after capture, "
+                "it's ok to replay them on the default stream.)"
+            )
+        machine = context.state
+        if context.stream in machine.captures:
+            raise torch.AcceleratorError(
+                "CUDA error: the operation cannot be performed in the present state"
+            )
+        allocator = machine.allocators[context.gpu.index]
+        self._pool = (pool[0], pool[1]) if pool and any(pool) else (next(_pool_numbers), 0)
+        stack = ExitStack()
+        stack.enter_context(allocator.private_pool(self._pool))
+        self._release_pool = weakref.finalize(self, allocator.release_pool, self._pool)
+        self._capture = machine.captures[context.stream] = Capture(context.stream)
+        stack.callback(machine.end_capture, self._capture)
+        self._open = stack
+
+    def capture_end(self) -> None:
+        _CUDAGraph.capture_end_pre(self)
+        self._has_graph_exec = True
+
+    def capture_end_pre(self) -> None:
+        capture = self._capture
+        if capture is None or self._open is None or _current().stream is not capture.origin:
+            raise RuntimeError("Capture must end on the same stream it began on.")
+        self._open.close()
+        self._open = None
+        if capture.is_invalid:
+            _CUDAGraph.reset(self)
+            raise torch.AcceleratorError(
+                "CUDA error: operation failed due to a previous error during capture"
+            )
+        if any(plan.engine is Engine.DOWNLOAD for plan, _ in capture.launches):
+            raise UnsupportedError("a copy to the host inside a CUDA graph")
+
+    def instantiate(self) -> None:
+        self._finished("instantiate")
+        self._has_graph_exec = True
+
+    def replay(self) -> None:
+        capture = self._finished("replay")
+        context = enter(capture.origin.device.index)
+        if context.gpu is not capture.origin.device:
+            raise RuntimeError("this graph belongs to another gpufake.Machine")
+        if context.capture is not None:
+            raise UnsupportedError("replaying a CUDA graph during the capture of another")
+        capture.replay(context)
+
+    def reset(self) -> None:
+        if self._open is not None:
+            self._open.close()
+        if self._release_pool is not None:
+            self._release_pool()
+        self._capture, self._open, self._has_graph_exec = None, None, False
+
+    def pool(self) -> tuple[int, int]:
+        self._finished("pool()")
+        return self._pool
+
+    def pools(self) -> list[tuple[int, int]]:
+        return [_CUDAGraph.pool(self)]
+
+    def _finished(self, method: str) -> Capture:
+        if self._capture is None or self._open is not None:
+            raise RuntimeError(
+                f"Called CUDAGraph::{method} without a preceding successful capture."
+            )
+        return self._capture
+
+    capture_end_post = register_generator_state = enable_debug_mode = do_nothing
+    debug_dump = refusal("torch.cuda.CUDAGraph.debug_dump")
+    raw_cuda_graph = refusal("torch.cuda.CUDAGraph.raw_cuda_graph")
+    raw_cuda_graph_exec = refusal("torch.cuda.CUDAGraph.raw_cuda_graph_exec")
+    begin_capture_to_if_node = refusal("conditional nodes of CUDA graphs")
+    get_currently_capturing_graph = refusal("torch.cuda.CUDAGraph.get_currently_capturing_graph")
 
 
 def apply() -> None:
-    assign(torch.cuda.graphs, _cuda_isCurrentStreamCapturing=lambda: False)
+    supply(
+        "_",
+        graph_pool_handle=lambda: (0, next(_pool_numbers)),
+        cuda_isCurrentStreamCapturing=lambda: (
+            torch.cuda.is_initialized() and _current().capture is not None
+        ),
+    )
+    assign(torch._C, _CUDAGraph=_CUDAGraph)
+    rebuild_classes(torch.cuda.graphs)
+    if (neutral := getattr(torch.accelerator, "Graph", None)) is not None:
+        assign(neutral, __new__=refusal("torch.accelerator.Graph", "use torch.cuda.CUDAGraph"))

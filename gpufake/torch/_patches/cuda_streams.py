@@ -71,6 +71,8 @@ class _CudaEventBase(torch.Event):
         if self.device != other.device:
             raise torch.AcceleratorError("CUDA error: invalid resource handle")
         start, end = _state.events[self.event_id], _state.events[other.event_id]
+        if start.mark is None or end.mark is None:
+            raise UnsupportedError("the time between events that a CUDA graph records")
         return state().runtime.elapsed_seconds(start, end) * 1000
 
     @property

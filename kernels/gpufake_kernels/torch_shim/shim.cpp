@@ -54,6 +54,7 @@ thread_local DeviceIndex current_device = 0;
 thread_local StreamId current_streams[kMaxDevices] = {};
 // Memory that Python has already allocated for the next tensor.
 thread_local int64_t staged_address = 0;
+thread_local bool hides_devices = false;
 DeviceIndex autograd_devices = 1;
 
 }  // namespace
@@ -297,7 +298,7 @@ struct GpufakeHooks final : CUDAHooksInterface {
   void init() const override {}
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
-  bool hasCUDA() const override { return true; }
+  bool hasCUDA() const override { return !hides_devices; }
   bool hasCUDART() const override { return true; }
   bool hasCuSOLVER() const override { return true; }
   bool hasCuBLASLt() const override { return true; }
@@ -357,6 +358,9 @@ extern "C" {
 
 void gpufake_install(int device_count) {
   autograd_devices = device_count;
+  // If torch is already imported, it has cached other hooks.
+  static_assert(sizeof(at::GpufakeHooks) == sizeof(at::CUDAHooksInterface));
+  new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) at::GpufakeHooks({});
   impl::registerDeviceGuard(kCUDA, new Guard);
   SetAllocator(kCUDA, &device_memory, /*priority=*/200);
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(&at::_ops::_fused_sdp_choice::call);
@@ -376,6 +380,19 @@ void gpufake_forward_to_cpu(const char* name) {
 int gpufake_current_device() { return current_device; }
 
 int64_t gpufake_current_stream(int device) { return current_streams[device]; }
+
+// This thread's current device, then its current stream on each device.
+void gpufake_save_selection(int64_t* selection) {
+  selection[0] = current_device;
+  std::copy_n(current_streams, kMaxDevices, selection + 1);
+}
+
+void gpufake_restore_selection(const int64_t* selection) {
+  current_device = selection[0];
+  std::copy_n(selection + 1, kMaxDevices, current_streams);
+}
+
+void gpufake_hide_devices(bool hides) { hides_devices = hides; }
 
 void gpufake_stage(int64_t address) { staged_address = address; }
 
