@@ -1,0 +1,194 @@
+"""The fused attention kernels. Queries, keys and values are (batch, heads, length, width)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpufake.meta.dtypes import FLOAT32, INT64, UINT64
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.base import Call, Result, aten_rule, dense
+from gpufake.rules.aten.checks import require, require_dtype, require_kernel
+from gpufake.rules.aten.layout import like
+from gpufake.rules.aten.promotion import HALVES
+from gpufake.rules.plan import Engine
+from gpufake.rules.registry import DECLINE
+
+#: The kernels work on (batch, length, heads, width).
+_HEADS_INSIDE = (0, 2, 1, 3)
+_PREFIX = "_scaled_dot_product_"
+
+
+@aten_rule(_PREFIX + "flash_attention")
+def flash(
+    call: Call,
+    q: TensorMeta,
+    k: TensorMeta,
+    v: TensorMeta,
+    dropout: float,
+    is_causal: bool,
+    returns_debug_mask: bool,
+    scale: float | None,
+) -> Any:
+    if returns_debug_mask:
+        return DECLINE
+    _check(q, k, v)
+    require(call.capability >= (8, 0), "FlashAttention only supports Ampere GPUs or newer.")
+    require(q.dtype in HALVES, "FlashAttention only support fp16 and bf16 data type")
+    random_state = (dense((2,), UINT64), dense((), UINT64))
+    outputs = (like(q), dense(q.shape[:3], FLOAT32), *_lengths(q, k), *random_state)
+    return _forward((*outputs, dense((0,), q.dtype)), q, v, is_causal)
+
+
+@aten_rule(_PREFIX + "flash_attention_backward")
+def flash_backward(
+    call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
+) -> Result:
+    output, is_causal = saved[0], saved[7]
+    batch, heads, length, width = q.shape
+    row_sums = batch * heads * _round_up(length, 128) * FLOAT32.itemsize
+    query_sums = row_sums * _round_up(width, 32 if width <= 128 else 64)
+    # With shared keys, each query head gets gradients of its own, which are then added up.
+    unshared = (k.nbytes // k.shape[1] * heads,) * 2 if k.shape[1] != heads else ()
+    scratch = (*_copies(grad, output), row_sums, query_sums, *unshared)
+    return _backward((like(q), like(k), like(v)), q, v, is_causal, scratch=scratch)
+
+
+@aten_rule(_PREFIX + "efficient_attention")
+def efficient(
+    call: Call,
+    q: TensorMeta,
+    k: TensorMeta,
+    v: TensorMeta,
+    bias: TensorMeta | None,
+    keeps_sums: bool,
+    dropout: float,
+    is_causal: bool,
+    scale: float | None,
+) -> Result:
+    """The seed and offset are CPU tensors, which the handler adds."""
+    _check(q, k, v)
+    require_kernel("efficient_attention_forward", q, HALVES | {FLOAT32})
+    require(
+        bias is None or bias.dtype is q.dtype, "invalid dtype for bias - should match query's dtype"
+    )
+    output = dense(q.shape[:3] + v.shape[3:], q.dtype, _HEADS_INSIDE)
+    sums = dense((*q.shape[:2], _round_up(q.shape[2], 32) if keeps_sums else 0), FLOAT32)
+    # Wide rows do not fit in registers, so they are added up in memory.
+    spills = q.dtype in HALVES and v.shape[3] > 128
+    scratch = (output.size * FLOAT32.itemsize,) if spills else ()
+    return _forward((output, sums, None, None), q, v, is_causal, scratch=scratch)
+
+
+@aten_rule(_PREFIX + "efficient_attention_backward")
+def efficient_backward(
+    call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
+) -> Result:
+    """The bias's gradient has padded rows, which the handler trims."""
+    bias, wanted, is_causal = saved[0], saved[6], saved[7]
+    gradients: list[TensorMeta | None] = [
+        dense(meta.shape, meta.dtype, _HEADS_INSIDE) for meta in (q, k, v)
+    ]
+    if bias is not None and wanted[3]:
+        gradients.append(dense((*bias.shape[:-1], _round_up(bias.shape[-1], 16)), bias.dtype))
+    else:
+        gradients.append(None)
+    scratch = (*_copies(grad), _row_sums(q))
+    workspace = (_row_sums(q) * _round_up(q.shape[3], 64),)
+    return _backward(tuple(gradients), q, v, is_causal, scratch=scratch, workspace=workspace)
+
+
+@aten_rule(_PREFIX + "cudnn_attention")
+def cudnn(
+    call: Call,
+    q: TensorMeta,
+    k: TensorMeta,
+    v: TensorMeta,
+    bias: TensorMeta | None,
+    keeps_sums: bool,
+    dropout: float,
+    is_causal: bool,
+    *options: object,
+) -> Result:
+    _check(q, k, v)
+    require(q.dtype in HALVES, "cuDNN attention only supports float16 and bfloat16")
+    if q.shape[3] == v.shape[3]:
+        output = like(q)
+    else:
+        order = sorted(range(4), key=lambda axis: -(q.strides[axis] or float("inf")))
+        output = dense(q.shape[:3] + v.shape[3:], q.dtype, tuple(order))
+    sums = dense((*q.shape[:3], 1), FLOAT32) if keeps_sums else None
+    seed = dense((), INT64)
+    outputs = (output, sums, *_lengths(q, k), seed, seed, None)
+    return _forward(outputs, q, v, is_causal, libraries=("cudnn",))
+
+
+@aten_rule(_PREFIX + "cudnn_attention_backward")
+def cudnn_backward(
+    call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
+) -> Result:
+    # Like flash attention, it must add up the query's gradient in float32.
+    workspace = (_row_sums(q) * (q.shape[3] + 1),)
+    return _backward((like(q), like(k), like(v)), q, v, saved[-2], workspace=workspace)
+
+
+@aten_rule("_transform_bias_rescale_qkv")
+def split_heads(call: Call, qkv: TensorMeta, bias: TensorMeta, heads: int) -> Result:
+    batch, length, packed = qkv.shape
+    require(heads > 0 and not packed % (3 * heads), "the heads must divide the embedding's size")
+    part = dense((batch, heads, length, packed // (3 * heads)), qkv.dtype)
+    return Result((part, part, part), flops=2 * qkv.size, dtype=qkv.dtype)
+
+
+def _check(q: TensorMeta, k: TensorMeta, v: TensorMeta) -> None:
+    require_dtype(q.dtype, k, v)
+    require(q.ndim == k.ndim == v.ndim == 4, "query, key and value must have 4 dimensions")
+    require(
+        k.shape[::2] == v.shape[::2] and q.shape[::3] == k.shape[::3],
+        f"the sizes of query {list(q.shape)}, key {list(k.shape)} and value {list(v.shape)} "
+        "do not match",
+    )
+
+
+def _lengths(q: TensorMeta, k: TensorMeta) -> tuple[Any, ...]:
+    """Dense batches have no cumulative lengths, only the longest."""
+    return None, None, q.shape[2], k.shape[2]
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _row_sums(q: TensorMeta) -> int:
+    return int(q.shape[0] * q.shape[1] * q.shape[2] * FLOAT32.itemsize)
+
+
+def _copies(*operands: TensorMeta) -> tuple[int, ...]:
+    def is_in_order(meta: TensorMeta) -> bool:
+        wanted = dense(meta.shape, meta.dtype, _HEADS_INSIDE).strides
+        axes = zip(meta.shape, meta.strides, wanted, strict=True)
+        return all(size == 1 or stride == expected for size, stride, expected in axes)
+
+    return tuple(meta.nbytes for meta in operands if not is_in_order(meta))
+
+
+def _scores(q: TensorMeta, v: TensorMeta, is_causal: bool) -> int:
+    """How many pairs of a query and a key are looked at."""
+    queries, keys = q.shape[2], v.shape[2]
+    side = min(queries, keys)
+    pairs = side * (side + 1) // 2 + (queries - side) * keys if is_causal else queries * keys
+    return int(q.shape[0] * q.shape[1] * pairs)
+
+
+def _forward(
+    outputs: tuple[Any, ...], q: TensorMeta, v: TensorMeta, is_causal: bool, **more: Any
+) -> Result:
+    flops = 2 * _scores(q, v, is_causal) * (q.shape[3] + v.shape[3])
+    return Result(outputs, flops, q.dtype, Engine.MATMUL, **more)
+
+
+def _backward(
+    outputs: tuple[Any, ...], q: TensorMeta, v: TensorMeta, is_causal: bool, **more: Any
+) -> Result:
+    """Five products: the scores again, and two for each product of the forward pass."""
+    flops = 2 * _scores(q, v, is_causal) * (3 * q.shape[3] + 2 * v.shape[3])
+    return Result(outputs, flops, q.dtype, Engine.MATMUL, **more)

@@ -1,0 +1,108 @@
+"""Bags of embeddings, and the gradients of tables. A plain lookup is PyTorch's own index_select."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpufake.meta.dtypes import INT32, INT64
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense, scalar_type
+from gpufake.rules.aten.checks import require, require_dtype, require_kernel, require_on_device
+from gpufake.rules.aten.promotion import opmath_type, promote_types
+from gpufake.rules.plan import PARTIAL, READ
+from gpufake.rules.registry import DECLINE
+
+_SUM, _MEAN, _MAX = range(3)
+#: Up to this many indices, the gradient is summed without sorting them.
+_MAX_UNSORTED = 3072
+_ROWS_IN_PARTIAL_SUM = 10
+
+
+@aten_rule("embedding_dense_backward")
+def embedding_backward(
+    call: Call,
+    grad: TensorMeta,
+    indices: TensorMeta,
+    rows: int,
+    padding_index: int,
+    scales_by_frequency: bool,
+) -> Result:
+    _check_indices(indices)
+    require_kernel("embedding_backward", grad)
+    scratch = contiguous_copies(indices, grad)
+    if indices.size > _MAX_UNSORTED or scales_by_frequency:
+        scratch += _sorting_scratch(grad, indices, rows, scales_by_frequency)
+    table = dense((rows, grad.shape[-1]), grad.dtype)
+    return Result((table,), flops=grad.size, dtype=grad.dtype, scratch=scratch)
+
+
+@aten_rule("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    call: Call,
+    table: TensorMeta,
+    indices: TensorMeta,
+    offsets: TensorMeta,
+    scales_by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    sample_weights: TensorMeta | None,
+    includes_last_offset: bool,
+    padding_index: int,
+) -> Result:
+    _check_indices(indices)
+    _check_indices(offsets)
+    require_kernel("embedding_bag_cuda", table)
+    require(table.ndim == 2, f"weight has to be a 2D Tensor, but got dimension {table.ndim}")
+    require(indices.ndim in (1, 2) and offsets.ndim == 1, "input and offsets must be 1D Tensors")
+    require_dtype(table.dtype, sample_weights)
+    bags, width = offsets.size - includes_last_offset, table.shape[1]
+    require(bags >= 0, "include_last_offset: numBags should be at least 1")
+    index_type = promote_types(indices.dtype, offsets.dtype)
+    output = dense((bags, width), table.dtype)
+    return Result(
+        (
+            output,
+            dense(indices.shape[:1], index_type),
+            dense(offsets.shape, index_type),
+            dense(output.shape if mode == _MAX else (0,), index_type),
+        ),
+        flops=indices.size * width,
+        dtype=table.dtype,
+        traffic=indices.size * width * table.dtype.itemsize + indices.nbytes + output.nbytes,
+        modes=(("weight", READ | PARTIAL),),
+    )
+
+
+@aten_rule("_embedding_bag_backward", "_embedding_bag_dense_backward")
+def embedding_bag_backward(call: Call, grad: TensorMeta, indices: TensorMeta, *rest: Any) -> Any:
+    if call.name == "_embedding_bag_backward":
+        rows, scales_by_frequency, mode, sparse = rest[4:8]
+        if sparse:
+            return DECLINE
+    else:
+        rows, scales_by_frequency, mode = rest[3:6]
+    scratch = contiguous_copies(grad)
+    if mode != _MAX:
+        scratch += _sorting_scratch(grad, indices, rows, scales_by_frequency)
+    table = dense((rows, grad.shape[1]), grad.dtype)
+    return Result((table,), flops=indices.size * grad.shape[1], dtype=grad.dtype, scratch=scratch)
+
+
+def _check_indices(indices: TensorMeta) -> None:
+    require_on_device(indices)
+    require(
+        indices.dtype in (INT64, INT32),
+        "Expected tensor for argument 'indices' to have one of the following scalar types: "
+        f"Long, Int; but got torch.cuda.{scalar_type(indices.dtype)}Tensor instead",
+    )
+
+
+def _sorting_scratch(
+    grad: TensorMeta, indices: TensorMeta, rows: int, scales_by_frequency: bool
+) -> tuple[int, ...]:
+    """Equal indices form a segment, and each segment is summed in parts of a few rows."""
+    segments = min(indices.size, rows)
+    parts = indices.size // _ROWS_IN_PARTIAL_SUM + segments
+    counts = [indices.size] * (3 + scales_by_frequency) + [segments, segments, parts]
+    sums = parts * grad.shape[-1] * opmath_type(grad.dtype).itemsize
+    return (*(count * indices.dtype.itemsize for count in counts), sums)

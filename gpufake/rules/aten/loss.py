@@ -1,0 +1,192 @@
+"""Loss functions that have kernels of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpufake.meta.dtypes import FLOAT32, FLOAT64, INT64, UINT8
+from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.base import Call, Host, Result, aten_rule, contiguous_copies, dense
+from gpufake.rules.aten.checks import require, require_dtype, require_kernel, require_on_device
+from gpufake.rules.aten.layout import broadcast, iterator_output, like
+from gpufake.rules.aten.promotion import result_type
+from gpufake.rules.plan import PARTIAL, READ
+
+NO_REDUCTION = 0
+
+
+@aten_rule("nll_loss_forward", "nll_loss2d_forward")
+def nll_loss(
+    call: Call,
+    x: TensorMeta,
+    target: TensorMeta,
+    weight: TensorMeta | None,
+    reduction: int,
+    ignored: int,
+) -> Result:
+    _check_classes(call, x, target, weight)
+    shape = target.shape if reduction == NO_REDUCTION and x.ndim > 1 else ()
+    is_copied = reduction != NO_REDUCTION or "2d" not in call.name
+    return Result(
+        (dense(shape, x.dtype), dense((), x.dtype)),
+        flops=2 * target.size,
+        dtype=x.dtype,
+        traffic=target.size * x.dtype.itemsize + target.nbytes,
+        scratch=contiguous_copies(x, target, weight) if is_copied else (),
+        modes=(("self", READ | PARTIAL),),
+    )
+
+
+@aten_rule("nll_loss_backward", "nll_loss2d_backward")
+def nll_loss_backward(
+    call: Call,
+    grad: TensorMeta,
+    x: TensorMeta,
+    target: TensorMeta,
+    weight: TensorMeta | None,
+    *options: object,
+) -> Result:
+    _check_classes(call, x, target, weight)
+    return Result(
+        (dense(x.shape, x.dtype),),
+        flops=target.size,
+        dtype=x.dtype,
+        traffic=x.nbytes + target.nbytes + grad.nbytes,
+        scratch=contiguous_copies(target, weight),
+    )
+
+
+def _check_classes(
+    call: Call, x: TensorMeta, target: TensorMeta, weight: TensorMeta | None
+) -> None:
+    require_on_device(x, target, weight)
+    is_spatial = "2d" in call.name
+    require(
+        x.ndim == 4 if is_spatial else x.ndim in (1, 2),
+        f"input tensor should be {'4D' if is_spatial else '1D or 2D'}",
+    )
+    require(
+        target.ndim <= (3 if is_spatial else 1),
+        "0D or 1D target tensor expected, multi-target not supported",
+    )
+    require(
+        target.size == 1 if x.ndim == 1 else target.shape == x.shape[:1] + x.shape[2:],
+        f"size mismatch (got input: {list(x.shape)}, target: {list(target.shape)})",
+    )
+    classes = x.shape[min(x.ndim - 1, 1)]
+    require(
+        weight is None or weight.shape == (classes,),
+        f"weight tensor should be defined either for all {classes} classes or no classes",
+    )
+    require_kernel(f"{call.name}_cuda", x)
+    if is_spatial or target.dtype is not UINT8:
+        require_dtype(INT64, target)
+    require_dtype(x.dtype, weight)
+
+
+def _metas(*operands: TensorMeta | Host) -> list[TensorMeta]:
+    return [each.meta if isinstance(each, Host) else each for each in operands]
+
+
+def _reduced(losses: TensorMeta, reduction: int) -> Result:
+    if reduction == NO_REDUCTION:
+        return Result((losses,), flops=3 * losses.size, dtype=losses.dtype)
+    total = dense((), losses.dtype)
+    return Result((total,), flops=4 * losses.size, dtype=losses.dtype, scratch=(losses.nbytes,))
+
+
+@aten_rule("mse_loss", "smooth_l1_loss", "huber_loss")
+def distance_loss(
+    call: Call, x: TensorMeta, target: TensorMeta, reduction: int, threshold: float = 1.0
+) -> Result:
+    if call.name == "huber_loss":
+        require(threshold > 0, "huber_loss does not support non-positive values for delta.")
+    require(threshold >= 0, "smooth_l1_loss does not support negative values for beta.")
+    losses = iterator_output(result_type(call, x, target), *_metas(x, target))
+    require_kernel(f"{call.name}_cuda", losses)
+    return _reduced(losses, reduction)
+
+
+@aten_rule("mse_loss_backward")
+def mse_loss_backward(
+    call: Call, grad: TensorMeta, x: TensorMeta, target: TensorMeta, reduction: int
+) -> Result:
+    operands = _metas(x, target, grad)
+    require_dtype(
+        operands[0].dtype, *(each for each in (target, grad) if isinstance(each, TensorMeta))
+    )
+    output = dense(broadcast(*(meta.shape for meta in operands)), operands[0].dtype)
+    return Result((output,), flops=3 * output.size, dtype=output.dtype)
+
+
+@aten_rule("binary_cross_entropy")
+def binary_cross_entropy(
+    call: Call, x: TensorMeta, target: TensorMeta, weight: TensorMeta | None, reduction: int
+) -> Result:
+    require_kernel("binary_cross_entropy_out_cuda", x)
+    require_dtype(x.dtype, target)
+    require(x.size == target.size, "binary_cross_entropy: input and target differ in size")
+    if weight is not None:
+        require(
+            broadcast(x.shape, _metas(weight)[0].shape) == x.shape,
+            "binary_cross_entropy: weight does not broadcast to the input",
+        )
+    # The losses are reduced from the output's own memory, so there is no temporary.
+    return _reduced(like(x), reduction)._replace(scratch=())
+
+
+@aten_rule("binary_cross_entropy_backward")
+def binary_cross_entropy_backward(
+    call: Call, grad: TensorMeta, x: TensorMeta, *rest: object
+) -> Result:
+    return Result((like(x),), flops=5 * x.size, dtype=x.dtype)
+
+
+@aten_rule("_ctc_loss")
+def ctc_loss(
+    call: Call,
+    x: TensorMeta,
+    targets: TensorMeta,
+    lengths: tuple[int, ...],
+    target_lengths: tuple[int, ...],
+    blank: int,
+    zero_infinity: bool,
+) -> Result:
+    require(x.ndim == 3 and not x.is_empty, "log_probs must be a non-empty 3-D tensor")
+    require_kernel("ctc_loss_cuda", x, (FLOAT32, FLOAT64))
+    frames, batch, labels = x.shape
+    require(0 <= blank < labels, "blank must be in label range")
+    require(
+        len(lengths) == len(target_lengths) == batch,
+        "input_lengths and target_lengths must be of size batch_size",
+    )
+    require(min(lengths + target_lengths) >= 0, "Expected lengths to have value at least 0")
+    require(max(lengths) <= frames, f"Expected input_lengths to have value at most {frames}")
+    longest = max(target_lengths)
+    require(
+        targets.ndim == 1 or (targets.ndim == 2 and targets.shape[1] >= longest),
+        f"Expected targets to have size at least {longest} at dimension 1",
+    )
+    alpha = dense((batch, frames, 2 * longest + 1), x.dtype)
+    return Result(
+        (dense((batch,), x.dtype), alpha),
+        flops=10 * alpha.size,
+        dtype=x.dtype,
+        scratch=_uploaded_lengths(batch),
+    )
+
+
+@aten_rule("_ctc_loss_backward")
+def ctc_loss_backward(call: Call, grad: TensorMeta, x: TensorMeta, *rest: Any) -> Result:
+    alpha = rest[4]
+    return Result(
+        (dense(x.shape, x.dtype),),
+        flops=10 * alpha.size + 3 * x.size,
+        dtype=x.dtype,
+        scratch=(*_uploaded_lengths(x.shape[1]), alpha.nbytes),
+    )
+
+
+def _uploaded_lengths(batch: int) -> tuple[int, ...]:
+    """Both kinds of length, and where each target starts."""
+    return (batch * INT64.itemsize,) * 3

@@ -1,0 +1,142 @@
+"""The choice of an attention kernel, and the fused inference paths of PyTorch's transformer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine.runtime import current
+from gpufake.torch._attention_choice import MATH, Problem, choose
+from gpufake.torch._execution import handler, run
+from gpufake.torch._handlers.transfers import download
+from gpufake.torch._operators import Operator
+
+_KEY_PADDING_MASK = 1
+_PADDED_NOTE = (
+    "TransformerEncoder would skip padding by using nested tensors; here the batch stays padded, "
+    "so memory and time are upper bounds, and the outputs for padding are not zeros"
+)
+
+
+@handler("_fused_sdp_choice")
+def fused_sdp_choice(operator: Operator, *args: Any, **kwargs: Any) -> int:
+    arguments = operator.bind(args, kwargs)
+    del arguments["scale"]
+    return choose(Problem(*arguments.values()))
+
+
+@handler("_scaled_dot_product_efficient_attention")
+def efficient_attention(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    output, sums, _, _ = run(operator, *args, **kwargs)
+    seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
+    return output, sums, seed, offset
+
+
+@handler("_scaled_dot_product_efficient_attention_backward")
+def efficient_attention_backward(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    *gradients, padded = run(operator, *args, **kwargs)
+    return *gradients, None if padded is None else padded[..., : args[4].size(-1)]
+
+
+@handler("_native_multi_head_attention")
+def multi_head_attention(
+    operator: Operator | None,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    if query.ndim != 3 or query.size(2) != width or not query.shape == key.shape == value.shape:
+        raise RuntimeError(
+            f"expected query, key and value of one shape (batch, length, {width}), but got "
+            f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
+        )
+
+    def split(x: Tensor) -> Tensor:
+        return x.unflatten(2, (heads, -1)).transpose(1, 2)
+
+    def project(attended: Tensor) -> Tensor:
+        return functional.linear(attended.transpose(1, 2).flatten(2), out_weight, out_bias)
+
+    is_self_attention = query is key is value
+    if is_self_attention and mask is None and not need_weights and not width // heads % 8:
+        sample = split(query)
+        if choose(Problem(sample, sample, sample, None, 0.0, False, False)) != MATH:
+            q, k, v = map(split, functional.linear(query, qkv_weight, qkv_bias).chunk(3, -1))
+            return project(functional.scaled_dot_product_attention(q, k, v)), None
+
+    if is_self_attention:
+        packed = functional.linear(query, qkv_weight)
+    else:
+        pairs = zip((query, key, value), qkv_weight.chunk(3), strict=True)
+        packed = torch.cat([functional.linear(x, weight) for x, weight in pairs], 2)
+    q, k, v = torch._transform_bias_rescale_qkv(packed, qkv_bias, heads)
+    del packed
+    weights = q @ k.mT
+    del k
+    if mask is not None:
+        mask = mask[:, None, None] if mask_type == _KEY_PADDING_MASK and mask.ndim == 2 else mask
+        weights.masked_fill_(mask.bool(), -torch.inf)
+    weights = weights.softmax(-1)
+    # The queries' memory is reused for the result.
+    torch.bmm(weights.flatten(0, 1), v.flatten(0, 1), out=q.flatten(0, 1))
+    del v
+    if not need_weights:
+        del weights
+        return project(q), None
+    return project(q), weights.sum(1).div_(heads) if average_weights else weights
+
+
+@handler("_transformer_encoder_layer_fwd")
+def encoder_layer(operator: Operator, *args: Any) -> Tensor:
+    source, width, heads, *rest = operator.bind(args, {}).values()
+    projections, (use_gelu, norm_first, eps), parameters = rest[:4], rest[4:7], rest[7:15]
+    mask, mask_type = rest[15:]
+    if not source.numel():
+        return source.clone()  # type: ignore[no-any-return]
+
+    def attend(x: Tensor) -> Tensor:
+        options = (mask, False, True, mask_type)
+        return multi_head_attention(None, x, x, x, width, heads, *projections, *options)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        up, up_bias, down, down_bias = parameters[4:]
+        hidden = torch._addmm_activation(up_bias, x.flatten(0, 1), up.t(), use_gelu=use_gelu)
+        return torch.addmm(down_bias, hidden, down.t()).view(x.shape)
+
+    x: Tensor = source
+    for block, (weight, bias) in ((attend, parameters[:2]), (feed_forward, parameters[2:4])):
+        if norm_first:
+            x = block(functional.layer_norm(x, (width,), weight, bias, eps)).add_(x)
+        else:
+            x = functional.layer_norm(block(x).add_(x), (width,), weight, bias, eps)
+    return x
+
+
+@handler("_nested_tensor_from_mask_left_aligned")
+def is_left_aligned(operator: Operator, source: Tensor, mask: Tensor) -> bool:
+    """No, which keeps TransformerEncoder on its path for dense tensors."""
+    if mask.is_cuda:
+        download(mask, "TransformerEncoder's check of its padding mask")
+    current().runtime.note("estimate", "note", _PADDED_NOTE)
+    return False
+
+
+@handler("_nested_tensor_from_mask")
+def nested_from_mask(operator: Operator, *args: Any) -> Tensor:
+    raise UnsupportedError(
+        operator.qualified_name, "give TransformerEncoder enable_nested_tensor=False"
+    )
