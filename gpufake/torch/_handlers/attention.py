@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
 from gpufake.torch._attention_choice import MATH, Problem, choose
 from gpufake.torch._execution import handler, run
@@ -133,10 +132,3 @@ def is_left_aligned(operator: Operator, source: Tensor, mask: Tensor) -> bool:
         download(mask, "TransformerEncoder's check of its padding mask")
     current().runtime.note("estimate", "note", _PADDED_NOTE)
     return False
-
-
-@handler("_nested_tensor_from_mask")
-def nested_from_mask(operator: Operator, *args: Any) -> Tensor:
-    raise UnsupportedError(
-        operator.qualified_name, "give TransformerEncoder enable_nested_tensor=False"
-    )
