@@ -8,17 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpufake.machine.runtime import current
 from gpufake.torch._attention_choice import MATH, Problem, choose
 from gpufake.torch._execution import handler, run
-from gpufake.torch._handlers.transfers import download
 from gpufake.torch._operators import Operator
 
 _KEY_PADDING_MASK = 1
-_PADDED_NOTE = (
-    "TransformerEncoder would skip padding by using nested tensors; here the batch stays padded, "
-    "so memory and time are upper bounds, and the outputs for padding are not zeros"
-)
 
 
 @handler("_fused_sdp_choice")
@@ -123,12 +117,3 @@ def encoder_layer(operator: Operator, *args: Any) -> Tensor:
         else:
             x = functional.layer_norm(block(x).add_(x), (width,), weight, bias, eps)
     return x
-
-
-@handler("_nested_tensor_from_mask_left_aligned")
-def is_left_aligned(operator: Operator, source: Tensor, mask: Tensor) -> bool:
-    """No, which keeps TransformerEncoder on its path for dense tensors."""
-    if mask.is_cuda:
-        download(mask, "TransformerEncoder's check of its padding mask")
-    current().runtime.note("estimate", "note", _PADDED_NOTE)
-    return False
