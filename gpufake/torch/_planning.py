@@ -35,6 +35,13 @@ class _Made(NamedTuple):
     position: int
 
 
+def _fill(item: Any, given: Sequence[Any], made: Sequence[Any]) -> Any:
+    """Not a closure: a recursive one is a cycle, which would keep the tensors alive."""
+    if isinstance(item, _Given | _Made):
+        return (made if isinstance(item, _Made) else given)[item.position]
+    return [_fill(each, given, made) for each in item] if isinstance(item, list) else item
+
+
 @dataclass(frozen=True, slots=True)
 class Recipe:
     """The `detail` of an operator's plan."""

@@ -10,8 +10,9 @@ from torch import Tensor
 from gpufake.machine import reads
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.torch_allocator import AllocationFailure
-from gpufake.machine.values import HostArray
+from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.plan import Engine
+from gpufake.torch import _host_marks
 from gpufake.torch._execution import handler
 from gpufake.torch._operators import Operator
 from gpufake.torch._state import OutOfMemoryError, enter
@@ -75,6 +76,8 @@ def _upload(target: Tensor, source: Tensor, non_blocking: bool) -> None:
 
 
 def _store(source: Tensor, target: Tensor, view: HostArray) -> None:
+    if _host_marks.holds_placeholders(source.data_ptr(), source.element_size()):
+        raise UndefinedValueError("the host's values are placeholders")
     on_host(view, target).copy_(source)
 
 
@@ -86,7 +89,7 @@ def _download(target: Tensor, source: Tensor, non_blocking: bool) -> None:
         target.copy_(values)
     else:
         reads.note_placeholder_values()
-        target.zero_()
+        _host_marks.fill_with_placeholders(target)
 
 
 def download(source: Tensor, reason: str | None, target: Tensor | None = None) -> None:

@@ -23,6 +23,8 @@
 #include <mutex>
 #include <random>
 
+#include "host_marks.h"
+
 using namespace c10;
 
 namespace {
@@ -364,6 +366,7 @@ void gpufake_install(int device_count) {
   impl::registerDeviceGuard(kCUDA, new Guard);
   SetAllocator(kCUDA, &device_memory, /*priority=*/200);
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(&at::_ops::_fused_sdp_choice::call);
+  host_marks::install(PinnedMemory::free);
   torch::Library& aten = aten_library();
   aten.impl("empty.memory_format", empty);
   aten.impl("empty_strided", empty_strided);

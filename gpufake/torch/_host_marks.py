@@ -1,0 +1,54 @@
+"""Which host tensors hold placeholders. The shim keeps the marks, and passes them on."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import torch
+
+from gpufake.machine.runtime import current
+from gpufake.sites import call_site
+
+_ops = torch.ops.gpufake
+
+
+class Origin(IntEnum):
+    """As `Origin` in host_marks.h."""
+
+    TRUE = 0
+    #: Zeros, or computed from zeros, of which the report already tells.
+    REPORTED = 1
+    #: A parameter whose initialisation was skipped. That is news only if its values are used.
+    SKIPPED = 2
+
+
+def fill_with_placeholders(tensor: torch.Tensor, origin: Origin = Origin.REPORTED) -> None:
+    """Zero a host tensor, without taking RAM if it is large, and mark its storage."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        _ops.fill_with_placeholders.default(tensor.detach(), int(origin))
+
+
+def placeholders(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    fill_with_placeholders(tensor)
+    return tensor
+
+
+def origin_of(tensor: torch.Tensor) -> int:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return int(_ops.origin_of.default(tensor))
+
+
+def holds_placeholders(address: int, nbytes: int) -> bool:
+    """Whether a range of host memory overlaps a marked storage."""
+    return bool(_ops.origin_of_range.default(address, nbytes))
+
+
+def report_skipped() -> None:
+    message = (
+        "the CPU uses a large parameter whose random initialisation was skipped to save RAM, "
+        "so the program got zeros"
+    )
+    runtime = current().runtime
+    runtime.placeholder_read = site = call_site()
+    runtime.note("placeholder", "warning", message, site)

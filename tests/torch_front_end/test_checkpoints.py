@@ -1,0 +1,148 @@
+"""Saving and loading, of true values and of placeholders."""
+
+import copy
+import io
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+REAL = b"a real checkpoint"
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "model.pt"
+    path.write_bytes(REAL)
+    return path
+
+
+def kinds(machine):
+    return {each.kind for each in machine.report().findings}
+
+
+def unknown():
+    return torch.randn(4, 4, device="cuda")
+
+
+def in_a_larger_tensor():
+    host = torch.ones(2, 4, 4)
+    host[0] = unknown()
+    return host
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        unknown,
+        in_a_larger_tensor,
+        lambda: unknown().cpu(),
+        lambda: unknown().cpu().half().t().contiguous(),
+        lambda: torch.cat([torch.ones(1, 4), unknown().cpu() * 2]),
+        lambda: torch.ones(4, 4).lerp_(unknown().cpu(), 0.5),
+        lambda: copy.deepcopy(unknown().cpu()),
+        lambda: unknown().cpu().cuda(),
+        lambda: unknown().cpu().numpy(),
+        lambda: torch.from_numpy(unknown().cpu().numpy()),
+        lambda: pickle.loads(pickle.dumps(unknown().cpu())),
+    ],
+)
+def test_placeholders_never_replace_a_file(machine, path, make):
+    value = make()
+    torch.save({"value": value, "step": 3}, path)
+    assert path.read_bytes() == REAL
+    assert "diverted" in kinds(machine)
+    loaded = torch.load(path, weights_only=isinstance(value, torch.Tensor))
+    assert loaded["step"] == 3
+    for attribute in ("shape", "dtype", "device"):
+        assert getattr(loaded["value"], attribute) == getattr(value, attribute)
+    torch.save(loaded, path)
+    assert path.read_bytes() == REAL
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_true_values_go_where_the_program_says(machine, path, is_zip):
+    downloaded = unknown().cpu()
+    values = [torch.arange(4.0).cuda(), torch.ones_like(downloaded), downloaded.copy_(torch.eye(4))]
+    torch.save(values, path, _use_new_zipfile_serialization=is_zip)
+    with open(path, "rb") as file:
+        loaded = torch.load(file)
+    assert [each.tolist() for each in loaded] == [each.tolist() for each in values]
+    assert loaded[0].is_cuda
+    assert "diverted" not in kinds(machine)
+
+
+def test_a_true_write_ends_the_diversion(path):
+    torch.save(unknown(), path)
+    torch.save(torch.ones(1), path)
+    assert torch.load(path).tolist() == [1]
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+@pytest.mark.parametrize(
+    ("location", "device"),
+    [(None, "cuda:0"), ("cpu", "cpu"), ({"cuda:0": "cuda:1"}, "cuda:1"), ("meta", "meta")],
+)
+def test_a_buffer_stays_small_and_keeps_views(location, device, is_zip):
+    base, buffer = torch.empty(1 << 28, device="cuda"), io.BytesIO()
+    torch.save([base, base[8::2]], buffer, _use_new_zipfile_serialization=is_zip)
+    assert buffer.tell() < 4096
+    whole, part = torch.load(io.BytesIO(buffer.getvalue()), map_location=location)
+    assert whole.device == torch.device(device)
+    assert (part.storage_offset(), part.stride()) == (8, (2,))
+    assert whole.untyped_storage() is part.untyped_storage()
+
+
+def test_a_file_that_the_program_opened_does_not_load_in_plain_pytorch(path):
+    with open(path, "wb") as file:
+        torch.save(unknown(), file)
+    assert torch.load(path).is_cuda
+    program = "import sys, torch; torch.load(sys.argv[1], 'cpu', weights_only=False)"
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    assert done.returncode and "gpufake" in done.stderr
+
+
+def test_a_diverted_file_can_be_checked_renamed_copied_and_removed(tmp_path, path):
+    draft, best = tmp_path / "draft.pt", tmp_path / "best.pt"
+    torch.save(unknown(), draft)
+    assert draft.exists() and os.path.getsize(draft)
+    os.replace(draft, path)
+    shutil.copy(path, best)
+    assert not draft.exists()
+    assert torch.load(best).is_cuda and torch.load(path).is_cuda
+    os.remove(path)
+    assert os.listdir(tmp_path) == [path.name]
+    assert path.read_bytes() == REAL
+
+
+def test_a_missing_folder_is_still_an_error(tmp_path):
+    with pytest.raises(RuntimeError, match="cannot be opened"):
+        torch.save(unknown(), tmp_path / "missing" / "model.pt")
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_modules_and_tensors_are_copied(clone):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(256, 256)).cuda()
+    twin = clone(model)
+    assert twin[0].weight.tolist() == model[0].weight.tolist()
+    assert twin[1].weight.is_cuda and twin[1].weight.data_ptr() != model[1].weight.data_ptr()
+    assert clone(torch.arange(3).cuda()).tolist() == [0, 1, 2]
+
+
+def test_safetensors(machine, path):
+    files = pytest.importorskip("safetensors.torch")
+    true = torch.arange(3).cuda()
+    files.save_file({"a": torch.empty(1 << 28, device="cuda").half(), "b": true}, path)
+    assert path.read_bytes() == REAL
+    assert path.stat().st_size < 4096
+    assert "diverted" in kinds(machine)
+    loaded = files.load_file(path, device="cuda")
+    assert (loaded["a"].shape, loaded["a"].dtype) == ((1 << 28,), torch.float16)
+    assert loaded["b"].tolist() == [0, 1, 2]
+    files.save_file({"b": true}, path)
+    assert files.load(path.read_bytes())["b"].tolist() == [0, 1, 2]

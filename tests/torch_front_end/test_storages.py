@@ -1,0 +1,72 @@
+"""A cuda storage does what a CPU storage does, or says that it cannot."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+
+from gpufake.errors import UnsupportedError
+
+USES = {
+    "index": lambda s: (s[1], s[-1]),
+    "iterate": list,
+    "assign": lambda s: (s.__setitem__(2, 9), s.__setitem__(slice(4, 6), 300), s.tolist()),
+    "fill_": lambda s: s.fill_(5).tolist(),
+    "byteswap": lambda s: (s.byteswap(torch.int32), s.tolist()),
+    "copy_": lambda s: s.copy_(torch.UntypedStorage([1] * 8)).tolist(),
+    "clone": lambda s: s.clone().tolist(),
+    "deepcopy": lambda s: copy.deepcopy(s).tolist(),
+    "cpu": lambda s: s.cpu().tolist(),
+    "new": lambda s: s.new().nbytes(),
+    "grow": lambda s: s.resize_(1024).tolist()[:0] + [s.nbytes(), s[7]],
+    "shrink": lambda s: s.resize_(4).tolist(),
+    "share_memory_": lambda s: s.share_memory_().tolist(),
+    "cast": lambda s: s.float().tolist(),
+    "is_pinned": lambda s: s.is_pinned(),
+    "print": lambda s: repr(s).partition("[")[0],
+    "typed": lambda s: torch.TypedStorage(wrap_storage=s, dtype=torch.int16).fill_(3).tolist(),
+    "pickle": lambda s: pickle.loads(
+        pickle.dumps(torch.TypedStorage(wrap_storage=s, dtype=torch.int16))
+    ).tolist(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_like_a_cpu_storage(use):
+    expected = use(torch.UntypedStorage(list(range(8))))
+    assert use(torch.UntypedStorage(list(range(8)), device="cuda")) == expected
+
+
+def test_an_index_out_of_range():
+    with pytest.raises(IndexError):
+        torch.UntypedStorage(8, device="cuda")[8]
+
+
+def test_resizing_frees_and_takes_memory(machine):
+    tensor = torch.empty(1024, device="cuda")
+    tensor.untyped_storage().resize_(0)
+    assert torch.cuda.memory_allocated() == 0
+    tensor.untyped_storage().resize_(4096)
+    assert torch.cuda.memory_allocated() == 4096
+    assert tensor.fill_(1).sum().item() == 1024
+
+
+@pytest.mark.parametrize("name", ["_share_cuda_", "_share_fd_cpu_", "_share_filename_cpu_"])
+def test_sharing_with_another_process_is_unsupported(name):
+    with pytest.raises(UnsupportedError, match=name):
+        getattr(torch.UntypedStorage(8, device="cuda"), name)()
+
+
+def test_exchange_protocols():
+    tensor = torch.arange(6.0).cuda().view(2, 3)
+    assert tensor.__cuda_array_interface__["data"] == (tensor.data_ptr(), False)
+    assert torch.from_dlpack(tensor).tolist() == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(UnsupportedError, match="did not allocate"):
+        torch.from_dlpack(tensor[1]).tolist()
+
+
+@pytest.mark.parametrize("size", [3, 1 << 20])
+def test_printing_unknown_values(size):
+    assert "device='cuda:0'" in repr(torch.randn(size, device="cuda"))
