@@ -1,4 +1,4 @@
-"""The base of `torch.cuda.CUDAGraph`. A capture takes memory from a private pool, and runs nothing."""
+"""The base of `torch.cuda.CUDAGraph`. A capture takes from a private pool, and runs nothing."""
 
 from __future__ import annotations
 

@@ -367,6 +367,11 @@ void gpufake_install(int device_count) {
   SetAllocator(kCUDA, &device_memory, /*priority=*/200);
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(&at::_ops::_fused_sdp_choice::call);
   host_marks::install(PinnedMemory::free);
+  // On a CUDA wheel these replace real kernels, of which PyTorch would warn.
+  struct : WarningHandler {
+    void process(const Warning&) override {}
+  } silence;
+  WarningUtils::WarningHandlerGuard silenced(&silence);
   torch::Library& aten = aten_library();
   aten.impl("empty.memory_format", empty);
   aten.impl("empty_strided", empty_strided);
