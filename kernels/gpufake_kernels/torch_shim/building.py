@@ -27,7 +27,8 @@ class ShimError(RuntimeError):
 
 def built(torch_root: Path) -> Path:
     """The shim uses private interfaces, so each build of PyTorch gets its own."""
-    identity = _SOURCE.read_bytes() + _describe_build(torch_root) + platform.machine().encode()
+    sources = b"".join(each.read_bytes() for each in (_SOURCE, *sorted(_SOURCE.parent.glob("*.h"))))
+    identity = sources + _describe_build(torch_root) + platform.machine().encode()
     name = f"shim-{hashlib.sha256(identity).hexdigest()[:16]}.so"
     failures = []
     for folder in _cache_folders():
@@ -105,6 +106,7 @@ def _compiler() -> list[str]:
 def _compile(torch_root: Path, path: Path) -> None:
     compiler = _compiler()
     options = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{torch_root}/include"]
+    options.append("-DNDEBUG")  # As in the wheels. It changes the layout of some classes.
     libraries = [f"-L{torch_root}/lib", "-lc10", "-ltorch_cpu"]
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         print("gpufake: compiling the PyTorch shim, once for this PyTorch", file=sys.stderr)
