@@ -18,11 +18,10 @@ from gpufake.rules.aten.base import (
 from gpufake.rules.aten.checks import require_on_device
 from gpufake.rules.aten.layout import iterator_output, like
 from gpufake.rules.aten.operands import check_kernel
-from gpufake.rules.aten.promotion import COMPLEXES, FLOATS, INTEGERS, opmath_type
+from gpufake.rules.aten.promotion import COMPLEXES, FLOATS, REALS, opmath_type
 from gpufake.rules.aten.reduction import accumulated_type
 from gpufake.rules.registry import DECLINE
 
-_REAL = INTEGERS | FLOATS
 #: Lines up to this long are sorted in shared memory.
 _LONGEST_SORTED_IN_PLACE = 4096
 
@@ -72,7 +71,7 @@ def _scan(call: Call, tensor: TensorMeta, dim: int, dtype: DType | None) -> Any:
     dtype = accumulated_type(tensor, dtype or (tensor.dtype if call.form == "in-place" else None))
     scratch: tuple[int, ...] = ()
     if tensor.ndim and not tensor.is_empty:
-        check_kernel(call.name, dtype, _REAL | COMPLEXES)
+        check_kernel(call.name, dtype, REALS | COMPLEXES)
         cast = tensor if dtype is tensor.dtype else like(tensor, dtype)
         scratch = (cast.nbytes,) * (cast is not tensor) + contiguous_copies(cast)
     return Result((dense(tensor.shape, dtype),), tensor.size, opmath_type(dtype), scratch=scratch)
@@ -94,7 +93,7 @@ def _sort(
     if tensor.dtype.kind == "c":
         raise RuntimeError("sort does not support complex dtypes on CUDA")
     if tensor.dtype.kind != "u":
-        check_kernel(call.name, tensor.dtype, _REAL | {BOOL})
+        check_kernel(call.name, tensor.dtype, REALS | {BOOL})
     values = like(tensor)
     return Result(
         (values, like(values, INT64)),
@@ -108,7 +107,7 @@ def _sort(
 def _topk(call: Call, tensor: TensorMeta, k: int, dim: int, largest: bool, is_sorted: bool) -> Any:
     if not 0 <= k <= _line_length(tensor, dim):
         raise RuntimeError("selected index k out of range")
-    check_kernel(call.name, tensor.dtype, _REAL)
+    check_kernel(call.name, tensor.dtype, REALS)
     axis = wrap_axis(dim, tensor.ndim)
     shape = tuple(k if each == axis else size for each, size in enumerate(tensor.shape))
     values = dense(shape, tensor.dtype)

@@ -13,7 +13,7 @@ from gpufake.rules.aten.operands import check_fits, check_kernel
 from gpufake.rules.aten.promotion import (
     COMPLEXES,
     FLOATS,
-    INTEGERS,
+    REALS,
     complex_type,
     opmath_type,
 )
@@ -21,7 +21,6 @@ from gpufake.rules.plan import WRITE, Engine
 from gpufake.rules.registry import DECLINE
 
 _OVERWRITES = (("self", WRITE),)
-_REAL = INTEGERS | FLOATS
 
 
 @aten_rule("fill_.Scalar", "fill_.Tensor")
@@ -74,13 +73,13 @@ def _draw_with_scale(call: Call, tensor: TensorMeta, *arguments: Any) -> Result:
 
 @aten_rule("geometric_")
 def _geometric(call: Call, tensor: TensorMeta, p: float, generator: None) -> Result:
-    return _draw(call, tensor, _REAL, "" if 0 < p < 1 else f"p to be in (0, 1), but got {p=}")
+    return _draw(call, tensor, REALS, "" if 0 < p < 1 else f"p to be in (0, 1), but got {p=}")
 
 
 @aten_rule("bernoulli_.float")
 def _bernoulli(call: Call, tensor: TensorMeta, p: float, generator: None) -> Result:
     problem = "" if 0 <= p <= 1 else f"p to be in [0, 1], but got {p=}"
-    return _draw(call, tensor, _REAL | {BOOL}, problem)
+    return _draw(call, tensor, REALS | {BOOL}, problem)
 
 
 @aten_rule("bernoulli_.Tensor")
@@ -88,7 +87,7 @@ def _bernoulli_each(call: Call, tensor: TensorMeta, p: TensorMeta | Host, genera
     if isinstance(p, Host) or broadcast(tensor.shape, p.shape) != tensor.shape:
         return DECLINE
     problem = "" if p.dtype.kind == "f" else f"floating probabilities, but got {p.dtype}"
-    return _draw(call, tensor, _REAL | {BOOL}, problem)
+    return _draw(call, tensor, REALS | {BOOL}, problem)
 
 
 @aten_rule("random_", "random_.to", "random_.from")
@@ -101,7 +100,7 @@ def _integers(call: Call, tensor: TensorMeta, *arguments: Any) -> Result:
         check_fits(low, tensor.dtype)
         check_fits(high - 1, tensor.dtype)
     wide = {tensor.dtype} if tensor.dtype.kind == "u" else set()
-    return _draw(call, tensor, _REAL | {BOOL} | wide, problem)
+    return _draw(call, tensor, REALS | {BOOL} | wide, problem)
 
 
 # These factories are composites that resize an empty `out=`, whose type a rule does not see.
@@ -114,7 +113,7 @@ def _arange(call: Call, *arguments: Any) -> Any:
     are_integers = all(isinstance(number, int) for number in numbers)
     dtype = dtype or (INT64 if are_integers else call.default_float)
     _check_options(layout, pin_memory)
-    check_kernel("arange", dtype, _REAL)
+    check_kernel("arange", dtype, REALS)
     if not (math.isfinite(start) and math.isfinite(end)):
         raise RuntimeError(f"unsupported range: {start} -> {end}")
     if not step:
@@ -143,7 +142,7 @@ def _linspace(
             raise RuntimeError(f"linspace(): complex ends can't be safely cast to {dtype}")
     dtype = dtype or call.default_float
     if count > 1:
-        check_kernel("linspace", dtype, _REAL | COMPLEXES)
+        check_kernel("linspace", dtype, REALS | COMPLEXES)
     return Result((dense((count,), dtype),), count, opmath_type(dtype))
 
 

@@ -63,8 +63,9 @@ def count_positions(arguments: Sequence[object]) -> int:
 
 def _at_each_position(target: str, added: tuple[Any, ...], call: Call, *arguments: Any) -> Result:
     count = count_positions(arguments)
-    if call.name.endswith(".Tensor") and getattr(arguments[1], "ndim", 0):
-        raise RuntimeError(f"scalar tensor expected to be 0 dim but it is {arguments[1].shape}")
+    for each in arguments:
+        if isinstance(each, TensorMeta) and each.ndim:
+            raise RuntimeError(f"scalar tensor expected to be 0 dim but it is {list(each.shape)}")
     columns = [each if isinstance(each, tuple) else (each,) * count for each in arguments]
     single = call._replace(name=target)
     results: list[Result] = [

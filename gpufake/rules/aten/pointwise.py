@@ -21,6 +21,7 @@ from gpufake.rules.aten.promotion import (
     FLOATS,
     INTEGERS,
     ORDINARY,
+    REALS,
     dtype_of,
     floating_type,
     opmath_type,
@@ -32,9 +33,8 @@ from gpufake.rules.registry import DECLINE
 _WIDE_FLOATS = frozenset({FLOAT32, FLOAT64})
 _INEXACT = FLOATS | COMPLEXES
 _BITS = INTEGERS | {BOOL}
-_REAL = INTEGERS | FLOATS
-_ORDERED = _REAL | {BOOL}
-_NUMBERS = _REAL | COMPLEXES
+_ORDERED = REALS | {BOOL}
+_NUMBERS = REALS | COMPLEXES
 _SCALAR = dense((), BOOL)
 
 
@@ -59,7 +59,7 @@ _FAMILIES = (
     _Family(1, _ORDERED, _Gives.COMMON, "sign"),
     _Family(1, _NUMBERS, _Gives.COMMON, "neg"),
     _Family(1, _BITS, _Gives.COMMON, "bitwise_not"),
-    _Family(1, _REAL, _Gives.COMMON, "ceil floor round trunc relu threshold"),
+    _Family(1, REALS, _Gives.COMMON, "ceil floor round trunc relu threshold"),
     _Family(1, _INEXACT, _Gives.COMMON, "silu"),
     _Family(
         1, FLOATS, _Gives.COMMON,
@@ -85,7 +85,7 @@ _FAMILIES = (
         2, _ORDERED, _Gives.COMMON, "maximum minimum fmax fmin clamp_min.Tensor clamp_max.Tensor"
     ),
     _Family(
-        2, _REAL, _Gives.COMMON, "floor_divide fmod.Tensor remainder.Tensor remainder.Scalar_Tensor"
+        2, REALS, _Gives.COMMON, "floor_divide fmod.Tensor remainder.Tensor remainder.Scalar_Tensor"
     ),
     _Family(2, _BITS, _Gives.COMMON, "bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor"),
     _Family(
@@ -194,7 +194,7 @@ def _divide(call: Call, first: Operand, second: Operand, rounding_mode: str | No
             "div expected rounding_mode to be one of None, 'trunc', or 'floor' "
             f"but found '{rounding_mode}'"
         )
-    return _iterate(call, (first, second), _REAL)
+    return _iterate(call, (first, second), REALS)
 
 
 @aten_rule("pow.Tensor_Scalar")
@@ -219,8 +219,8 @@ def _clamp(call: Call, tensor: Operand, *bounds: Operand | None) -> Result:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
     common = result_type(call, tensor, *bounds)
     if call.name == "clamp.Tensor":
-        return _iterate(call, (tensor, *bounds), _ORDERED if None in bounds else _REAL)
-    result = _iterate(call, (tensor,), _REAL, common=common)
+        return _iterate(call, (tensor, *bounds), _ORDERED if None in bounds else REALS)
+    result = _iterate(call, (tensor,), REALS, common=common)
     for bound in bounds:
         if isinstance(bound, float):
             check_fits(bound, opmath_type(common))
@@ -231,7 +231,7 @@ def _clamp(call: Call, tensor: Operand, *bounds: Operand | None) -> Result:
 def _hardtanh(call: Call, tensor: TensorMeta, low: float, high: float) -> Result:
     if tensor.dtype is UINT8 and min(low, high) < 0:
         raise RuntimeError("cannot do hardtanh on an unsigned type with negative limits")
-    return _iterate(call, (tensor,), _REAL)._replace(outputs=(like(tensor),))
+    return _iterate(call, (tensor,), REALS)._replace(outputs=(like(tensor),))
 
 
 @aten_rule("addcdiv")
@@ -278,7 +278,7 @@ def _casts(dtype: DType, *operands: Operand) -> tuple[int, ...]:
 
 @aten_rule("threshold_backward")
 def _threshold_backward(call: Call, grad: Operand, tensor: Operand, threshold: float) -> Result:
-    return _iterate(call, (tensor, grad), _REAL)
+    return _iterate(call, (tensor, grad), REALS)
 
 
 @aten_rule("leaky_relu_backward")

@@ -28,6 +28,7 @@ COMPLEX32 = BY_NAME.get("complex32") or DType("complex32", "c", 4, in_numpy=Fals
 INTEGERS = frozenset({UINT8, INT8, INT16, INT32, INT64})
 HALVES = frozenset({FLOAT16, BFLOAT16})
 FLOATS = HALVES | {FLOAT32, FLOAT64}
+REALS = INTEGERS | FLOATS
 COMPLEXES = frozenset({COMPLEX32, COMPLEX64, COMPLEX128})
 #: The types with full support. The float8 and wider unsigned types can do little but be stored.
 ORDINARY = INTEGERS | FLOATS | COMPLEXES | {BOOL}

@@ -46,7 +46,7 @@ def over_lists(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _one_by_one(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    results = []
+    results: list[Tensor] = []
     for position in range(count_positions(args)):
         row = [each[position] if isinstance(each, list) else each for each in args]
         if operator.name == "_foreach_copy_":
