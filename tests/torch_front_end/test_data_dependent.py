@@ -148,3 +148,15 @@ def test_symbols_never_reach_pytorch():
         report = machine.report()
     assert not report.symbols
     assert any("symbolic" in finding.message for finding in report.findings)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((5, 3), (5, 2)), ((3, 5), (3,)), ((2, 5, 3), (2, 5)), ((2, 5, 3), (1, 5, 4))]
+)
+def test_least_squares_has_the_shapes_of_the_gels_driver(shapes):
+    matrix, targets = (torch.rand(shape) for shape in shapes)
+    wanted = torch.linalg.lstsq(matrix, targets, driver="gels")
+    got = torch.linalg.lstsq(matrix.cuda(), targets.cuda())
+    assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in wanted]
+    torch.testing.assert_close(got.solution.cpu(), wanted.solution, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(got.residuals.cpu(), wanted.residuals, atol=1e-3, rtol=1e-3)

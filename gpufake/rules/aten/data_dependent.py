@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpufake.meta.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from gpufake.meta.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import (
     Call,
@@ -16,6 +16,9 @@ from gpufake.rules.aten.base import (
     no_kernel,
     strided,
 )
+from gpufake.rules.aten.checks import require, require_dtype, require_kernel
+from gpufake.rules.aten.layout import broadcast
+from gpufake.rules.aten.promotion import real_type
 from gpufake.rules.plan import WRITE, Plan
 from gpufake.rules.registry import register
 
@@ -178,3 +181,39 @@ def jagged_to_padded(
     if not offsets or len(offsets) != len(lengths):
         raise RuntimeError(f"got {len(lengths)} maximum lengths for {len(offsets)} jagged axes")
     return Result((dense((offsets[0].size - 1, *lengths, *values.shape[1:]), values.dtype),))
+
+
+@aten_rule("linalg_lstsq.out")
+def least_squares(
+    call: Call, matrix: TensorMeta, targets: TensorMeta, rcond: Any, driver: str | None
+) -> Result:
+    """CUDA's only driver assumes full rank, so here no size depends on values."""
+    require(matrix.ndim >= 2, "torch.linalg.lstsq: input must have at least 2 dimensions.")
+    require(
+        driver is None or driver.lower() == "gels",
+        "torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA",
+    )
+    require_kernel("linalg.lstsq", matrix, (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128))
+    require_dtype(matrix.dtype, targets)
+    rows, columns = matrix.shape[-2:]
+    is_vector = targets.ndim == 1 or targets.shape == matrix.shape[:-1]
+    wide = (*targets.shape, 1) if is_vector else targets.shape
+    require(
+        len(wide) == matrix.ndim and wide[-2] == rows,
+        f"torch.linalg.lstsq: shapes {list(matrix.shape)} and {list(targets.shape)} do not match",
+    )
+    batch = broadcast(matrix.shape[:-2], wide[:-2])
+    rank = len(batch)
+    solution = (
+        dense((*batch, columns), matrix.dtype)
+        if is_vector
+        else dense((*batch, columns, wide[-1]), matrix.dtype, (*range(rank), rank + 1, rank))
+    )
+    real = real_type(matrix.dtype)
+    residuals = dense((*batch, wide[-1]) if rows > columns else (0,), real)
+    return Result(
+        (solution, residuals, dense((0,), INT64), dense((0,), real)),
+        flops=2 * math.prod(batch) * rows * columns * (min(rows, columns) + 2 * wide[-1]),
+        dtype=matrix.dtype,
+        workspace=(matrix.nbytes, targets.nbytes),
+    )

@@ -84,7 +84,7 @@ def bincount(
     is_small = plan.outputs[0].nbytes <= current().runtime.limits.storage_bytes
     results = None
     if is_small and all(each is not None for each in inputs):
-        results = [torch.bincount(*inputs, minlength=bins)]
+        results = [operator.overload(*inputs, minlength=bins)]
     return _sizes.carry_out(plan, operands, results)[0]
 
 

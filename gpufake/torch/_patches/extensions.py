@@ -22,7 +22,7 @@ _NO_SHAPES = ("no fake impl", "get_ctx()")
 
 
 def apply() -> None:
-    library = torch.library.Library("_", "IMPL")
+    library = torch.library.Library("_", "IMPL")  # type: ignore[no-untyped-call]
     library.fallback(_without_kernel, "CUDA")  # type: ignore[no-untyped-call]
     _attachment._libraries.append(library)
     load = type(torch.ops).load_library

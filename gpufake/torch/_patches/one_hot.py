@@ -25,7 +25,7 @@ def apply() -> None:
         return original(tensor, num_classes)
 
     torch.nn.functional.one_hot = one_hot
-    torch.jit._builtins._register_builtin(one_hot, "aten::one_hot")  # type: ignore[no-untyped-call]
+    torch.jit._builtins._register_builtin(one_hot, "aten::one_hot")
 
 
 def _has_unknown_labels(tensor: Any) -> bool:
