@@ -138,3 +138,14 @@ def test_dropout_keeps_a_mask_of_bytes():
     assert torch.cuda.memory_allocated() - before == 4096 + 1024
     y.sum().backward()
     assert x.grad.shape == x.shape
+
+
+def test_the_host_waits_for_a_mask_value_that_is_on_the_gpu(machine, monkeypatch):
+    x = torch.arange(3, device="cuda")
+    waits = []
+    monkeypatch.setattr(machine._runtime, "synchronize", lambda *args: waits.append(args))
+    x.masked_fill_(x > 1, 7)
+    assert not waits
+    x.masked_fill_(x == 0, x.max())
+    assert len(waits) == 1
+    assert x.tolist() == [7, 1, 7]
