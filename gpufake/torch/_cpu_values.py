@@ -38,7 +38,7 @@ def compute_on_cpu(
         return _CPU if isinstance(value, torch.device) else value
 
     args, kwargs = twin(args), {name: twin(value) for name, value in kwargs.items()}
-    if operator.is_random:
+    if operator.is_random and operator.name not in EQUIVALENTS:
         if not any(each.name == "generator" and each.kwarg_only for each in operator.arguments):
             raise UndefinedValueError("it draws from a generator that cannot be replaced")
         kwargs["generator"] = _generator

@@ -13,6 +13,7 @@ from gpufake.rules import registry
 from gpufake.rules.aten.base import Call, Host, Result, can_cast, scalar_type
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
 from gpufake.torch import _borrowing
+from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._dtypes import FROM_TORCH
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import mixed_devices
@@ -125,7 +126,8 @@ def plan_operator(
             returns,
             returns_its_output=len(returns) == 1 and isinstance(returns[0], _Made),
             libraries=result.libraries,
-            is_computable=not (
+            is_computable=operator.name in EQUIVALENTS
+            or not (
                 operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)
             ),
         ),

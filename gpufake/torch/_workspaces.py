@@ -27,7 +27,7 @@ class _Settings:
 
 
 def ensure(context: TorchContext, libraries: Iterable[str]) -> None:
-    """Each thread has its own handle on each device, and each handle a workspace for each stream."""
+    """Each thread has a handle on each device, and each handle a workspace for each stream."""
     workspaces, settings = context.state.workspaces, context.runtime.extension(_Settings)
     for library in libraries:
         if library == "cudnn":

@@ -113,7 +113,7 @@ def _output_shape(
         return (x.shape[0], channels if x.shape[1] else 0, *sizes)
     require(
         not x.is_empty,
-        f"Only zero batch or zero channel inputs are supported, but got input shape: {list(x.shape)}",
+        f"Only zero batch or zero channel inputs are supported, but got shape {list(x.shape)}",
     )
     for role, meta in (("bias", bias), ("weight", weight)):
         if meta is not None and meta.dtype is not x.dtype:

@@ -10,7 +10,7 @@ from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type,
 from gpufake.rules.aten.checks import require, require_kernel, require_on_device
 from gpufake.rules.aten.layout import is_permuted_dense
 from gpufake.rules.aten.promotion import FLOATS, HALVES
-from gpufake.rules.plan import Engine
+from gpufake.rules.plan import WRITE, Engine
 from gpufake.rules.registry import DECLINE
 from gpufake.symbolic.sizes import Shape
 
@@ -45,6 +45,7 @@ def add_product(call: Call, term: TensorMeta, a: TensorMeta, b: TensorMeta, *res
     result = (bmm if call.name.startswith("baddbmm") else mm)(call, a, b, out_dtype)
     output = result.outputs[0]
     _check_term(term, output, a.dtype)
+    result = _with_term(call, result, beta)
     # cuBLASLt adds a row of biases as it multiplies.
     is_bias = term.c_contiguous and term.shape[-1:] == (term.size,) == output.shape[1:]
     if is_bias and beta == 1 and a.dtype in FLOATS and min(b.shape) > 1 and result.libraries:
@@ -67,7 +68,7 @@ def addmv(call: Call, term: TensorMeta, a: TensorMeta, x: TensorMeta, *scales: o
     output = dense(a.shape[:1], a.dtype)
     _check_term(term, output, a.dtype)
     copied = [a] * _needs_copy(a) + [x] * (x.size > 1 and not x.strides[0])
-    return _by_vector(a, output, tuple(meta.nbytes for meta in copied))
+    return _with_term(call, _by_vector(a, output, tuple(meta.nbytes for meta in copied)), scales[0])
 
 
 @aten_rule("dot", "vdot")
@@ -173,6 +174,12 @@ def _check_term(term: TensorMeta, output: TensorMeta, dtype: DType) -> None:
         "The expanded size of the tensor must match the existing size at every non-singleton "
         f"dimension. Target sizes: {list(output.shape)}. Tensor sizes: {list(term.shape)}",
     )
+
+
+def _with_term(call: Call, result: Result, beta: object) -> Result:
+    """In place, a term that is scaled by zero is only somewhere to write."""
+    is_unread = call.form == "in-place" and beta == 0
+    return result._replace(modes=(("self", WRITE),)) if is_unread else result
 
 
 def _result_type(a: TensorMeta, out_dtype: DType | None) -> DType:

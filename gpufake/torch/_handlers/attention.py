@@ -59,7 +59,7 @@ def multi_head_attention(
         )
 
     def split(x: Tensor) -> Tensor:
-        return x.unflatten(2, (heads, -1)).transpose(1, 2)
+        return torch.unflatten(x, 2, (heads, -1)).transpose(1, 2)
 
     def project(attended: Tensor) -> Tensor:
         return functional.linear(attended.transpose(1, 2).flatten(2), out_weight, out_bias)
@@ -96,7 +96,8 @@ def multi_head_attention(
 @handler("_transformer_encoder_layer_fwd")
 def encoder_layer(operator: Operator, *args: Any) -> Tensor:
     source, width, heads, *rest = operator.bind(args, {}).values()
-    projections, (use_gelu, norm_first, eps), parameters = rest[:4], rest[4:7], rest[7:15]
+    projections = (rest[0], rest[1], rest[2], rest[3])
+    (use_gelu, norm_first, eps), parameters = rest[4:7], rest[7:15]
     mask, mask_type = rest[15:]
     if not source.numel():
         return source.clone()  # type: ignore[no-any-return]

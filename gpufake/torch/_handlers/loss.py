@@ -22,8 +22,13 @@ def reduced_in_large_storage(operator: Operator, x: Tensor, target: Tensor, *opt
     return run_named(f"{operator.name}.out", *arguments.values(), out=total)
 
 
-@handler("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor")
-def use_cudnn_ctc_loss(operator: Operator, *args: Any) -> bool:
+@handler(
+    "_use_cudnn_ctc_loss",
+    "_use_cudnn_ctc_loss.Tensor",
+    "_use_miopen_ctc_loss",
+    "_use_miopen_ctc_loss.Tensor",
+)
+def use_library_ctc_loss(operator: Operator, *args: Any) -> bool:
     """PyTorch's own kernel takes every input, and its memory is known."""
     return False
 

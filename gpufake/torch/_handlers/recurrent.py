@@ -1,4 +1,4 @@
-"""cuDNN keeps all of a recurrent network's weights in one buffer, and their gradients in another."""
+"""cuDNN keeps a recurrent network's weights in one buffer, and their gradients in another."""
 
 from __future__ import annotations
 

@@ -1,0 +1,118 @@
+import copy
+
+import pytest
+import torch
+from support.torch_layers import assert_layer_like_cpu, empty, on_cuda, requested_bytes
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+import gpufake
+
+MATH, FLASH = SDPBackend.MATH, SDPBackend.FLASH_ATTENTION
+EFFICIENT, CUDNN = SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION
+
+
+def choice(dtype=torch.float16, width=64, keys=32, key_heads=4, masked=False, **options):
+    q, k = empty(2, 4, 32, width, dtype=dtype), empty(2, key_heads, keys, width, dtype=dtype)
+    mask = empty(32, keys, dtype=dtype) if masked else None
+    return SDPBackend(torch._fused_sdp_choice(q, k, k, mask, **options))
+
+
+@pytest.mark.parametrize(
+    ("gpu", "options", "expected"),
+    [
+        ("h100", {}, CUDNN),
+        ("h100", {"masked": True}, CUDNN),
+        ("h100", {"width": 256}, FLASH),
+        ("h100", {"keys": 1}, FLASH),
+        ("h100", {"dtype": torch.float32}, EFFICIENT),
+        ("h100", {"dtype": torch.float64}, MATH),
+        ("l4", {}, FLASH),
+        ("l4", {"masked": True}, EFFICIENT),
+        ("l4", {"width": 512}, EFFICIENT),
+        ("l4", {"keys": 16, "is_causal": True}, EFFICIENT),
+        ("l4", {"key_heads": 2, "enable_gqa": True}, FLASH),
+        ("l4", {"key_heads": 2, "enable_gqa": True, "masked": True}, MATH),
+        ("l4", {"dtype": torch.float32, "width": 6}, MATH),
+        ("t4", {}, EFFICIENT),
+        ("t4", {"dtype": torch.bfloat16}, MATH),
+    ],
+)
+def test_choice_of_kernel(gpu, options, expected):
+    with gpufake.Machine(gpu):
+        assert choice(**options) == expected
+
+
+def test_the_program_can_restrict_and_order_the_kernels():
+    with sdpa_kernel([EFFICIENT, CUDNN], set_priority=True):
+        assert choice() == EFFICIENT
+    with (
+        sdpa_kernel(FLASH),
+        pytest.warns(UserWarning, match="not used because"),
+        pytest.raises(RuntimeError, match="No available kernel"),
+    ):
+        choice(torch.float32)
+
+
+def test_can_use():
+    q = empty(2, 4, 32, 64)
+    params = torch.backends.cuda.SDPAParams(q, q, q, None, 0.0, False, False)
+    assert torch.backends.cuda.can_use_efficient_attention(params)
+    assert not torch.backends.cuda.can_use_cudnn_attention(params)
+    with pytest.warns(UserWarning, match="float16 and bfloat16"):
+        assert not torch.backends.cuda.can_use_flash_attention(params, debug=True)
+
+
+@pytest.mark.parametrize(
+    ("backend", "key_heads", "value_width", "masked"),
+    [(FLASH, 2, 16, False), (EFFICIENT, 4, 8, True), (CUDNN, 2, 8, False), (MATH, 2, 8, True)],
+)
+def test_kernels_are_like_the_cpus(backend, key_heads, value_width, masked):
+    def attend(*operands):
+        with sdpa_kernel(backend if operands[0].is_cuda else MATH):
+            return attention(*operands, enable_gqa=key_heads != 4)
+
+    shapes = [(2, 4, 5, 16), (2, key_heads, 7, 16), (2, key_heads, 7, value_width), (5, 7)]
+    operands = [torch.randn(shape, dtype=torch.bfloat16) for shape in shapes[: 3 + masked]]
+    assert_layer_like_cpu(attend, *operands, strides=False, values=False)
+    torch.testing.assert_close(attend(*on_cuda(operands)).cpu(), attend(*operands))
+
+
+@pytest.mark.parametrize("backend", [FLASH, EFFICIENT, CUDNN])
+def test_small_causal_attention_has_values(backend):
+    q = torch.randn(1, 2, 5, 8, dtype=torch.float16)
+    with sdpa_kernel(backend):
+        got = attention(*on_cuda((q, q, q)), is_causal=True, scale=0.5)
+    expected = attention(*[q.float()] * 3, is_causal=True, scale=0.5)
+    torch.testing.assert_close(got.cpu(), expected.half())
+
+
+@pytest.mark.parametrize("backend", [FLASH, EFFICIENT, CUDNN, MATH])
+def test_only_the_math_kernel_stores_the_scores(backend):
+    q = empty(1, 8, 4096, 64, dtype=torch.float16, requires_grad=True)
+    with sdpa_kernel(backend):
+        peak, _ = requested_bytes(lambda: attention(q, q, q).backward(q))
+    assert (peak > 8 * 4096 * 4096) == (backend == MATH)
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+@pytest.mark.parametrize("padded", [False, True])
+@torch.no_grad()
+def test_multi_head_attentions_fast_path(need_weights, padded):
+    layer, x = nn.MultiheadAttention(16, 2, batch_first=True).eval(), torch.randn(2, 3, 16)
+    mask = torch.tensor([[False, False, True]] * 2) if padded else None
+    expected = layer(x, x, x, mask, need_weights)
+    x, mask = on_cuda((x, mask))
+    got = layer.cuda()(x, x, x, mask, need_weights)
+    torch.testing.assert_close(got, expected, check_device=False)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_transformer_encoders_fast_path(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first)
+    model = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).eval()
+    x, mask = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+    got = copy.deepcopy(model).cuda()(x.cuda(), src_key_padding_mask=mask.cuda()).cpu()
+    torch.testing.assert_close(got[~mask], model(x, src_key_padding_mask=mask)[~mask])
