@@ -54,7 +54,7 @@ def _run_on(device: str, operator: Operator, arguments: dict[str, Any]) -> Resul
     try:
         with warnings.catch_warnings(), torch.random.fork_rng(devices=[], enabled=device == "cpu"):
             warnings.simplefilter("ignore")
-            returned = operator.overload(*args, **kwargs)
+            returned = operator.overload_for(args)(*args, **kwargs)
     except (AssertionError, ValueError, TypeError, ZeroDivisionError) as error:
         # Meta kernels in Python refuse in Python's ways, where the real kernel has a RuntimeError.
         raise RuntimeError(f"{operator.name}: {error}") from None

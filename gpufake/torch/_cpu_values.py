@@ -45,7 +45,8 @@ def compute_on_cpu(
     try:
         with warnings.catch_warnings(), torch._C._DisableAutocast():
             warnings.simplefilter("ignore")
-            returned = EQUIVALENTS.get(operator.name, operator.overload)(*args, **kwargs)
+            kernel = EQUIVALENTS.get(operator.name) or operator.overload_for(args)
+            returned = kernel(*args, **kwargs)
         for view, value in zip(views[len(tensors) :], recipe.pick_made(returned), strict=True):
             if value is None or value.shape != view.shape or value.itemsize != view.itemsize:
                 raise UndefinedValueError("the CPU kernel returns something else here")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -101,6 +101,14 @@ class Operator:
     @cached_property
     def is_random(self) -> bool:
         return torch.Tag.nondeterministic_seeded in self.overload.tags
+
+    def overload_for(self, args: Sequence[Any]) -> Any:
+        """A wrapped number reaches Python as a plain one, which few overloads take for a tensor."""
+        has_number = any(
+            isinstance(value, int | float | complex) and isinstance(each.type, torch.TensorType)
+            for each, value in zip(self.arguments, args, strict=False)
+        )
+        return self.overload.overloadpacket if has_number else self.overload
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by name, in the schema's order. Kernels are called without the defaults."""

@@ -73,6 +73,8 @@ VALID = [
     lambda x: x.index_fill(1, ints(x, 1), x[1, 1]),
     lambda x: x.masked_scatter(x > 8, -x),
     lambda x: x.masked_select(x[0] > 1),
+    lambda x: x.take_along_dim(ints(x, [-1], [0], [2]), 1),
+    lambda x: x[(7 % ints(x, 2, 5) + 1).fmod(3) & 3] / 2 - 1,
     lambda x: x.take(ints(x, 11, 2)),
     lambda x: x.put(ints(x, 11, 2), x[0, :2]),
     lambda x: x.select_scatter(torch.ones(4), 0, 1),
