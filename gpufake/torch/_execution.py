@@ -13,7 +13,7 @@ from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.rules.aten.base import Host, steps
 from gpufake.sites import program_stack_level
-from gpufake.torch import _planning, _workspaces
+from gpufake.torch import _planning, _tf32, _workspaces
 from gpufake.torch._cpu_values import compute_on_cpu
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
@@ -66,7 +66,8 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         device = getattr(kwargs.get("device"), "index", None)
         device = shim.gpufake_current_device() if device is None else device
     context = enter(device)
-    settings = (_default_dtype(), context.gpu.compute_capability)
+    allows_tf32 = operator.name in _tf32.SWITCHES and _tf32.is_allowed(operator.name)
+    settings = (_default_dtype(), context.gpu.compute_capability, allows_tf32)
     plan = infer(_planning.RULE, operator, settings, tuple(kwargs), *described)
     recipe: Recipe = plan.detail
     if recipe.resizes:

@@ -12,13 +12,15 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules import registry
 from gpufake.rules.aten.base import Call, Host, Result, can_cast, scalar_type
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
-from gpufake.torch import _borrowing
+from gpufake.torch import _borrowing, _tf32
 from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._dtypes import FROM_TORCH
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import mixed_devices
 
 RULE = "aten.operator"
+#: The default dtype, the compute capability, and whether the operator may use TF32.
+Settings = tuple[torch.dtype, tuple[int, int], bool]
 
 
 class Listed(NamedTuple):
@@ -79,7 +81,7 @@ def _fill(item: Any, given: Sequence[Any], made: Sequence[Any]) -> Any:
 @registry.register(RULE)
 def plan_operator(
     operator: Operator,
-    settings: tuple[torch.dtype, tuple[int, int]],
+    settings: Settings,
     keywords: tuple[str, ...],
     *described: Any,
 ) -> Plan:
@@ -97,6 +99,8 @@ def plan_operator(
         raise mixed_devices("cuda", "cpu")
 
     result = _apply_rule(operator, operator.bind((), passed), settings)
+    if settings[2]:
+        result = _tf32.on_tensor_cores(result)
     positions = {
         name: [i for i, (owner, _) in enumerate(given) if owner == name] for name in passed
     }
@@ -141,7 +145,7 @@ def has_own_rule(operator: Operator) -> bool:
 
 
 def _apply_rule(
-    operator: Operator, arguments: dict[str, Any], settings: tuple[torch.dtype, tuple[int, int]]
+    operator: Operator, arguments: dict[str, Any], settings: Settings
 ) -> Result:
     inputs = [
         _for_rule(value, each)

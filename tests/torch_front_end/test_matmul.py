@@ -4,6 +4,7 @@ from support.torch_layers import assert_layer_like_cpu, empty, requested_bytes
 from torch.nn import functional as F
 
 import gpufake
+from gpufake.torch import _execution
 
 MIB = 1 << 20
 
@@ -88,3 +89,19 @@ def test_the_first_product_takes_the_workspaces(gpu, environment, workspace, mon
         x = empty(8, 8)
         assert requested_bytes(lambda: F.linear(x, x, x[0]))[1] == workspace + x.nbytes
         assert requested_bytes(lambda: F.linear(x, x, x[0]))[1] == x.nbytes
+
+
+def test_tf32_is_the_default_for_convolutions_and_a_choice_for_products(monkeypatch):
+    arithmetic, launch = [], _execution.launch
+
+    def noting(plan, *rest):
+        arithmetic.append(plan.dtype.name)
+        return launch(plan, *rest)
+
+    monkeypatch.setattr(_execution, "launch", noting)
+    x = empty(4, 4, 4)
+    F.conv1d(x, x)
+    x @ x
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    x @ x
+    assert arithmetic == ["tf32", "float32", "tf32"]
