@@ -102,6 +102,9 @@ def test_tf32_is_the_default_for_convolutions_and_a_choice_for_products(monkeypa
     x = empty(4, 4, 4)
     F.conv1d(x, x)
     x @ x
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    x @ x
+    torch.set_float32_matmul_precision("high")
+    try:
+        x @ x
+    finally:
+        torch.set_float32_matmul_precision("highest")
     assert arithmetic == ["tf32", "float32", "tf32"]
