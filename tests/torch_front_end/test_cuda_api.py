@@ -155,7 +155,6 @@ def test_profiling_calls_are_harmless(machine):
         (lambda: torch.cuda.ExternalStream(1234), "ExternalStream"),
         (lambda: torch.cuda.current_blas_handle(), "BlasHandle"),
         (lambda: torch.cuda.MemPool(), "MemPool"),
-        (lambda: empty(4).untyped_storage()._share_cuda_(), "between processes"),
     ],
 )
 def test_what_needs_a_driver_is_unsupported(call, name):

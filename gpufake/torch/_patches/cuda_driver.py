@@ -87,6 +87,8 @@ def apply() -> None:
     runtime = _Runtime()
     assign(torch._C, _cudart=runtime)
     assign(torch.cuda, _cudart=runtime, _compile_kernel=refusal("torch.cuda._compile_kernel"))
+    for loader in ("_get_cuda_library", "_get_nvrtc_library"):
+        setattr(torch.cuda._utils, loader, refusal("compiling or launching a kernel by hand"))
     assign(torch.cuda.nvtx, _nvtx=_Ranges())
     for name in _NEED_NVML:
         setattr(torch.cuda, name, refusal(f"torch.cuda.{name}"))
@@ -94,9 +96,3 @@ def apply() -> None:
     assign(torch.cuda.memory, list_gpu_processes=torch.cuda.list_gpu_processes)
     for kind in (torch.cuda.MemPool, torch.cuda.CUDAPluggableAllocator):
         assign(kind, __new__=refusal(f"torch.cuda.{kind.__name__}", ""))
-    sharing = "sharing cuda tensors between processes"
-    assign(
-        torch.UntypedStorage,
-        _share_cuda_=refusal(sharing),
-        _new_shared_cuda=staticmethod(refusal(sharing)),
-    )
