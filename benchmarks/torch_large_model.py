@@ -31,7 +31,9 @@ def train() -> None:
 
 def main() -> int:
     command = [sys.executable, "-m", "gpufake", "run"]
-    subprocess.run([*command, "--quiet", "-m", "torch.version"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import gpufake; gpufake.install(); import torch"], check=True
+    )
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run([*command, __file__, "train"], check=True)
     after, wall = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - start

@@ -105,7 +105,8 @@ def _remove(remove: Callable[..., None], path: Any, **options: Any) -> None:
 
 def _rename(rename: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
     if any(options.values()) or not (is_path(src) and is_path(dst)):
-        return rename(src, dst, **options)
+        rename(src, dst, **options)
+        return
     old, new = _key(src), _key(dst)
     if old not in _diverted:
         rename(src, dst)

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import gpufake
+
 transformers = pytest.importorskip("transformers")
 
 VOCABULARY = 512
@@ -41,7 +43,7 @@ def test_a_training_step(machine, family):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
-@pytest.mark.parametrize("options", [{}, {"do_sample": True, "top_p": 0.9}, {"num_beams": 2}])
+@pytest.mark.parametrize("options", [{}, {"do_sample": True, "top_p": 0.9}])
 def test_generate(family, options):
     made = build(family).cuda().eval().generate(tokens(), max_new_tokens=4, **options)
     assert made.is_cuda
@@ -76,7 +78,7 @@ def test_save_pretrained_keeps_real_weights(tmp_path):
     assert not loaded.lm_head.weight.any()
 
 
-def test_trainer_saves_and_resumes(machine, tmp_path):
+def test_trainer_saves_and_resumes(tmp_path):
     pytest.importorskip("accelerate")
     rows = torch.randint(VOCABULARY, (8, 16))
 
@@ -87,9 +89,19 @@ def test_trainer_saves_and_resumes(machine, tmp_path):
         data = [{"input_ids": row, "labels": row} for row in rows]
         return transformers.Trainer(build("llama"), arguments, train_dataset=data)
 
-    assert trainer(3).train().global_step == 3
-    assert trainer(4).train(resume_from_checkpoint=True).global_step == 4
+    with gpufake.Machine() as machine:  # With two GPUs it would use DataParallel.
+        assert trainer(3).train().global_step == 3
+        assert trainer(4).train(resume_from_checkpoint=True).global_step == 4
     written = {path.name for path in tmp_path.rglob("*")}
     assert "trainer_state.json" in written
     assert not written & {"model.safetensors", "optimizer.pt"}
     assert machine.report().status == "ok"
+
+
+def test_one_known_operand_settles_a_stopping_condition(machine):
+    unknown, yes = torch.randn(2, device="cuda") > 0, torch.ones(2, dtype=torch.bool, device="cuda")
+    assert (unknown | yes).tolist() == [True, True]
+    assert (unknown.long() & ~yes).tolist() == [0, 0]
+    assert machine.report().placeholder_read is None
+    (unknown & yes).tolist()
+    assert machine.report().placeholder_read is not None

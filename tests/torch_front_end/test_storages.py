@@ -19,7 +19,7 @@ USES = {
     "deepcopy": lambda s: copy.deepcopy(s).tolist(),
     "cpu": lambda s: s.cpu().tolist(),
     "new": lambda s: s.new().nbytes(),
-    "grow": lambda s: s.resize_(1024).tolist()[:0] + [s.nbytes(), s[7]],
+    "grow": lambda s: (s.resize_(1024).nbytes(), s[7]),
     "shrink": lambda s: s.resize_(4).tolist(),
     "share_memory_": lambda s: s.share_memory_().tolist(),
     "cast": lambda s: s.float().tolist(),
