@@ -12,12 +12,15 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules import registry
 from gpufake.rules.aten.base import Call, Host, Result, can_cast, scalar_type
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
-from gpufake.torch import _borrowing
+from gpufake.torch import _borrowing, _tf32
+from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._dtypes import FROM_TORCH
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import mixed_devices
 
 RULE = "aten.operator"
+#: The default dtype, the compute capability, and whether the operator may use TF32.
+Settings = tuple[torch.dtype, tuple[int, int], bool]
 
 
 class Listed(NamedTuple):
@@ -35,6 +38,13 @@ class _Made(NamedTuple):
     position: int
 
 
+def _fill(item: Any, given: Sequence[Any], made: Sequence[Any]) -> Any:
+    """Not a closure: a recursive one is a cycle, which would keep the tensors alive."""
+    if isinstance(item, _Given | _Made):
+        return (made if isinstance(item, _Made) else given)[item.position]
+    return [_fill(each, given, made) for each in item] if isinstance(item, list) else item
+
+
 @dataclass(frozen=True, slots=True)
 class Recipe:
     """The `detail` of an operator's plan."""
@@ -48,12 +58,7 @@ class Recipe:
     is_computable: bool = False
 
     def assemble(self, given: Sequence[Any], made: Sequence[Any]) -> Any:
-        def fill(item: Any) -> Any:
-            if isinstance(item, _Given | _Made):
-                return (made if isinstance(item, _Made) else given)[item.position]
-            return list(map(fill, item)) if isinstance(item, list) else item
-
-        filled = tuple(map(fill, self.returns))
+        filled = tuple(_fill(item, given, made) for item in self.returns)
         return filled if len(filled) > 1 else filled[0] if filled else None
 
     def pick_made(self, returned: Any) -> Iterator[Any]:
@@ -66,10 +71,17 @@ class Recipe:
             yield from (tensor for item, tensor in pairs if isinstance(item, _Made))
 
 
+def _fill(item: Any, given: Sequence[Any], made: Sequence[Any]) -> Any:
+    # Not a closure: a recursive one is a cycle, which would keep the tensors until a collection.
+    if isinstance(item, _Given | _Made):
+        return (made if isinstance(item, _Made) else given)[item.position]
+    return [_fill(each, given, made) for each in item] if isinstance(item, list) else item
+
+
 @registry.register(RULE)
 def plan_operator(
     operator: Operator,
-    settings: tuple[torch.dtype, tuple[int, int]],
+    settings: Settings,
     keywords: tuple[str, ...],
     *described: Any,
 ) -> Plan:
@@ -87,6 +99,8 @@ def plan_operator(
         raise mixed_devices("cuda", "cpu")
 
     result = _apply_rule(operator, operator.bind((), passed), settings)
+    if settings[2]:
+        result = _tf32.on_tensor_cores(result)
     positions = {
         name: [i for i, (owner, _) in enumerate(given) if owner == name] for name in passed
     }
@@ -116,7 +130,8 @@ def plan_operator(
             returns,
             returns_its_output=len(returns) == 1 and isinstance(returns[0], _Made),
             libraries=result.libraries,
-            is_computable=not (
+            is_computable=operator.name in EQUIVALENTS
+            or not (
                 operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)
             ),
         ),
@@ -130,7 +145,7 @@ def has_own_rule(operator: Operator) -> bool:
 
 
 def _apply_rule(
-    operator: Operator, arguments: dict[str, Any], settings: tuple[torch.dtype, tuple[int, int]]
+    operator: Operator, arguments: dict[str, Any], settings: Settings
 ) -> Result:
     inputs = [
         _for_rule(value, each)

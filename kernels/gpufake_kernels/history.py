@@ -224,7 +224,8 @@ def _meets(layouts: Any, records: Any, record: int, low: int, layout: int, stora
     verdict = overlap_verdict(
         layouts[ours : ours + rank], layouts[ours + rank : ours + 2 * rank],
         layouts[layout + RUN], 0,
-        layouts[theirs : theirs + other_rank], layouts[theirs + other_rank : theirs + 2 * other_rank],
+        layouts[theirs : theirs + other_rank],
+        layouts[theirs + other_rank : theirs + 2 * other_rank],
         layouts[other + RUN], shift,
         _OVERLAP_BUDGET,
     )  # fmt: skip
