@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from types import TracebackType
-
 from typing import TYPE_CHECKING, Any, Self
 
 from gpufake.analysis.clock import ClockAnalysis
@@ -207,7 +206,7 @@ class Machine:
             kernel_seconds=self._clock.devices[device.index].kernel_seconds,
             peak_site=memory.peak_site,
             peak_holders=memory.holders_at_peak(),
-            peak_split=self._split and self._split.split(device.index),
+            peak_split=self._split.split(device.index) if self._split else None,
         )
 
 

@@ -71,7 +71,7 @@ def _key(path: Any) -> str:
 @functools.cache
 def _scratch_folder() -> str:
     folder, owner = tempfile.mkdtemp(prefix="gpufake-placeholders-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(_remove_scratch, folder, owner)
     for module, names, replacement in (
         (os, ("stat",), _stat),
         (os, ("remove", "unlink"), _remove),
@@ -81,6 +81,11 @@ def _scratch_folder() -> str:
         for name in names:
             _replace(module, name, replacement)
     return folder
+
+
+def _remove_scratch(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # Not in a forked child.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _replace(module: Any, name: str, replacement: Callable[..., Any]) -> None:

@@ -5,6 +5,7 @@ small, and cannot be loaded without gpufake, wherever it ends up. Plain `pickle`
 through `torch.save`, so the same holds there.
 """
 
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 import functools

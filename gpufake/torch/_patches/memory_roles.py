@@ -68,7 +68,7 @@ def _label_all() -> None:
     for owners, look_through in ((_modules, _label_module), (_optimizers, _label_optimizer)):
         for reference in owners.valuerefs():  # A copy, since other threads may add to it.
             if (owner := reference()) is not None:
-                look_through(owner)  # type: ignore[operator]
+                look_through(owner)  # type: ignore[arg-type]
 
 
 def _label_module(module: Module) -> None:

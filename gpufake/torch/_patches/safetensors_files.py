@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import json
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -28,9 +29,23 @@ def apply() -> None:
         package: Any = importlib.import_module("safetensors")
     except ImportError:
         return
-    package.serialize_file = functools.partial(_write_file, package.serialize_file)
-    package.serialize = functools.partial(_write_bytes, package.serialize)
-    package.safe_open = functools.partial(_open, package.safe_open)
+    replacements: dict[str, Callable[..., Any]] = {
+        "serialize_file": _write_file,
+        "serialize": _write_bytes,
+        "safe_open": _open,
+    }
+    # Modules that were imported earlier have taken their own names already.
+    modules = [
+        module
+        for name, module in sys.modules.copy().items()
+        if name.partition(".")[0] in ("safetensors", "transformers", "accelerate")
+        and "rust" not in name
+    ]
+    for name, replacement in replacements.items():
+        original = getattr(package, name)
+        for module in modules:
+            if getattr(module, "__dict__", {}).get(name) is original:
+                setattr(module, name, functools.partial(replacement, original))
 
 
 def _placeholder_names(specs: Mapping[str, Any]) -> list[str]:

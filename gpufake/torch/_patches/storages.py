@@ -1,5 +1,6 @@
 """The methods of a `cuda` storage that would touch its address, done through a tensor instead."""
 
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 import functools
@@ -18,7 +19,7 @@ _UNSUPPORTED = ("_share_cuda_", "_share_fd_cpu_", "_share_filename_cpu_")
 
 def apply() -> None:
     UntypedStorage.__new__ = staticmethod(_new)  # type: ignore[assignment]
-    for name, method in {
+    methods: dict[str, Callable[..., Any]] = {
         "__getitem__": _get,
         "__setitem__": _set,
         "fill_": _fill,
@@ -29,9 +30,10 @@ def apply() -> None:
         "_write_file": lambda storage, *args: storage.cpu()._write_file(*args),
         "_set_from_file": _set_from_file,
         **{name: functools.partial(_refuse, name) for name in _UNSUPPORTED},
-    }.items():
+    }
+    for name, method in methods.items():
         _replace_for_cuda(name, method)
-    UntypedStorage._new_shared_cuda = functools.partial(_refuse, "_new_shared_cuda")  # type: ignore[method-assign]
+    UntypedStorage._new_shared_cuda = functools.partial(_refuse, "_new_shared_cuda")  # type: ignore[method-assign, assignment]
 
 
 def _replace_for_cuda(name: str, method: Callable[..., Any]) -> None:
@@ -53,7 +55,7 @@ def _new(cls: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorage
         raise UnsupportedError("a subclass of torch.UntypedStorage on a cuda device")
     if args and not hasattr(args[0], "__index__"):
         host = UntypedStorage(*args)
-        return _new(cls, host.nbytes(), device=device).copy_(host)  # type: ignore[no-any-return]
+        return _new(cls, host.nbytes(), device=device).copy_(host)
     return torch.empty(args or (0,), dtype=torch.uint8, device=device).untyped_storage()
 
 
