@@ -137,6 +137,10 @@ def test_profiling_calls_are_harmless(machine):
     activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
     with torch.cuda.profiler.profile(), torch.autograd.profiler.emit_nvtx():
         assert (torch.cuda.nvtx.range_push("a"), torch.cuda.nvtx.range_pop()) == (0, 0)
+    if "+cpu" not in torch.__version__:
+        with pytest.raises(gpufake.UnsupportedError, match="CUDA wheel"):
+            torch.profiler.profile(activities=activities).start()
+        return
     with (
         warnings.catch_warnings(action="ignore"),
         torch.profiler.profile(activities=activities) as seen,

@@ -127,7 +127,7 @@ def apply() -> None:
         setDevice=torch._C._accelerator_setDeviceIndex,
         exchangeDevice=_exchange_device,
         maybeExchangeDevice=_exchange_device,
-        hasPrimaryContext=lambda index: torch.cuda.is_initialized(),
+        hasPrimaryContext=lambda index: torch.cuda._initialized,
         synchronize=lambda: torch._C._accelerator_synchronizeDevice(shim.gpufake_current_device()),
         canDeviceAccessPeer=_can_access_peer,
         getArchFlags=_architectures,

@@ -134,7 +134,7 @@ def apply() -> None:
         "_",
         graph_pool_handle=lambda: (0, next(_pool_numbers)),
         cuda_isCurrentStreamCapturing=lambda: (
-            torch.cuda.is_initialized() and _current().capture is not None
+            torch.cuda._initialized and _current().capture is not None
         ),
     )
     assign(torch._C, _CUDAGraph=_CUDAGraph)

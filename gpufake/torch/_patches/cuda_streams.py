@@ -32,12 +32,12 @@ def _from_handle(handle: int, device: int) -> tuple[int, int, int]:
 
 class _CudaStreamBase(torch.Stream):
     def __new__(cls, priority: int = 0, stream_ptr: int | None = None, **identity: int) -> Self:
-        torch.cuda.init()
+        torch.cuda.init()  # type: ignore[no-untyped-call]
         if stream_ptr is not None:
             return super().__new__(cls, *_from_handle(stream_ptr, -1))
         if identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, "cuda", priority=priority)  # type: ignore[call-arg]
+        return super().__new__(cls, "cuda", priority=priority)
 
     @property
     def cuda_stream(self) -> int:

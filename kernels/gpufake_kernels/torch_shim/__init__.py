@@ -16,7 +16,6 @@ _SIGNATURES = {
     "current_stream": (ctypes.c_int64, ctypes.c_int),
     "save_selection": (None, ctypes.c_void_p),
     "restore_selection": (None, ctypes.c_void_p),
-    "hide_devices": (None, ctypes.c_bool),
     "stage": (None, ctypes.c_int64),
     "pop_released": (ctypes.c_int64,),
     "storage_address": (ctypes.c_int64, ctypes.c_void_p),

@@ -56,7 +56,6 @@ thread_local DeviceIndex current_device = 0;
 thread_local StreamId current_streams[kMaxDevices] = {};
 // Memory that Python has already allocated for the next tensor.
 thread_local int64_t staged_address = 0;
-thread_local bool hides_devices = false;
 DeviceIndex autograd_devices = 1;
 
 }  // namespace
@@ -300,7 +299,7 @@ struct GpufakeHooks final : CUDAHooksInterface {
   void init() const override {}
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
-  bool hasCUDA() const override { return !hides_devices; }
+  bool hasCUDA() const override { return true; }
   bool hasCUDART() const override { return true; }
   bool hasCuSOLVER() const override { return true; }
   bool hasCuBLASLt() const override { return true; }
@@ -399,8 +398,6 @@ void gpufake_restore_selection(const int64_t* selection) {
   current_device = selection[0];
   std::copy_n(selection + 1, kMaxDevices, current_streams);
 }
-
-void gpufake_hide_devices(bool hides) { hides_devices = hides; }
 
 void gpufake_stage(int64_t address) { staged_address = address; }
 
