@@ -232,7 +232,7 @@ class Machine:
             kernel_seconds=self._clock.devices[device.index].kernel_seconds,
             peak_site=memory.peak_site,
             peak_holders=memory.holders_at_peak(),
-            peak_split=self._split and self._split.split(device.index),
+            peak_split=self._split.split(device.index) if self._split else None,
         )
 
 
