@@ -38,7 +38,7 @@ def register_kernel(qualified_name: str, kernel: Callable[..., object], key: str
     namespace, _, name = qualified_name.partition("::")
     library = next((each for each in _libraries if each.ns == namespace), None)
     if library is None:
-        _libraries.append(library := torch.library.Library(namespace, "IMPL"))
+        _libraries.append(library := torch.library.Library(namespace, "IMPL"))  # type: ignore[no-untyped-call]
     library.m.impl(name, key, kernel, False)  # type: ignore[union-attr]
 
 

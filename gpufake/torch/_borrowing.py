@@ -81,7 +81,7 @@ def _stand_in(value: Any, device: str) -> Any:
         value.shape, steps(value), dtype=TO_TORCH[value.dtype], device=device
     )
     if device == "cpu":
-        tensor.untyped_storage().fill_(0)
+        tensor.untyped_storage().fill_(0)  # type: ignore[attr-defined]
     return tensor
 
 

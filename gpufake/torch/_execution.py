@@ -49,7 +49,7 @@ def kernel_for(operator: Operator) -> Callable[..., Any]:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         # Our own calls on tensors must not reach the program's subclasses and modes.
-        with _NoTorchFunction():
+        with _NoTorchFunction():  # type: ignore[no-untyped-call]
             return perform(operator, *args, **kwargs)
 
     return kernel
@@ -63,8 +63,8 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     if fakes:
         device = fakes[0]._storage.device.index
     else:
-        device = getattr(kwargs.get("device"), "index", None)
-        device = shim.gpufake_current_device() if device is None else device
+        named = getattr(kwargs.get("device"), "index", None)
+        device = shim.gpufake_current_device() if named is None else named
     context = enter(device)
     allows_tf32 = operator.name in _tf32.SWITCHES and _tf32.is_allowed(operator.name)
     settings = (_default_dtype(), context.gpu.compute_capability, allows_tf32)
@@ -127,7 +127,8 @@ def _describe(
 def _resize_out(tensor: Tensor, meta: Any) -> None:
     if tensor.numel():
         warnings.warn(
-            f"An output with one or more elements was resized since it had shape {list(tensor.shape)}, "
+            f"An output with one or more elements was resized since it had shape "
+            f"{list(tensor.shape)}, "
             f"which does not match the required output shape {list(meta.shape)}.",
             stacklevel=program_stack_level(),
         )

@@ -92,7 +92,7 @@ class Operator:
 
     @cached_property
     def ignores_floats(self) -> bool:
-        """Its float arguments, such as a learning rate, change only values, so stay out of the memo."""
+        """Its floats, such as a learning rate, change only values, so stay out of the memo."""
         is_pointwise = torch.Tag.pointwise in self.overload.tags
         if is_pointwise:
             return not _FLOATS_MAY_OVERFLOW.search(self.name)
@@ -111,7 +111,7 @@ class Operator:
         return self.overload.overloadpacket if has_number else self.overload
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Every argument by name, in the schema's order. Kernels are called without the defaults."""
+        """Every argument by name, in the schema's order. Kernels are not given the defaults."""
         given = dict(zip((each.name for each in self.arguments), args, strict=False)) | kwargs
         return {each.name: given.get(each.name, each.default_value) for each in self.arguments}
 

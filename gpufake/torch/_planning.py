@@ -71,13 +71,6 @@ class Recipe:
             yield from (tensor for item, tensor in pairs if isinstance(item, _Made))
 
 
-def _fill(item: Any, given: Sequence[Any], made: Sequence[Any]) -> Any:
-    # Not a closure: a recursive one is a cycle, which would keep the tensors until a collection.
-    if isinstance(item, _Given | _Made):
-        return (made if isinstance(item, _Made) else given)[item.position]
-    return [_fill(each, given, made) for each in item] if isinstance(item, list) else item
-
-
 @registry.register(RULE)
 def plan_operator(
     operator: Operator,
@@ -131,9 +124,7 @@ def plan_operator(
             returns_its_output=len(returns) == 1 and isinstance(returns[0], _Made),
             libraries=result.libraries,
             is_computable=operator.name in EQUIVALENTS
-            or not (
-                operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)
-            ),
+            or not (operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)),
         ),
     )
 
@@ -144,9 +135,7 @@ def has_own_rule(operator: Operator) -> bool:
     )
 
 
-def _apply_rule(
-    operator: Operator, arguments: dict[str, Any], settings: Settings
-) -> Result:
+def _apply_rule(operator: Operator, arguments: dict[str, Any], settings: Settings) -> Result:
     inputs = [
         _for_rule(value, each)
         for each, value in zip(operator.arguments, arguments.values(), strict=True)
@@ -161,7 +150,7 @@ def _apply_rule(
 
 
 # A schema's defaults hold these as plain integers.
-_ENUMERATIONS = {
+_ENUMERATIONS: dict[str, dict[int, Any]] = {
     "ScalarType": {4: torch.int64, 6: torch.float32},
     "MemoryFormat": {0: torch.contiguous_format, 1: torch.preserve_format},
     "Layout": {0: torch.strided},
@@ -203,7 +192,8 @@ def _check_destinations(
                 result.casts_result and can_cast(meta.dtype, target.dtype)
             ):
                 raise RuntimeError(
-                    f"result type {scalar_type(meta.dtype)} can't be cast to the desired output type {scalar_type(target.dtype)}"
+                    f"result type {scalar_type(meta.dtype)} can't be cast to the desired "
+                    f"output type {scalar_type(target.dtype)}"
                 )
             if target.shape == meta.shape:
                 if (
@@ -223,7 +213,8 @@ def _check_destinations(
                 yield position, meta
             else:
                 raise RuntimeError(
-                    f"output with shape {list(target.shape)} doesn't match the broadcast shape {list(meta.shape)}"
+                    f"output with shape {list(target.shape)} doesn't match the broadcast "
+                    f"shape {list(meta.shape)}"
                 )
 
 

@@ -65,7 +65,8 @@ def as_fake(tensor: torch.Tensor) -> DeviceTensor:
     fake = _new(DeviceTensor)
     meta = _metas.get((tensor.shape, tensor.stride(), tensor.dtype)) or meta_of(tensor)
     fake._meta = meta
-    offset = fake._offset = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
+    offset: int = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
+    fake._offset = offset
     fake._storage = live.get(tensor.data_ptr() - offset) or _storage_of(tensor, meta)
     return fake
 

@@ -219,6 +219,7 @@ def tables(request, monkeypatch):
     """Cramped tables are compacted again and again, as they are in a long run."""
     if request.param == "cramped":
         monkeypatch.setattr(checker, "_LEAST_ROWS", 4)
+        monkeypatch.setattr(checker, "_BATCH_WORDS", 1)
         monkeypatch.setattr(checker, "_LEAST_CATALOGUE", 40)
         monkeypatch.setattr(verdicts, "_LEAST_FREED", 1)
         monkeypatch.setattr(log, "CHUNK_SIZE", 5)

@@ -1,4 +1,4 @@
-"""The shim must load before torch, and stays for the whole process. Each test gets a new machine."""
+"""The shim must load before torch, and stays for the whole process. Each test gets a machine."""
 
 import pytest
 

@@ -66,11 +66,14 @@ class RaceAnalysis:
 
     def needless_waits(self) -> Counter[Site]:
         """How often each line's explicit wait had nothing to wait for."""
+        if not isinstance(self._pass, Solo):
+            self._pass.catch_up()
         return Counter({site_numbered(number): n for number, n in self._verdicts.needless.items()})
 
     def findings(self) -> list[Finding]:
         if isinstance(self._pass, Solo):
             return []
+        self._pass.catch_up()
         gaps = [
             Finding("skipped", "note", f"the search for races leaves out {what}", (site,))
             for what, site in self._gaps.items()

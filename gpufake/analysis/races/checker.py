@@ -19,6 +19,8 @@ from gpufake_kernels import races
 
 #: About half a second of the uncompiled pass, which is what loading numba costs.
 _WORDS_BEFORE_LOADING: Final = 100_000
+#: Each run of the pass has a fixed cost, and starts with cold caches.
+_BATCH_WORDS: Final = 16_384
 _LEAST_ROWS: Final = 4096
 _LEAST_CATALOGUE: Final = 200_000
 
@@ -55,6 +57,8 @@ class Checker:
                 freed.append(entry[1][3])
             elif kind >= RECORD:
                 self._order(entry)
+        if len(code) < _BATCH_WORDS and not self._verdicts.is_cluttered():
+            return
         self.catch_up()
         if len(self._catalogue.layouts) + len(self._catalogue.usages) > self._catalogue_limit:
             self._compact(0, renew_catalogue=True)
@@ -62,10 +66,12 @@ class Checker:
             self._verdicts.forget_freed(self._pending_records()[:, past.STORAGE].tolist())
 
     def is_done(self, mark: Mark) -> bool:
+        self.catch_up()
         slot = self.clocks.slot_of_mark(mark)
         return slot is None or bool((self.clocks.marks[slot] <= self.clocks.host).all())
 
     def precedes(self, first: Mark, second: Mark) -> bool:
+        self.catch_up()
         slots = [self.clocks.slot_of_mark(mark) for mark in (first, second)]
         if slots[0] is None or slots[1] is None:
             return slots[0] is None

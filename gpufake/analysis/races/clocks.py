@@ -82,7 +82,7 @@ class Clocks:
     def _reclaim(self) -> None:
         """A retired stream's slot can pass to a like stream once the host has seen its work end."""
         self._catch_up()
-        is_done = (self.clocks[self._retired] <= self.host).all(axis=1)
+        is_done = np.asarray((self.clocks[self._retired] <= self.host).all(axis=1))
         if len(self.host) >= MAX_STREAMS and not is_done.any() and self._retired:
             is_done[: len(is_done) // 2 + 1] = self.is_crowded = True
         for slot in np.compress(is_done, self._retired).tolist():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 from gpufake.analysis.findings import Finding
@@ -61,9 +62,9 @@ class Verdicts:
 
     def forget_freed(self, still_needed: Iterable[int]) -> None:
         needed = set(still_needed)
-        for storage in self.freed:
-            if storage not in needed:
-                self.allocations.pop(storage, None)
+        # Consumed in C, since there is one of these for nearly every operation.
+        unneeded = filterfalse(needed.__contains__, self.freed)
+        deque(map(self.allocations.pop, unneeded, repeat(None)), maxlen=0)
         self.freed[:] = needed.intersection(self.freed)
         self._clutter_limit = _LEAST_FREED + 2 * len(needed)
 

@@ -1,4 +1,4 @@
-"""PyTorch's dialect: rules for ATen operators as they behave on CUDA. Nothing here imports torch."""
+"""PyTorch's dialect: rules for ATen operators as they behave on CUDA. They never import torch."""
 
 import importlib
 import pkgutil

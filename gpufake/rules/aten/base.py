@@ -1,8 +1,8 @@
 """What an ATen rule is given, and what it answers.
 
 A rule takes a `Call`, then every argument of the operator's schema but `out=`, in order, with the
-defaults filled in. A device tensor is its TensorMeta, a CPU tensor is a `Host`, a list is a tuple, a
-dtype is a DType, and a layout, a memory format or a device is its name, such as "channels_last".
+defaults filled in. A device tensor is its TensorMeta, a CPU tensor is a `Host`, a list is a tuple,
+a dtype is a DType, and a layout, a memory format or a device is its name, such as "channels_last".
 Python numbers stay as they are, also where the schema has a tensor. A generator is None.
 
 The rule of a functional operator serves its in-place and `out=` forms too.
@@ -53,7 +53,7 @@ class Result(NamedTuple):
     engine: Engine = Engine.KERNEL
     #: Bytes moved to and from memory; None means every operand's distinct bytes, once.
     traffic: Size | None = None
-    #: The bytes of each temporary that the CUDA kernel takes, such as a contiguous copy of an input.
+    #: The bytes of each temporary that the CUDA kernel takes, such as an input's contiguous copy.
     scratch: tuple[Size, ...] = ()
     #: Temporaries whose sizes are estimates.
     workspace: tuple[Size, ...] = ()
