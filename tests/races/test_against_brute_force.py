@@ -9,7 +9,7 @@ import pytest
 
 import gpufake
 import gpufake.cupy as cp
-from gpufake.analysis.races import checker, verdicts
+from gpufake.analysis.races import checker
 from gpufake.machine import dispatcher, log
 
 SHAPES = [(4, 32), (4, 32), (8, 16), (8, 32), (3, 128)]
@@ -221,7 +221,6 @@ def tables(request, monkeypatch):
         monkeypatch.setattr(checker, "_LEAST_ROWS", 4)
         monkeypatch.setattr(checker, "_BATCH_WORDS", 1)
         monkeypatch.setattr(checker, "_LEAST_CATALOGUE", 40)
-        monkeypatch.setattr(verdicts, "_LEAST_FREED", 1)
         monkeypatch.setattr(log, "CHUNK_SIZE", 5)
         monkeypatch.setattr(dispatcher, "CHUNK_SIZE", 5)
 

@@ -57,7 +57,7 @@ class Checker:
                 freed.append(entry[1][3])
             elif kind >= RECORD:
                 self._order(entry)
-        if len(code) < _BATCH_WORDS and not self._verdicts.is_cluttered():
+        if len(code) + len(freed) < _BATCH_WORDS:
             return
         self.catch_up()
         if len(self._catalogue.layouts) + len(self._catalogue.usages) > self._catalogue_limit:

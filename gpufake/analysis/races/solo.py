@@ -55,7 +55,7 @@ class Solo:
             }
         if self._verdicts.is_cluttered():
             places = (entry[5][::3] for _, entry in self._launches.values())
-            self._verdicts.forget_freed(itertools.chain.from_iterable(places))
+            self._verdicts.forget_freed(list(itertools.chain.from_iterable(places)))
         return None
 
     def _adopts(self, stream: Stream) -> bool:

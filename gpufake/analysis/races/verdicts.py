@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import filterfalse, repeat
 from typing import NamedTuple
@@ -14,8 +14,6 @@ from gpufake.machine.log import Entry
 from gpufake.machine.streams import Stream
 from gpufake.sites import Site, site_numbered
 from gpufake_kernels.races import HIT_POSITION, HIT_SIDE, HIT_SITE, WRITES
-
-_LEAST_FREED = 4096
 
 
 class _Access(NamedTuple):
@@ -53,20 +51,21 @@ class Verdicts:
         self.freed: list[int] = []
         #: By the line's number: how often a wait there had nothing to wait for.
         self.needless: Counter[int] = Counter()
-        self._clutter_limit = _LEAST_FREED
+        self._clutter_limit = 0
         self._first: dict[tuple[object, ...], Finding] = {}
         self._counts: Counter[tuple[object, ...]] = Counter()
 
     def is_cluttered(self) -> bool:
         return len(self.freed) > self._clutter_limit
 
-    def forget_freed(self, still_needed: Iterable[int]) -> None:
+    def forget_freed(self, still_needed: Sequence[int]) -> None:
         needed = set(still_needed)
         # Consumed in C, since there is one of these for nearly every operation.
         unneeded = filterfalse(needed.__contains__, self.freed)
         deque(map(self.allocations.pop, unneeded, repeat(None)), maxlen=0)
         self.freed[:] = needed.intersection(self.freed)
-        self._clutter_limit = _LEAST_FREED + 2 * len(needed)
+        # Waiting this long pays for the next search of the accesses that are under way.
+        self._clutter_limit = 2 * len(still_needed)
 
     def add_hits(self, rows: Sequence[Sequence[int]], streams: Sequence[Stream]) -> None:
         pairs = []
