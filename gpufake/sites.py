@@ -84,6 +84,20 @@ def _classify(code: CodeType) -> dict[int, Site] | None:
     return known
 
 
+def is_hashed_by_program() -> bool:
+    """In a `__hash__`: whether the container is the program's, and not one of gpufake's own."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        code = frame.f_code
+        if code.co_filename.startswith(_PACKAGE):
+            return False
+        # A dataclass's generated method has no file to say whose it is.
+        if code.co_name != "__hash__" and is_user_file(code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def program_stack_level() -> int:
     """The `stacklevel` that makes the caller's warning point at the user's line."""
     level, frame = 1, sys._getframe(1)

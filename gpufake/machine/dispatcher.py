@@ -65,11 +65,12 @@ def launch(
         storage = tensor._storage
         if storage.device is not gpu:
             _check_foreign(plan, tensor, context)
-        if tensor._meta.symbolic:
-            check_environment(tensor._meta.shape, context.runtime.shape_env)
+        meta, offset = tensor._meta, tensor._offset
+        if meta.symbolic or type(offset) is not int:
+            check_environment((*meta.shape, *meta.strides, offset), context.runtime.shape_env)
         if storage.data is None and storage.address:
             has_values = False
-        places += storage.id, tensor._offset
+        places += storage.id, offset
 
     outputs = []
     for meta in plan.outputs:

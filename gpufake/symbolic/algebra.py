@@ -39,8 +39,8 @@ class Algebra:
             nodes.IsZero: self._is_zero,
             nodes.NonNegative: self._non_negative,
             nodes.Not: self._negate,
-            nodes.And: lambda a, b: _connect(nodes.And, a, b, FALSE),
-            nodes.Or: lambda a, b: _connect(nodes.Or, a, b, TRUE),
+            nodes.And: lambda a, b: self._connect(nodes.And, a, b, FALSE),
+            nodes.Or: lambda a, b: self._connect(nodes.Or, a, b, TRUE),
             nodes.FloatLt: lambda a, b: self._order_floats(nodes.FloatLt, a, b),
             nodes.FloatLe: lambda a, b: self._order_floats(nodes.FloatLe, a, b),
             nodes.Indicator: self._indicator,
@@ -240,13 +240,16 @@ class Algebra:
                 return FALSE
         return kind(first, second)
 
-
-def _connect(kind: Any, first: Expr, second: Expr, decisive: Expr) -> Expr:
-    if first is decisive or second is decisive:
-        return decisive
-    if value_of(first) is not None or first == second:
-        return second
-    return first if value_of(second) is not None else kind(first, second)
+    def _connect(self, kind: Any, first: Expr, second: Expr, decisive: Expr) -> Expr:
+        if first is decisive or second is decisive:
+            return decisive
+        if value_of(first) is not None or first == second:
+            return second
+        if value_of(second) is not None:
+            return first
+        # Negating a compound would rebuild all of it, at every level of a chain.
+        are_simple = not any(isinstance(side, nodes.And | nodes.Or) for side in (first, second))
+        return decisive if are_simple and self._negate(first) == second else kind(first, second)
 
 
 def _divide_terms(dividend: Expr, divisor: int) -> tuple[Expr, Expr]:

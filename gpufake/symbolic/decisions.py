@@ -201,7 +201,8 @@ class Decisions(State):
         remedies.append(
             "state what holds with gpufake.check(condition) before that line"
             if is_condition
-            else "keep it symbolic: use .item() and .shape, not int(), float(), len() or range()"
+            else "keep it symbolic: use .item() and .shape, not int(), float(), len(), range() "
+            "or a key of a set or dict"
         )
         remedies.append("or use --values placeholder to follow one path")
         return "\n".join([*lines, f"  Remedy: {'; '.join(remedies)}."])

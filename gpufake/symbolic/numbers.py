@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpufake.sites import is_hashed_by_program
 from gpufake.symbolic import nodes
 from gpufake.symbolic.errors import SymbolicError
 from gpufake.symbolic.nodes import Expr
@@ -34,7 +35,6 @@ class SymbolicValue(Symbolic):
     __slots__ = ("_epoch", "_expr", "env")
     # NumPy's scalars then leave mixed arithmetic to us.
     __array_ufunc__ = None
-    __hash__ = object.__hash__
 
     def __init__(self, env: Decisions, expr: Expr) -> None:
         self.env = env
@@ -59,6 +59,10 @@ class SymbolicValue(Symbolic):
     def settled(self) -> Any:
         plain = nodes.value_of(self.expr)
         return self if plain is None else plain
+
+    def __hash__(self) -> int:
+        """By identity in gpufake's memos. In `n in {1, 2}` that would be a silent wrong answer."""
+        return hash(self._specialize()) if is_hashed_by_program() else id(self)
 
     def __repr__(self) -> str:
         return text(self.expr)
@@ -111,7 +115,8 @@ def _operator(
 
     def apply(self: SymbolicValue, other: Any) -> Any:
         env = self.env
-        key = (apply, self, type(other), other)
+        # The environment keeps its values alive, and an id is much quicker to hash.
+        key = (apply, id(self), type(other), other)
         try:
             return env._memo[key]
         except KeyError:
@@ -214,7 +219,7 @@ class _Number(SymbolicValue):
     __ne__: Any = _operator(
         operator.ne, _negated(_difference(nodes.IsZero)), _negated(_node(nodes.FloatEq))
     )
-    __hash__ = object.__hash__
+    __hash__ = SymbolicValue.__hash__
 
     def __neg__(self) -> Any:
         return self * -1

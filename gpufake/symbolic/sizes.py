@@ -6,6 +6,7 @@ they mean instead:
 * `expect`, for a condition that a valid call must meet;
 * `guard_or_false`, for a special case whose shapes the general path also gets right;
 * `assume_or_false`, for a choice between two paths that both get the shapes right;
+* `guard_likely`, for such a choice where one of the paths ends in an error;
 * `known_true`, for a short cut that changes no result.
 """
 
@@ -94,6 +95,14 @@ def assume_or_false(condition: Condition) -> bool:
 def expect(condition: Condition) -> bool:
     """The answer, guarded if it rests on a hint. If undecidable, it is asserted from now on."""
     return condition.expect() if isinstance(condition, SymbolicCondition) else bool(condition)
+
+
+def guard_likely(condition: Condition) -> bool:
+    """The answer of `assume_or_false`, guarded or asserted, so that an error may rest on it."""
+    answer = assume_or_false(condition)
+    if isinstance(condition, SymbolicCondition):
+        expect(operator.xor(condition, not answer))
+    return answer
 
 
 def expect_same(first: Sequence[Size], second: Sequence[Size]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpufake.cupy._core import hazards
@@ -20,7 +20,7 @@ from gpufake.cupy._core.queues import launch_stream
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.signature import Parameter, Signature
-from gpufake.symbolic.sizes import as_size, known_true
+from gpufake.symbolic.sizes import Size, as_size, known_true
 
 
 def parse_signature(name: str, in_params: str, out_params: str) -> Signature:
@@ -93,7 +93,8 @@ class ElementwiseKernel:
         size = as_size(size)
         size = None if known_true(size == -1) else size
         plan = infer("cupy.elementwise", self._signature, size, *map(describe, operands))
-        scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.inputs)
+        loop = self._loop_sizes(operands) if size is None else (size,)
+        scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.inputs, loop)
         is_computable = self._check_aliases(operands) and self._on_host and not has_symbols(scalars)
         made = launch(
             plan,
@@ -107,6 +108,11 @@ class ElementwiseKernel:
         if self.no_return:
             return None
         return results[0] if self.nout == 1 and not self.return_tuple else results
+
+    def _loop_sizes(self, operands: Sequence[Any]) -> Iterator[Size]:
+        for parameter, operand in zip(self.params, operands, strict=False):
+            if isinstance(operand, ndarray) and not parameter.raw:
+                yield from operand.shape
 
     def _check_aliases(self, operands: Sequence[Any]) -> bool:
         """Raw arrays are left out, since only the kernel's source says which elements it uses."""

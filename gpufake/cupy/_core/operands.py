@@ -15,7 +15,7 @@ from gpufake.meta import dtypes
 from gpufake.meta.dtypes import DType
 from gpufake.rules.cupy.loops import Scalar
 from gpufake.rules.cupy.pointwise import Operand
-from gpufake.symbolic.sizes import Symbolic
+from gpufake.symbolic.sizes import Size, Symbolic, expect
 
 _SMALL_INT = Scalar(dtypes.INT64, int)
 _LARGE_INT = Scalar(dtypes.UINT64, int)
@@ -80,15 +80,25 @@ def describe(operand: Any) -> Operand:
     return _SCALARS[kind]
 
 
-def convert_scalar(value: Any, dtype: DType) -> Any:
-    """A scalar in a parameter's type. As in CuPy, a Python int that does not fit raises."""
-    return value if isinstance(value, Symbolic) else dtype.numpy.type(value)
+def convert_scalar(value: Any, dtype: DType, loop: Iterable[Size]) -> Any:
+    """A scalar in a parameter's type. As in CuPy, a Python int that does not fit raises.
+
+    An empty call converts nothing, so a failure holds only while no size in `loop` is zero.
+    """
+    try:
+        return value if isinstance(value, Symbolic) else dtype.numpy.type(value)
+    except (OverflowError, TypeError, ValueError):
+        for size in loop:
+            expect(size != 0)
+        raise
 
 
-def convert_scalars(operands: Iterable[Any], types: Iterable[DType]) -> list[Any]:
+def convert_scalars(
+    operands: Iterable[Any], types: Iterable[DType], loop: Iterable[Size]
+) -> list[Any]:
     """Each scalar in its parameter's type, and None in the place of each array."""
     return [
-        None if isinstance(operand, ndarray) else convert_scalar(operand, dtype)
+        None if isinstance(operand, ndarray) else convert_scalar(operand, dtype, loop)
         for operand, dtype in zip(operands, types, strict=False)
     ]
 

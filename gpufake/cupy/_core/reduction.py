@@ -229,7 +229,8 @@ class ReductionKernel:
         outs = operands[self.nin :]
         if outs:
             operands[self.nin] = _written_view(outs[0], plan.detail)
-        scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.input_types)
+        kept = (outs or plan.outputs)[0].shape
+        scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.input_types, kept)
         if not plan.is_empty:
             self._check_raw_inputs(plan.detail.axes)
         is_computable = self._on_host is not None and not has_symbols(scalars)

@@ -106,7 +106,7 @@ def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int)
 def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
     dtype = None if dtype is None else numpy_dtype(dtype)
     is_host_array = isinstance(obj, np.ndarray)
-    is_known = current().runtime.shape_env is None or not _holds_symbols(obj)
+    is_known = current().runtime.shape_env is None or not holds_symbols(obj)
     given, obj = obj, obj if is_known else _without_symbols(obj)
     if order in "KA":
         order = "F" if is_host_array and obj.flags.fnc else "C"
@@ -124,9 +124,9 @@ def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
     return result
 
 
-def _holds_symbols(obj: Any) -> bool:
+def holds_symbols(obj: Any) -> bool:
     if isinstance(obj, list | tuple):
-        return any(map(_holds_symbols, obj))
+        return any(map(holds_symbols, obj))
     return isinstance(obj, Symbolic)
 
 

@@ -29,7 +29,6 @@ from gpufake.meta.tensor import bounds_overlap
 from gpufake.rules.cupy.loops import Loop, LoopTable, Promoter
 from gpufake.rules.plan import Plan
 from gpufake.sites import program_stack_level
-from gpufake.symbolic.sizes import expect
 
 
 class ufunc:
@@ -91,11 +90,8 @@ class ufunc:
             if type(second) is float or type(second) is int:
                 plan = infer("cupy.ufunc", self._table, first._meta, describe(second))
                 loop = plan.detail.loop
-                try:
-                    scalars = None, plan.is_empty or convert_scalar(second, loop.inputs[1])
-                except OverflowError:
-                    expect(first._meta.size != 0)  # As in `_run`.
-                    raise
+                shape = first._meta.shape
+                scalars = None, plan.is_empty or convert_scalar(second, loop.inputs[1], shape)
                 compute = self._on_host and self._evaluate
                 return launch(plan, (first,), ndarray, compute, (loop, scalars, ()))
         return self._run((first, second), ())
@@ -181,11 +177,7 @@ class ufunc:
         is_computable = self._on_host is not None
         scalars: list[Any] = [None] * len(operands)
         if has_scalars and not plan.is_empty:
-            try:
-                scalars = convert_scalars(operands, (*loop.inputs, BOOL))
-            except OverflowError:
-                expect(plan.flops != 0)  # An empty call converts nothing, so it would not fail.
-                raise
+            scalars = convert_scalars(operands, (*loop.inputs, BOOL), (plan.flops,))
             is_computable &= not has_symbols(scalars)
         is_given = []
         for out in outs:

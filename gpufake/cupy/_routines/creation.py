@@ -11,7 +11,7 @@ from gpufake.cupy._core import copies, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.elementwise import builtin_kernel
-from gpufake.cupy._core.operands import require_array
+from gpufake.cupy._core.operands import convert_scalar, require_array
 from gpufake.cupy._core.transfers import array
 from gpufake.machine import reads
 from gpufake.machine.dispatcher import allocate, infer
@@ -26,6 +26,7 @@ from gpufake.symbolic.sizes import (
     as_size,
     assume_or_false,
     expect,
+    guard_or_false,
     known_true,
     sym_max,
 )
@@ -168,12 +169,24 @@ def _is_kind(value: Any, python_type: type, numpy_type: type) -> bool:
 
 def range_length(start: Any, stop: Any, step: Any) -> Size:
     """How many steps fit before `stop`. Negative if they lead away from it."""
-    bounds = (start, stop, step)
-    if not any(isinstance(bound, Symbolic) for bound in bounds):
+    if not any(isinstance(bound, Symbolic) for bound in (start, stop, step)):
         return int(np.ceil((stop - start) / step))
-    are_integers = all(_is_kind(bound, int, np.integer) for bound in bounds)
-    length: Size = -((start - stop) // step) if are_integers else math.ceil((stop - start) / step)
+    span = _span(start, stop)
+    are_integers = _is_kind(span, int, np.integer) and _is_kind(step, int, np.integer)
+    length: Size = -(-as_size(span) // as_size(step)) if are_integers else math.ceil(span / step)
     return length
+
+
+def _span(start: Any, stop: Any) -> Any:
+    """`stop - start`. With a NumPy integer that can wrap or fail, and then needs the value."""
+    for fixed, other in ((start, stop), (stop, start)):
+        is_narrow = isinstance(fixed, np.integer) and fixed.dtype != np.int64
+        if is_narrow and isinstance(other, Symbolic) and other.python_type is int:
+            limits = np.iinfo(fixed.dtype)
+            ends: tuple[Any, Any] = (other, stop - start)
+            if not all(expect(end >= limits.min) and expect(end <= limits.max) for end in ends):
+                return _span(*(x if x is fixed else int(x) for x in (start, stop)))
+    return stop - start
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> ndarray:
@@ -184,7 +197,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> nd
     if dtype is None:
         dtype = float if any(_is_kind(bound, float, np.floating) for bound in bounds) else int
     length, element = sym_max(range_length(*bounds), 0), as_dtype(dtype)
-    if assume_or_false(length == 0):
+    if guard_or_false(length == 0):
         return empty(length, element)
     if element.kind == "b":
         if not expect(length <= 2):
@@ -193,8 +206,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> nd
             )
         return array([start, start - step][:length], bool)
     result = empty(length, element)
-    first, stride = (x if isinstance(x, Symbolic) else element.numpy.type(x) for x in (start, step))
-    _arange(first, stride, result)
+    _arange(*(convert_scalar(x, element, (length,)) for x in (start, step)), result)
     if element.kind in "iu" and all(_is_kind(bound, int, np.integer) for bound in bounds):
         _promise_range(result, *map(as_size, bounds))
     return result

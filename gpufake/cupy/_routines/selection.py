@@ -14,6 +14,7 @@ from gpufake.cupy._routines import creation, shaping
 from gpufake.machine.values import HostArray, UndefinedValueError, assign, known_values
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.shapes import wrap_index
+from gpufake.symbolic.sizes import Symbolic, expect
 
 __all__ = [
     "argwhere",
@@ -79,9 +80,16 @@ def put(a: ndarray, ind: Any, v: Any, mode: str = "wrap") -> None:
     _put_kernel(indices, values, mode == "clip", a)
     if error_flag is not None:
         error_flag._transfer_to_host("put")
-        known = known_values(indices)
-        if known is not None and not all(wrap_index(int(i), a.size) is not None for i in known):
+        if any(wrap_index(index, a.size) is None for index in _known_indices(ind, indices)):
+            expect(values.size != 0)
             raise IndexError("invalid entry in indices array")
+
+
+def _known_indices(given: Any, uploaded: ndarray) -> list[Any]:
+    """Device memory holds no symbols, so indices that have one are taken as they were given."""
+    known = np.array(given, object) if transfers.holds_symbols(given) else known_values(uploaded)
+    entries: Any = () if known is None else known.flat
+    return [i if isinstance(i, Symbolic) else int(i) for i in entries]
 
 
 def _coordinates(array: ndarray, operation: str) -> tuple[ndarray, ...]:

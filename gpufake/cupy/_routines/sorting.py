@@ -17,9 +17,9 @@ from gpufake.machine import reads
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.cupy.axes import normalize_axis
-from gpufake.rules.cupy.sort import selection_blocks
+from gpufake.rules.cupy.sort import selection_blocks, takes_path
 from gpufake.rules.shapes import wrap_index
-from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false, expect, sym_max
+from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, sym_max
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
 
@@ -34,7 +34,7 @@ def sort_in_place(array: ndarray, axis: Any, kind: Any) -> None:
     axis = as_size(axis)
     _check_kind(kind)
     axis = _in_place_axis(array, axis)
-    if assume_or_false(array.shape[axis] <= 1):
+    if takes_path(array._meta, array.shape[axis] <= 1):
         return
     rows = _rows_along(array, axis)
     launch(infer("cupy.sort", rows._meta), (rows,), ndarray, _sort_rows)
@@ -74,7 +74,8 @@ def partition_in_place(array: ndarray, kth: Any, axis: Any) -> None:
     """Known values come out fully sorted, which is one of the arrangements that are allowed."""
     axis = _in_place_axis(array, axis)
     rows = _rows_along(array, axis)
-    if not assume_or_false(selection_blocks(rows._meta, _last_position(kth, rows.shape[-1])) <= 32):
+    blocks = selection_blocks(rows._meta, _last_position(kth, rows.shape[-1]))
+    if not takes_path(rows._meta, blocks <= 32):
         launch(infer("cupy.partition", rows._meta), (rows,), ndarray, _sort_rows)
     else:
         sort_in_place(rows, -1, None)
@@ -90,7 +91,8 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
     shape = rows.shape
     if not expect(shape[-1] != 0):
         return ndarray._empty((0,), np.int64)
-    if not assume_or_false(selection_blocks(rows._meta, _last_position(kth, shape[-1])) == 0):
+    blocks = selection_blocks(rows._meta, _last_position(kth, shape[-1]))
+    if not takes_path(rows._meta, blocks == 0):
         rows = copies.contiguous(rows)
         order = launch(infer("cupy.argpartition", rows._meta), (rows,), ndarray, _select_in_rows)
     else:

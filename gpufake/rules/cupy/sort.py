@@ -24,10 +24,12 @@ from gpufake.rules.cupy.layout import new_meta
 from gpufake.rules.plan import READ, UPDATE, Plan
 from gpufake.rules.registry import register
 from gpufake.symbolic.sizes import (
+    Condition,
     Size,
     assume_or_false,
     ceil_div,
     estimate,
+    guard_likely,
     guard_or_false,
     sym_max,
     sym_min,
@@ -123,17 +125,22 @@ def lexsort(keys: TensorMeta) -> Plan:
     )
 
 
+def takes_path(meta: TensorMeta, condition: Condition) -> bool:
+    """A choice of algorithm. For a type that Thrust cannot sort, it decides if the call fails."""
+    return assume_or_false(condition) if meta.dtype.in_numpy else guard_likely(condition)
+
+
 def selection_blocks(meta: TensorMeta, last_position: Size) -> Size:
     """The blocks of CuPy's kernel that selects the smallest elements; 0 if they are too many."""
-    if not assume_or_false(last_position < 512):
+    if not takes_path(meta, last_position < 512):
         return 0
     selected = next(
-        (size for size in (32, 64, 128, 256) if assume_or_false(last_position < size)), 512
+        (size for size in (32, 64, 128, 256) if takes_path(meta, last_position < size)), 512
     )
     length = meta.shape[-1]
     for halvings in range(10):
         blocks = 512 >> halvings
-        if not assume_or_false(length < blocks * (selected + 128)):
+        if not takes_path(meta, length < blocks * (selected + 128)):
             return blocks * prod(meta.shape[:-1])
     return 0
 
