@@ -4,6 +4,8 @@ import functools
 import math
 import operator
 import sys
+from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -45,6 +47,8 @@ from gpufake.symbolic import (
         (lambda n, m: 2 * n == 7, "False"),
         (lambda n, m: n // 2 * 2 == n, "n % 2 == 0"),
         (lambda n, m: (n > 5) ^ True, "n <= 5"),
+        (lambda n, m: (n != m) | (n == m), "True"),
+        (lambda n, m: (n > m) & (n <= m), "False"),
     ],
 )
 def test_identities_need_no_guard(env, formula, simplified):
@@ -189,11 +193,35 @@ def test_bad_names(env, name):
         lambda env, n, foreign: env.constrain(n, max=foreign),
         lambda env, n, foreign: cp.empty((foreign, 4)),
         lambda env, n, foreign: cp.empty(100)[:foreign].sum(),
+        lambda env, n, foreign: cp.empty((100, 4))[foreign].sum(),
+        lambda env, n, foreign: cp.empty(100)[foreign].item(),
     ],
 )
 def test_symbols_of_two_environments(env, mix):
     with pytest.raises(SymbolicError, match="another shape environment"):
         mix(env, env.dim("n"), ShapeEnv().dim("n", 2, 50))
+
+
+@dataclass(frozen=True)
+class Key:
+    size: int
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda n: n in {1, 2},
+        lambda n: {(2, 8): "found"}.get((n, 8)),
+        lambda n: Counter([2, n])[2],
+        lambda n: Key(n) in {Key(2)},
+        lambda n: n / 4 in {0.5, 0.25},
+    ],
+)
+def test_a_programs_sets_and_dicts_take_the_value_under_a_guard(env, look_up):
+    assert look_up(env.dim("n", hint=2)) == look_up(2)
+    assert env.satisfied(n=[2, 3]).tolist() == [True, False]
+    with pytest.raises(DataDependentError, match="set or dict"):
+        look_up(env.dim("m"))
 
 
 def test_track_and_bind(env):

@@ -4,8 +4,19 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
-from support.symbolic_cases import EVERYTHING, Mode, compare, symbolic_run, trial_sizes
+from support.symbolic_cases import (
+    EVERYTHING,
+    OUTSIDE,
+    Mode,
+    Run,
+    compare,
+    compare_runs,
+    symbolic_run,
+    trial_sizes,
+)
 
 import gpufake
 import gpufake.cupy as cp
@@ -117,6 +128,40 @@ def test_an_error_rests_on_guards_alone():
             cp.empty(n) + cp.empty(m)
     holds = env.compile_guards(assumptions=False)
     assert [holds(n=n, m=m) for n, m in [(5, 6), (1, 6), (5, 1), (5, 5)]] == [True] + [False] * 3
+
+
+BFLOAT16 = ml_dtypes.bfloat16
+#: Calls that fail at some sizes only, or whose arithmetic wraps.
+EDGES = {
+    "partition": lambda n: cp.partition(cp.empty(n, BFLOAT16), []),
+    "partition rows": lambda n: cp.partition(cp.empty((40, n), BFLOAT16), 0),
+    "argpartition": lambda n: cp.argpartition(cp.empty(n + 1, BFLOAT16), 0),
+    "sort": lambda n: cp.sort(cp.empty(n, BFLOAT16)),
+    "ufunc scalar": lambda n: cp.empty(n, "uint8")[1:] + 300,
+    "nan scalar": lambda n: cp.add(cp.empty(n, "i"), np.nan, dtype="i", casting="unsafe"),
+    "kernel scalar": lambda n: cp.ElementwiseKernel("T a, T x", "T y", "")(300, cp.empty(n, "B")),
+    "reduction scalar": lambda n: cp.ReductionKernel("T a, T x", "T y", "x", "a+b", "y=a", "0")(
+        300, cp.empty((n, 4), "B"), axis=1
+    ),
+    "arange scalar": lambda n: cp.arange(300, 300 + n, dtype="uint8"),
+    "put": lambda n: cp.put(cp.empty(6), [1, n], 0, mode="raise"),
+    "put beside a symbol": lambda n: cp.put(cp.empty(n), [1, n - 1], 0, mode="raise"),
+    "put nothing": lambda n: cp.put(cp.empty(6), [7], cp.empty(n), mode="raise"),
+    "unsigned start": lambda n: cp.arange(np.uint8(4), n),
+    "unsigned stop": lambda n: cp.arange(n, np.uint8(4)),
+    "unsigned ends": lambda n: cp.arange(np.uint8(4), np.uint8(9), n + 1),
+}
+
+
+@pytest.mark.parametrize("hint", [None, 0, 2, 5, 100_000])
+@pytest.mark.parametrize("call", EDGES.values(), ids=EDGES)
+def test_the_guards_exclude_sizes_at_which_a_call_ends_otherwise(call, hint):
+    run = Run(lambda machine: ([], call(machine.shape_env.dim("n", min=0, hint=hint))))
+    outcomes = {
+        n: compare_runs(run, Run(lambda _, n=n: ([], call(n))), {"n": n})
+        for n in (0, 1, 2, 5, 700, 100_000)
+    }
+    assert set(outcomes.values()) != {OUTSIDE} and outcomes.get(hint) != OUTSIDE
 
 
 def test_a_symbol_that_is_uploaded_is_not_given_a_value():

@@ -1,6 +1,7 @@
 """Symbols for the values and sizes that depend on data."""
 
 import json
+import math
 import subprocess
 import sys
 
@@ -25,6 +26,68 @@ def test_item_gives_a_fresh_symbol_of_its_type(env, dtype, kind):
 def test_known_values_stay_numbers(env):
     assert cp.arange(5).sum().item() == 10
     assert not env.symbols
+
+
+@pytest.mark.parametrize(
+    ("count", "bounds"),
+    [
+        (lambda x: x.nonzero()[1].size, (0, 24)),
+        (lambda x: cp.flatnonzero(x).size, (0, 24)),
+        (lambda x: cp.argwhere(x).shape[0], (0, 24)),
+        (lambda x: cp.where(x)[0].size, (0, 24)),
+        (lambda x: cp.unique(x).size, (1, 24)),
+        (lambda x: cp.unique(x, axis=1).shape[1], (1, 6)),
+        (lambda x: x[x > 0].size, (0, 24)),
+        (lambda x: x[x[:, 0] > 0].shape[0], (0, 4)),
+        (lambda x: x[cp.broadcast_to(x[0] > 0, x.shape)].size, (0, 24)),
+        (lambda x: cp.extract(x, x).size, (0, 24)),
+        (lambda x: cp.compress(x[0], x, 1).shape[1], (0, 6)),
+        (lambda x: cp.repeat(x[0], x[1]).size, (0, math.inf)),
+        (lambda x: cp.bincount(x[0]).size, (1, math.inf)),
+        (lambda x: cp.bincount(x[0], minlength=10).size, (10, math.inf)),
+        (lambda x: cp.bincount(x[0].astype("uint8")).size, (1, 256)),
+    ],
+)
+def test_bounds_of_sizes_that_depend_on_data(env, count, bounds):
+    size = count(cp.empty((4, 6), "int32"))
+    assert isinstance(size, SymInt) and env.range_of(size) == bounds
+
+
+def test_a_bound_can_be_a_formula_or_be_stated(env):
+    n = env.dim("n", min=1)
+    x = cp.empty((n, 3), "int32")
+    assert known_true(x.nonzero()[0].size <= 3 * n)
+    assert known_true(cp.unique(x, axis=0).shape[0] <= n)
+    repeated = cp.repeat(x[0], x[0]).size
+    gpufake.check(repeated <= 50)
+    assert env.range_of(repeated) == (0, 50)
+
+
+def test_an_empty_input_gives_a_literal_zero(env):
+    x = cp.empty((0, 3))
+    sizes = [x.nonzero()[0].size, cp.unique(x).size, x[x > 0].size]
+    assert [(type(size), size) for size in sizes] == [(int, 0)] * 3
+
+
+def test_indices_and_counts_are_int64_and_share_the_symbol(env):
+    x = cp.empty((4, 6), "float32")
+    values, index, inverse, counts = cp.unique(x, True, True, True)
+    rows, columns = x.nonzero()
+    assert {str(each.dtype) for each in (index, inverse, counts, rows, columns)} == {"int64"}
+    assert values.size is index.size is counts.size and rows.size is columns.size
+    assert inverse.shape == (4, 6)
+
+
+def test_an_index_of_unknown_sign_gives_an_unknown_offset(env):
+    row = cp.empty((5, 3), "int8")[env.unknown("an index")]
+    assert [env.evaluate(row._offset, u0=index) for index in (1, -1)] == [3, 12]
+    assert env.satisfied(u0=[-6, -5, 4, 5]).tolist() == [False, True, True, False]
+
+
+def test_reshaping_an_unknown_size_needs_no_guard_and_no_copy(env):
+    x = cp.empty((env.unknown("a count", min=0), 6))
+    assert x.reshape(-1, 2, 3).base is x and x.reshape(-1).shape == (6 * x.shape[0],)
+    assert {guard.kind for guard in env.guards} <= {"assumption"}
 
 
 QUESTIONS = {
