@@ -120,6 +120,14 @@ def test_what_a_valid_call_needs_is_recorded(source, condition, hints):
     assert condition in recorded
 
 
+@pytest.mark.parametrize(
+    "source", ["cp.diag([[1, m], [2, 3]])", "cp.percentile(w, m, 1)", "cp.quantile(w, [m / 50], 1)"]
+)
+def test_what_numpy_computes_with_takes_the_value_under_a_guard(source):
+    recorded = conditions_of(source, (700, 48))[0]
+    assert "m" in recorded and "==" in recorded
+
+
 def test_an_error_rests_on_guards_alone():
     with gpufake.Machine(values="symbolic") as machine:
         env = machine.shape_env
@@ -147,6 +155,7 @@ EDGES = {
     "put": lambda n: cp.put(cp.empty(6), [1, n], 0, mode="raise"),
     "put beside a symbol": lambda n: cp.put(cp.empty(n), [1, n - 1], 0, mode="raise"),
     "put nothing": lambda n: cp.put(cp.empty(6), [7], cp.empty(n), mode="raise"),
+    "full of a list": lambda n: cp.full(2, [1, n]),
     "unsigned start": lambda n: cp.arange(np.uint8(4), n),
     "unsigned stop": lambda n: cp.arange(n, np.uint8(4)),
     "unsigned ends": lambda n: cp.arange(np.uint8(4), np.uint8(9), n + 1),

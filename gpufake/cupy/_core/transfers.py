@@ -107,7 +107,7 @@ def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
     dtype = None if dtype is None else numpy_dtype(dtype)
     is_host_array = isinstance(obj, np.ndarray)
     is_known = current().runtime.shape_env is None or not holds_symbols(obj)
-    given, obj = obj, obj if is_known else _without_symbols(obj)
+    given, obj = obj, obj if is_known else without_symbols(obj)
     if order in "KA":
         order = "F" if is_host_array and obj.flags.fnc else "C"
     casts_later = is_host_array and obj.nbytes > _EAGER_CAST_BYTES and obj.dtype.kind in "biuf"
@@ -130,11 +130,18 @@ def holds_symbols(obj: Any) -> bool:
     return isinstance(obj, Symbolic)
 
 
-def _without_symbols(obj: Any) -> Any:
+def without_symbols(obj: Any) -> Any:
     """Data of the same shape and type, from which NumPy can work those out."""
     if isinstance(obj, list | tuple):
-        return list(map(_without_symbols, obj))
+        return list(map(without_symbols, obj))
     return obj.python_type() if isinstance(obj, Symbolic) else obj
+
+
+def specialized(obj: Any) -> Any:
+    """Data for NumPy to compute with: each symbol gives way to its value, under a guard."""
+    if isinstance(obj, list | tuple):
+        return list(map(specialized, obj))
+    return obj.python_type(obj) if isinstance(obj, Symbolic) else obj
 
 
 class _Nesting(NamedTuple):

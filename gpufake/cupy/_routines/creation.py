@@ -12,7 +12,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import convert_scalar, require_array
-from gpufake.cupy._core.transfers import array
+from gpufake.cupy._core.transfers import array, without_symbols
 from gpufake.machine import reads
 from gpufake.machine.dispatcher import allocate, infer
 from gpufake.machine.runtime import current
@@ -75,10 +75,9 @@ def ones(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> ndarray:
-    if dtype is None and isinstance(fill_value, Symbolic):
-        dtype = fill_value.python_type
-    elif dtype is None:
-        dtype = (fill_value if isinstance(fill_value, ndarray) else np.asarray(fill_value)).dtype
+    if dtype is None:
+        sample = without_symbols(fill_value)
+        dtype = (sample if isinstance(sample, ndarray) else np.asarray(sample)).dtype
     result = empty(shape, dtype, order)
     copyto(result, fill_value, "unsafe")
     return result

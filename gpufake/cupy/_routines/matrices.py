@@ -9,6 +9,7 @@ import numpy as np
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import is_scalar
+from gpufake.cupy._core.transfers import specialized
 from gpufake.cupy._routines import creation, logic, shaping
 from gpufake.machine.values import HostArray
 
@@ -19,7 +20,8 @@ def diag(v: Any, k: Any = 0) -> ndarray:
     rank = shaping.ndim(v)
     if rank == 2:
         # Of a host matrix, only the diagonal is uploaded.
-        return creation.array((v if isinstance(v, ndarray) else np.asarray(v)).diagonal(k))
+        matrix = v if isinstance(v, ndarray) else np.asarray(specialized(v))
+        return creation.array(matrix.diagonal(k))
     if rank != 1:
         raise ValueError("Input must be 1- or 2-d.")
     vector = v if isinstance(v, ndarray) else creation.array(v)

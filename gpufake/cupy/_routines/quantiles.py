@@ -17,6 +17,7 @@ from gpufake.cupy._core.reduction import (
     builtin_reduction,
     host_cast,
 )
+from gpufake.cupy._core.transfers import specialized
 from gpufake.cupy._routines import reductions, statistics
 from gpufake.machine.values import HostArray, UndefinedValueError, assign
 from gpufake.rules.cupy.reduction import reduced_axes, reduced_shape
@@ -81,7 +82,7 @@ def percentile(
     interpolation: Any = None,
 ) -> ndarray:
     method = _chosen_method("percentile", method, interpolation)
-    q = (np.asarray(q) if isinstance(q, tuple | list) else q) / 100
+    q = _as_levels(q) / 100
     if not _seems_in_range(q, "cupy.percentile"):
         raise ValueError("Percentiles must be in the range [0, 100]")
     return _quantile(require_array(a), q, axis, out, overwrite_input, method, keepdims)
@@ -99,10 +100,15 @@ def quantile(
     interpolation: Any = None,
 ) -> ndarray:
     method = _chosen_method("quantile", method, interpolation)
-    q = np.asarray(q) if isinstance(q, tuple | list) else q
+    q = _as_levels(q)
     if not _seems_in_range(q, "cupy.quantile"):
         raise ValueError("Quantiles must be in the range [0, 1]")
     return _quantile(require_array(a), q, axis, out, overwrite_input, method, keepdims)
+
+
+def _as_levels(q: Any) -> Any:
+    q = specialized(q)
+    return np.asarray(q) if isinstance(q, list) else q
 
 
 def _chosen_method(function: str, method: str, interpolation: str | None) -> str:
