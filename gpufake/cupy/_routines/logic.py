@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -101,19 +102,20 @@ def isrealobj(x: Any) -> bool:
 
 def iscomplex(x: Any) -> Any:
     if not isinstance(x, ndarray):
-        return _placed_like(x, np.iscomplex(x))
+        return _ask_numpy(np.iscomplex, x)
     return x.imag != 0 if iscomplexobj(x) else creation.zeros(x.shape, bool)
 
 
 def isreal(x: Any) -> Any:
     if not isinstance(x, ndarray):
-        return _placed_like(x, np.isreal(x))
+        return _ask_numpy(np.isreal, x)
     return x.imag == 0 if iscomplexobj(x) else creation.ones(x.shape, bool)
 
 
-def _placed_like(question: Any, answer: Any) -> Any:
+def _ask_numpy(test: Callable[[Any], Any], x: Any) -> Any:
     """The answer about a scalar stays on the host; any other goes to the device."""
-    return answer if np.isscalar(question) else transfers.array(answer)
+    x = transfers.without_symbols(x)  # No symbol has an imaginary part.
+    return test(x) if np.isscalar(x) else transfers.array(test(x))
 
 
 def isfortran(a: Any) -> bool:

@@ -202,6 +202,16 @@ def _check_one_axis(bins: Any) -> None:
         raise ValueError(f"object {depth} for desired array")
 
 
+def _check_sorter(sorter: Any, count: Size) -> None:
+    is_integer = sorter.dtype.kind in "iu"
+    if is_integer and expect(sorter.size == count):
+        return
+    expect(count != 0)  # With nothing to search, CuPy ignores the sorter.
+    if not is_integer:
+        raise TypeError("sorter must be of integer type")
+    raise ValueError("sorter.size must equal a.size")
+
+
 def _search(
     bins: Any, values: Any, side_is_right: bool, sorter: Any, *, is_increasing: bool
 ) -> ndarray:
@@ -219,10 +229,7 @@ def _search(
         else:
             bins = bins.astype(values.dtype)
     if is_searched and sorter is not None:
-        if sorter.dtype.kind not in "iu":
-            raise TypeError("sorter must be of integer type")
-        if not expect(sorter.size == bins.size):
-            raise ValueError("sorter.size must equal a.size")
+        _check_sorter(sorter, bins.size)
         bins = bins.take(sorter)
     found = ndarray._empty(values.shape, np.int64)
     copies.memset(found)
