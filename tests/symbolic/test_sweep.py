@@ -159,6 +159,8 @@ EDGES = {
     "float sorter": lambda n: cp.empty(n).searchsorted(1.0, sorter=cp.empty(n)),
     "short sorter": lambda n: cp.empty(n).searchsorted(1.0, sorter=cp.empty(2, "i")),
     "iscomplex": lambda n: [cp.iscomplex(n), cp.isreal([n, 2])],
+    "masked write": lambda n: cp.empty((2, n)).__setitem__(cp.ones(2, "?"), cp.empty((3, 3, 3))),
+    "strided out": lambda n: cp.cumsum(cp.empty((1, n)), out=cp.empty(2 * n)[::2]),
     "unsigned start": lambda n: cp.arange(np.uint8(4), n),
     "unsigned stop": lambda n: cp.arange(n, np.uint8(4)),
     "unsigned ends": lambda n: cp.arange(np.uint8(4), np.uint8(9), n + 1),

@@ -15,7 +15,7 @@ from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.values import HostArray, UndefinedValueError, known_values
 from gpufake.meta.dtypes import BOOL
 from gpufake.rules.cupy.index import replace_axes
-from gpufake.symbolic.sizes import Shape, Symbolic, guard_or_false, sym_min
+from gpufake.symbolic.sizes import Shape, Symbolic, expect, guard_or_false, sym_min
 
 _WORDS = {"int32", "int64", "uint32", "uint64"}
 #: For each way of combining: the ufunc, and the types for which CUDA has that atomic operation.
@@ -125,8 +125,14 @@ def scatter_by_mask(array: ndarray, mask: ndarray, value: Any, axis: int, operat
     shape, _positions = masks.prepare(array, mask, axis, count)
     if any(guard_or_false(size == 0) for size in shape):
         return
-    values = _as_values(array, value)
-    values = views.broadcast_to(values, shape if is_known else _fitted(shape, axis, values.shape))
+    try:
+        values = _as_values(array, value)
+        wanted = shape if is_known else _fitted(shape, axis, values.shape)
+        values = views.broadcast_to(values, wanted)
+    except (OverflowError, TypeError, ValueError):
+        for size in shape:
+            expect(size != 0)  # An empty selection never looks at the value.
+        raise
     plan = infer("cupy.scatter", array._meta, mask._meta, values._meta, operation)
     launch(plan, (array, mask, values), ndarray, _scatter_by_mask, (axis, operation))
 

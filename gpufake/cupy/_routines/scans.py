@@ -17,6 +17,7 @@ from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import INT64, UINT64
 from gpufake.rules.cupy.axes import normalize_axis
 from gpufake.rules.cupy.scan import cub_scans
+from gpufake.rules.shapes import assume_same
 from gpufake.symbolic.sizes import assume_or_false
 
 __all__ = ["cumprod", "cumsum", "nancumprod", "nancumsum"]
@@ -72,6 +73,8 @@ def _scan(combine: np.ufunc, array: ndarray, axis: Any, dtype: Any, out: Any) ->
     else:
         out = require_array(out, "out")
         is_dense = out._meta.c_contiguous or out._meta.f_contiguous
+        if not assume_same(array.shape, out.shape):
+            out._meta.is_surely_contiguous("CF")  # Only a dense `out` must have the input's shape.
         work = copies.elementwise_copy(array, out) if is_dense else array.astype(out.dtype, "C")
 
     if axis is None:
