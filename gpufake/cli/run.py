@@ -15,6 +15,7 @@ from gpufake.cli.outcome import exit_status, final_report
 from gpufake.cli.program import Program, module_program, path_program
 from gpufake.cli.supervisor import Supervisor
 from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain, emit
+from gpufake.machine import torchrun
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.settings import VALUE_MODES, Settings
 from gpufake.report import text
@@ -27,11 +28,17 @@ _PYTHON_SUFFIXES = (".py", ".pyc", ".pyw", ".pyz")
 def main(arguments: list[str]) -> int:
     """Returns in two processes: in the worker with the program's status, then with the run's."""
     options, words = _parse(arguments)
+    if options.world_size is not None and options.world_size < 1:
+        raise UsageError(f"--world-size must be at least 1, not {options.world_size}")
+    if options.gpus is None:
+        options.gpus = min(options.world_size or 1, torchrun.GPUS_PER_NODE)
     try:
         settings = Settings(load_profile(options.gpu), options.gpus, options.values)
     except ValueError as error:
         raise UsageError(str(error)) from None
     program = _find_program(words)
+    if options.world_size is not None:
+        os.environ.update(torchrun.environment(options.world_size, settings.gpus))
     if options.report is not None:
         _check_report_path(options.report, inputs=(program.argv[0], options.gpu))
     if not hasattr(os, "fork"):
@@ -74,7 +81,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     flags = [
         add("--gpu", default="h100", help="a name from `gpufake gpus`, or a profile file (h100)"),
-        add("--gpus", type=int, default=1, metavar="N", help="how many GPUs there are (1)"),
+        add("--gpus", type=int, metavar="N", help="how many GPUs there are (1, or a node's ranks)"),
+        add("--world-size", type=int, metavar="N", help="play rank 0 of a torchrun job of N ranks"),
         add("--values", choices=VALUE_MODES, default=VALUE_MODES[0], help="what reads return"),
         add("--report", metavar="FILE", help="write the report there as JSON"),
         add("--quiet", action="store_true", help="print nothing but errors"),

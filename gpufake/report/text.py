@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.memory_split import PeakSplit
+from gpufake.machine import torchrun
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
 from gpufake.sites import Site
@@ -204,6 +205,8 @@ def _failure(report: Report) -> Iterator[str]:
         return
     if report.status == "unsupported":
         yield "  This may follow from what gpufake lacks."
+    elif torchrun.is_missed_by(failure.type, failure.message):
+        yield "  torchrun sets this variable. To play one rank of such a job, add --world-size N."
     elif failure.placeholder_read is not None:
         yield (
             f"  The failure may be due to the placeholder read at {failure.placeholder_read}: "

@@ -1,0 +1,1 @@
+"""One rank of a job whose "nccl" groups are modelled. No other rank exists."""

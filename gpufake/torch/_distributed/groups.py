@@ -1,0 +1,182 @@
+"""Makes process groups with no NCCL and no network.
+
+PyTorch's own bookkeeping runs unchanged. Its do-nothing backend takes NCCL's place, and is never
+asked for a collective, since the operators are taken over before they reach it.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine import torchrun
+from gpufake.torch._attachment import register_kernel
+from gpufake.torch._distributed import work
+from gpufake.torch._distributed.collectives import KERNELS
+from gpufake.torch._distributed.work import native
+from gpufake.torch._supplying import assign, do_nothing, supply
+
+c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
+_rendezvous: Any = sys.modules["torch.distributed.rendezvous"]
+_NCCL_TIMEOUT = timedelta(minutes=10)
+# 2.27.5, packed as PyTorch packs it.
+_NCCL_VERSION = 2 << 32 | 27 << 16 | 5
+_PROCESS_GROUP = "c10d.ProcessGroup"
+
+
+def replace(name: str, replacement: object) -> None:
+    """In every module of torch.distributed that has imported it."""
+    original = getattr(c10d, name)
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("torch.distributed") and vars(module).get(name) is original:
+            setattr(module, name, replacement)
+
+
+def is_modelled(group: Any) -> bool:
+    backends = (group._get_backend(device) for device in group._device_types)
+    return any(isinstance(backend, native.FakeProcessGroup) for backend in backends)
+
+
+class _StandIn(type):
+    """For a backend's class. C++ accepts only its own backends, so these make and admit one."""
+
+    def __call__(cls, store: Any, rank: int, size: int, *args: Any, **kwargs: Any) -> Any:
+        return native.FakeProcessGroup._create_internal(rank, size)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, native.FakeProcessGroup)
+
+
+class ProcessGroupNCCL(metaclass=_StandIn):
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = SimpleNamespace()
+            self._timeout = _NCCL_TIMEOUT
+
+
+class ProcessGroupGloo(metaclass=_StandIn):
+    """A real one would wait on the network for ranks that do not exist."""
+
+
+def _register(name: str, key: str, kernel: Callable[..., Any]) -> None:
+    schema = torch._C._get_schema(f"c10d::{name}", "")
+    place = next(
+        i for i, each in enumerate(schema.arguments) if str(each.type).endswith(_PROCESS_GROUP)
+    )
+
+    def unboxing(*args: Any) -> Any:
+        group = native.ProcessGroup.unbox(args[place])
+        # This raises PyTorch's own error if the group has no backend for the device.
+        if not isinstance(group._get_backend(torch.device(key.lower())), native.FakeProcessGroup):
+            raise UnsupportedError(f"c10d::{name} on a group that is not NCCL's")
+        with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():
+            return kernel(*args[:place], group, *args[place + 1 :])
+
+    register_kernel(f"c10d::{name}", unboxing, key)
+
+
+def _on_cpu(name: str, *args: Any) -> Any:
+    if name == "barrier":
+        return work.finished()
+    if name == "monitored_barrier_":
+        return None
+    raise UnsupportedError(f"c10d::{name} on CPU tensors", "only NCCL's collectives are modelled")
+
+
+@functools.cache
+def _model_gloo() -> None:
+    c10d.ProcessGroupGloo = ProcessGroupGloo
+    for name in KERNELS:
+        _register(name, "CPU", functools.partial(_on_cpu, name))
+
+
+def _without_network(initialize: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(initialize)
+    def init_process_group(*args: Any, **kwargs: Any) -> None:
+        backend = inspect.signature(initialize).bind(*args, **kwargs).arguments.get("backend")
+        if not torchrun.is_playing_a_rank() and "nccl" not in str(backend or "nccl").lower():
+            return initialize(*args, **kwargs)
+        _model_gloo()
+        c10d._store_based_barrier = do_nothing
+        _rendezvous._create_c10d_store = lambda *args, **kwargs: native.HashStore()
+        # PyTorch's hook only labels each rank's traceback, and would hide gpufake's own.
+        hook = sys.excepthook
+        initialize(*args, **kwargs)
+        sys.excepthook = hook
+        return None
+
+    return init_process_group
+
+
+def _split_group(
+    parent_pg: Any = None,
+    split_ranks: list[list[int]] | None = None,
+    timeout: timedelta | None = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
+    backend: str | None = None,
+) -> Any:
+    """With no communicator to split, a new group is the same thing."""
+    if not split_ranks:
+        raise ValueError("split_ranks cannot be None or empty")
+    parent = parent_pg or c10d._get_default_group()
+    if not c10d._get_default_group().bound_device_id:
+        raise RuntimeError(
+            "No device associated with the default pg, not safe to split any process groups"
+        )
+    for ranks in split_ranks:
+        if parent.rank() in ranks:
+            members = [c10d.get_global_rank(parent, rank) for rank in ranks]
+            backend = backend or c10d.get_backend(parent)
+            return c10d.new_group(members, timeout, backend, pg_options, group_desc=group_desc)
+    return None
+
+
+def _verify_parameters(verify: Callable[..., None]) -> Callable[..., None]:
+    """DDP compares its model with the other ranks', which run the same program."""
+
+    def verify_unless_modelled(group: Any, *args: Any, **kwargs: Any) -> None:
+        if not is_modelled(group):
+            verify(group, *args, **kwargs)
+        elif group.rank():
+            reason = "it takes its buckets from rank 0"
+            raise UnsupportedError("DistributedDataParallel on a rank other than 0", reason)
+
+    return verify_unless_modelled
+
+
+def patch_groups() -> None:
+    for name, kernel in KERNELS.items():
+        _register(name, "CUDA", kernel)
+    assign(c10d, _NCCL_AVAILABLE=True, default_pg_nccl_timeout=_NCCL_TIMEOUT)
+    supply("_nccl_", version=lambda: _NCCL_VERSION, version_suffix=lambda: b"")
+    for module in (c10d, torch.distributed, native):
+        assign(module, ProcessGroupNCCL=ProcessGroupNCCL)
+    for name in ("ProcessGroupNCCL2", "ProcessGroupNCCLLazy"):
+        if hasattr(c10d, name):
+            setattr(c10d, name, ProcessGroupNCCL)
+    replace("init_process_group", _without_network(c10d.init_process_group))
+    replace("split_group", _split_group)
+    assign(
+        native.FakeProcessGroup,
+        _set_sequence_number_for_group=do_nothing,
+        _set_default_timeout=do_nothing,
+        eager_connect_single_device=do_nothing,
+        supports_splitting=False,
+    )
+    assign(
+        native.ProcessGroup, _start_coalescing=do_nothing, _end_coalescing=work.everything_so_far
+    )
+    verify = _verify_parameters(native._verify_params_across_processes)
+    assign(torch.distributed, _verify_params_across_processes=verify)
+    # DDP's statistics come from CUDA timers, which only the CUDA library has.
+    assign(native.Logger, set_runtime_stats_and_log=do_nothing)

@@ -1,0 +1,18 @@
+"""torch.distributed, which `import torch` has already loaded."""
+
+from __future__ import annotations
+
+import importlib
+
+import torch
+
+
+def apply() -> None:
+    if not torch.distributed.is_available():
+        return
+    importlib.import_module("torch.distributed.distributed_c10d")
+    from gpufake.torch._distributed import groups, objects, work
+
+    work.patch_handles()
+    groups.patch_groups()
+    objects.patch_object_collectives()

@@ -1,0 +1,239 @@
+"""One rank of a modelled job. Expected bytes are worked out from the models' shapes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine import torchrun
+from gpufake.machine.log import LAUNCH, RECORD, WAIT
+from gpufake.rules.plan import READ, UPDATE, WRITE
+from gpufake.torch._tensors import known
+
+RANKS = 4
+
+
+@pytest.fixture
+def job(machine, monkeypatch):
+    for name, value in torchrun.environment(RANKS, 2).items():
+        monkeypatch.setenv(name, value)
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+@pytest.fixture
+def nccl(job):
+    dist.init_process_group("nccl", device_id=0)
+
+
+@pytest.fixture
+def log(machine):
+    """A function that returns the entries since it was last called."""
+
+    class Recorder(list):
+        consume = list.extend
+
+    recorder = Recorder()
+    machine._runtime.log.consumers.append(recorder)
+
+    def take():
+        machine._runtime.log.flush()
+        entries, recorder[:] = recorder[:], []
+        return entries
+
+    return take
+
+
+def collectives(entries):
+    return [e[4] for e in entries if e[0] == LAUNCH and e[4].name.startswith("nccl::")]
+
+
+def ones(*shape, **options):
+    return torch.ones(*shape, device="cuda", **options)
+
+
+def blocks(nbytes):
+    return -(-nbytes // 512) * 512
+
+
+@pytest.mark.filterwarnings("ignore:barrier")
+@pytest.mark.parametrize("backend", ["nccl", None, "cpu:gloo,cuda:nccl"])
+@pytest.mark.parametrize("device_id", [None, 0])
+def test_groups_and_meshes(job, backend, device_id):
+    dist.init_process_group(backend, device_id=device_id)
+    assert dist.is_nccl_available()
+    assert (dist.get_rank(), dist.get_world_size()) == (0, RANKS)
+    assert dist.new_group([0, 2]).size() == 2
+    assert dist.new_group([1, 3]) == dist.GroupMember.NON_GROUP_MEMBER
+    mesh = dist.init_device_mesh("cuda", (2, 2), mesh_dim_names=("dp", "tp"))
+    assert dist.get_process_group_ranks(mesh.get_group("dp")) == [0, 2]
+    dist.barrier()
+
+
+def test_an_asynchronous_collective_is_ordered_by_events(nccl, log):
+    x = ones(8)
+    log()
+    handle = dist.all_reduce(x, async_op=True)
+    record, wait, launch, *_ = [e for e in log() if e[0] in (LAUNCH, RECORD, WAIT)]
+    assert (record[2].number, wait[4], wait[2]) == (0, record[4], launch[2])
+    assert launch[2].number and launch[4].modes == (UPDATE,)
+    handle.wait()
+    (wait,) = [e for e in log() if e[0] == WAIT]
+    assert wait[2].number == 0 and wait[4].stream is launch[2]
+    assert handle.is_completed()
+
+
+def test_inputs_live_until_the_wait(nccl):
+    output = ones(1024)
+    handle = dist.reduce_scatter_tensor(output, ones(4096), async_op=True)
+    assert torch.cuda.memory_allocated() == 4 * (1024 + 4096)
+    handle.wait()
+    assert torch.cuda.memory_allocated() == 4 * 1024
+
+
+def test_only_this_ranks_values_stay_known(nccl):
+    summed, sent, received, whole = ones(2), ones(2), ones(2), ones(8) * 7
+    parts = [ones(2) * 7 for _ in range(RANKS)]
+    dist.all_reduce(summed)
+    dist.broadcast(sent, 0)
+    dist.broadcast(received, 1)
+    dist.all_gather_into_tensor(whole, sent)
+    dist.all_gather(parts, sent)
+    assert all(known(each) is None for each in (summed, received, whole[2:3], parts[1]))
+    assert sent.tolist() == whole[:2].tolist() == parts[0].tolist() == [1, 1]
+    dist.all_reduce(sent, group=dist.new_group([0]))
+    assert sent.tolist() == [1, 1]
+
+
+def test_reads_and_writes(nccl, log):
+    from torch.distributed import _functional_collectives as functional
+
+    dist.all_to_all_single(ones(8), ones(8))
+    dist.reduce_scatter(ones(2), [ones(2)] * RANKS)
+    pair = [dist.P2POp(dist.isend, ones(2), 1), dist.P2POp(dist.irecv, ones(2), 3)]
+    for handle in dist.batch_isend_irecv(pair):
+        handle.wait()
+    with dist._coalescing_manager(device=torch.device("cuda")):
+        dist.all_reduce(ones(2))
+        dist.all_reduce(ones(3))
+    assert (functional.all_gather_tensor(ones(2, 3), 0, dist.group.WORLD) + 1).shape == (8, 3)
+    assert [(plan.name[6:], plan.modes) for plan in collectives(log())] == [
+        ("all_to_all", (READ, WRITE)),
+        ("reduce_scatter", (READ, WRITE)),
+        ("send", (READ,)),
+        ("recv", (WRITE,)),
+        ("all_reduce", (UPDATE, UPDATE)),
+        ("all_gather", (READ, WRITE)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "text"),
+    [
+        (lambda: dist.all_reduce(torch.ones(2)), RuntimeError, "No backend type"),
+        (lambda: dist.all_reduce(ones(4, 4).t()), ValueError, "contiguous"),
+        (lambda: dist.all_reduce(ones(2), dist.ReduceOp.BAND), ValueError, "BAND"),
+        (lambda: dist.all_gather_into_tensor(ones(6), ones(2)), ValueError, "world_size"),
+        (lambda: dist.all_gather_into_tensor(ones(8).half(), ones(2)), TypeError, "same type"),
+        (lambda: dist.all_to_all_single(ones(6), ones(6)), RuntimeError, "divide equally"),
+        (lambda: dist.broadcast_object_list([None], 1), UnsupportedError, "another rank"),
+        (
+            lambda: dist.all_reduce(torch.ones(2), group=dist.new_group(backend="gloo")),
+            UnsupportedError,
+            "CPU tensors",
+        ),
+    ],
+)
+def test_bad_calls(nccl, call, error, text):
+    with pytest.raises(error, match=text):
+        call()
+
+
+def test_other_ranks_objects_are_placeholders(nccl, machine):
+    sent, gathered = [{"a": 1}], [None] * RANKS
+    dist.broadcast_object_list(sent)
+    assert "placeholder" not in {each.kind for each in machine.report().findings}
+    dist.all_gather_object(gathered, sent[0])
+    assert gathered == [{"a": 1}] * RANKS
+    assert "placeholder" in {each.kind for each in machine.report().findings}
+
+
+def transformer():
+    layers = (nn.TransformerEncoderLayer(64, 4, 128, batch_first=True) for _ in range(2))
+    return nn.Sequential(*layers).cuda()
+
+
+def settled_bytes():
+    torch._C._cuda_clearCublasWorkspaces()
+    return torch.cuda.memory_allocated()
+
+
+@pytest.mark.parametrize("as_view", [False, True])
+@pytest.mark.parametrize("find_unused", [False, True])
+def test_ddp(nccl, log, as_view, find_unused):
+    model = nn.parallel.DistributedDataParallel(
+        transformer(), gradient_as_bucket_view=as_view, find_unused_parameters=find_unused
+    )
+    sizes = [each.numel() * 4 for each in model.parameters()]
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(3):
+        optimizer.zero_grad()
+        log()
+        model(ones(2, 8, 64)).sum().backward()
+        optimizer.step()
+    reduced = [plan.given[0] for plan in collectives(log())]
+    assert sum(meta.nbytes for meta in reduced if meta.dtype.kind == "f") == sum(sizes)
+    copies = 1 if as_view else 2
+    used_map = 512 if find_unused else 0
+    assert settled_bytes() == copies * sum(map(blocks, sizes)) + blocks(sum(sizes)) + used_map
+    with model.no_sync():
+        model(ones(2, 8, 64)).sum().backward()
+    assert not collectives(log())
+
+
+def test_fsdp_with_mixed_precision(nccl, log):
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    model = transformer()
+    counts = [each.numel() for each in model.parameters()]
+    policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+    for module in (*model, model):
+        fully_shard(module, mp_policy=policy)
+    shards = sum(blocks(4 * count // RANKS) for count in counts)
+    assert settled_bytes() == shards
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        log()
+        model(ones(2, 8, 64)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    plans = collectives(log())
+    gathered = sum(plan.given[1].nbytes for plan in plans if plan.name == "nccl::all_gather")
+    scattered = sum(plan.given[0].nbytes for plan in plans if plan.name == "nccl::reduce_scatter")
+    assert (gathered, scattered) == (2 * 2 * sum(counts), 4 * sum(counts))
+    assert settled_bytes() == 3 * shards
+
+
+def run(tmp_path, *options):
+    script = tmp_path / "train.py"
+    script.write_text("from os import environ as e\nprint(e['WORLD_SIZE'], e['LOCAL_WORLD_SIZE'])")
+    command = [sys.executable, "-m", "gpufake", "run", *options, str(script)]
+    clean = {name: value for name, value in os.environ.items() if "WORLD_SIZE" not in name}
+    return subprocess.run(command, capture_output=True, text=True, env=clean, check=False)
+
+
+def test_the_flag_sets_torchruns_variables(tmp_path):
+    assert run(tmp_path, "--world-size", "16").stdout == "16 8\n"
+    assert run(tmp_path, "--world-size", "0").returncode == 2
+
+
+def test_a_missing_variable_gets_a_hint(tmp_path):
+    result = run(tmp_path)
+    assert result.returncode == 1
+    assert "KeyError" in result.stderr and "--world-size" in result.stderr
