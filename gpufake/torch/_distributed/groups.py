@@ -22,6 +22,7 @@ from gpufake.torch._attachment import register_kernel
 from gpufake.torch._distributed import work
 from gpufake.torch._distributed.collectives import KERNELS
 from gpufake.torch._distributed.work import native
+from gpufake.torch._loading import shim
 from gpufake.torch._supplying import assign, do_nothing, supply
 
 c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
@@ -178,5 +179,5 @@ def patch_groups() -> None:
     )
     verify = _verify_parameters(native._verify_params_across_processes)
     assign(torch.distributed, _verify_params_across_processes=verify)
-    # DDP's statistics come from CUDA timers, which only the CUDA library has.
+    shim.gpufake_replace_ddp_timer()
     assign(native.Logger, set_runtime_stats_and_log=do_nothing)

@@ -13,6 +13,7 @@
 #include <ATen/ops/set_native.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -382,6 +383,15 @@ void gpufake_install(int device_count) {
 // For operators that touch no data, whose CPU kernel serves every device.
 void gpufake_forward_to_cpu(const char* name) {
   aten_library().impl(name, torch::CppFunction::makeFromBoxedFunction<forward_to_cpu>());
+}
+
+// DDP times its passes, and the CUDA library's timer would call the driver. This measures nothing.
+void gpufake_replace_ddp_timer() {
+  struct IdleTimer final : c10d::Timer {
+    std::optional<int64_t> measureDifference(Event, Event) override { return std::nullopt; }
+  };
+  c10d::TimerRegistry()->Register(
+      kCUDA, [](Device) { return std::make_unique<IdleTimer>(); }, REGISTRY_PREFERRED);
 }
 
 int gpufake_current_device() { return current_device; }
