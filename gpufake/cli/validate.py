@@ -16,11 +16,14 @@ from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, Parser, UsageError,
 from gpufake.report.files import check_writable, write_atomically
 from gpufake.report.progress import Progress
 from gpufake.validate.cases import Case, with_values
-from gpufake.validate.corpus import CorpusError, CorpusWriter, load_corpus
+from gpufake.validate.corpus import Corpus, CorpusError, CorpusWriter, load_corpus
 from gpufake.validate.observing import Observation
-from gpufake.validate.operations import Operation, all_operations, generate, matches
+from gpufake.validate.operations import Operation, all_operations, generate, matches, name_matches
 from gpufake.validate.oracles import LIVE_ORACLES, open_oracle
-from gpufake.validate.oracles.base import OracleUnavailableError
+from gpufake.validate.oracles.base import Oracle, OracleUnavailableError
+from gpufake.validate.pytorch import catalogue, choosing
+from gpufake.validate.pytorch import oracle as torch_oracle
+from gpufake.validate.pytorch.running import TorchValidation
 from gpufake.validate.replaying import replay
 from gpufake.validate.running import Validation
 from gpufake.validate.summary import summarize
@@ -28,6 +31,9 @@ from gpufake.validate.summary import summarize
 #: For every operation together. With --ops, the chosen ones get their share.
 DEFAULT_CASES = 60_000
 _MAX_DEFAULT_JOBS = 16
+#: Each holds PyTorch and all the samples that it has run.
+_MAX_DEFAULT_TORCH_JOBS = 4
+_ORACLES = (*LIVE_ORACLES, *catalogue.ORACLES)
 _SHRINK_SECONDS = 60.0
 
 
@@ -38,9 +44,14 @@ def main(arguments: list[str]) -> int:
             from gpufake.cli.validate_script import compare_script
 
             return compare_script(options.against, options.script, options.report)
-        operations = _chosen_operations(options.ops)
-        is_live = options.against in LIVE_ORACLES
-        validation = _run_live(options, operations) if is_live else _replay(options, operations)
+        if options.against in catalogue.ORACLES:
+            validation = _run_torch(options)
+        elif options.against in LIVE_ORACLES:
+            validation = _run_live(options, _chosen_operations(options.ops))
+        else:
+            validation = _replay(options)
+    except choosing.NoSuchOperationError as error:
+        raise _no_such_operation(error.args[0], choosing.families()) from None
     except (OracleUnavailableError, CorpusError) as error:
         raise UsageError(str(error)) from None
     if options.report:
@@ -60,7 +71,7 @@ def main(arguments: list[str]) -> int:
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = Parser("gpufake validate", "Check gpufake's rules, or one program, against the truth.")
     add = parser.add_argument
-    add("--against", required=True, metavar="ORACLE", help=f"{', '.join(LIVE_ORACLES)} or a corpus")
+    add("--against", required=True, metavar="ORACLE", help=f"{', '.join(_ORACLES)} or a corpus")
     add("--ops", metavar="GLOB", help="only these operations or families; separate with commas")
     add("--seed", type=int, metavar="N", help="the same seed gives the same cases (default 0)")
     add(
@@ -74,9 +85,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     options.script = options.script[options.script[:1] == ["--"] :]
 
-    is_live = options.against in LIVE_ORACLES
+    is_live = options.against in _ORACLES
     if not is_live and not os.path.exists(options.against):
-        oracles = ", ".join(LIVE_ORACLES)
+        oracles = ", ".join(_ORACLES)
         raise UsageError(f"--against {options.against!r} is neither a file nor one of {oracles}")
     unused = ["seed", "cases", "seconds", "jobs", "record"] if options.script or not is_live else []
     for name in [*unused, *["ops"] * bool(options.script)]:
@@ -106,13 +117,21 @@ def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _patterns(option: str | None) -> str:
+    return "*" if option is None else option.strip(", ")
+
+
+def _no_such_operation(pattern: str, families: list[str]) -> UsageError:
+    listed = ", ".join(families)
+    return UsageError(f"--ops {pattern!r} matches no operation; the families are {listed}")
+
+
 def _chosen_operations(patterns: str | None) -> list[Operation]:
     everything = all_operations().values()
-    patterns = "*" if patterns is None else patterns.strip(", ")
+    patterns = _patterns(patterns)
     for pattern in patterns.split(","):
         if not any(matches(operation, pattern) for operation in everything):
-            families = ", ".join(sorted({operation.family for operation in everything}))
-            raise UsageError(f"--ops {pattern!r} matches no operation; the families are {families}")
+            raise _no_such_operation(pattern, sorted({each.family for each in everything}))
     return [operation for operation in everything if matches(operation, patterns)]
 
 
@@ -128,20 +147,41 @@ def _run_live(options: argparse.Namespace, operations: list[Operation]) -> Valid
     jobs = options.jobs or min(os.cpu_count() or 1, _MAX_DEFAULT_JOBS, count // 100 + 1)
     with contextlib.closing(open_oracle(options.against, jobs)) as oracle:
         validation = Validation(oracle.provenance, seed)
-        writer = CorpusWriter(oracle.provenance, seed)
-        observed = oracle.observe(cases)
-        if options.record:
-            observed = _recorded(observed, writer)
-        with _progress(validation, count) as progress:
-            validation.judge_all(observed, progress.advance)
-        if options.record:
-            writer.save(options.record)
-        if not validation.is_interrupted:
-            deadline = time.monotonic() + _SHRINK_SECONDS
-            with contextlib.suppress(KeyboardInterrupt):
-                validation.shrink_all(oracle, lambda: time.monotonic() < deadline)
+        _compare(validation, oracle, cases, count, options.record)
     validation.seconds = time.monotonic() - start
     return validation
+
+
+def _run_torch(options: argparse.Namespace) -> Validation:
+    start, seed = time.monotonic(), options.seed or 0
+    jobs = options.jobs or min(os.cpu_count() or 1, _MAX_DEFAULT_TORCH_JOBS)
+    with contextlib.closing(torch_oracle.TorchOracle(options.against, jobs)) as oracle:
+        patterns, may_stop = _patterns(options.ops), options.seconds is not None
+        cases = choosing.choose_cases(oracle, patterns, seed, options.cases, may_stop)
+        # Loading PyTorch and listing its samples could use up a short allowance.
+        deadline = time.monotonic() + (options.seconds or float("inf"))
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, cases)
+        validation = TorchValidation(oracle.provenance, seed)
+        _compare(validation, oracle, in_time, len(cases), options.record)
+    validation.seconds = time.monotonic() - start
+    return validation
+
+
+def _compare(
+    validation: Validation, oracle: Oracle, cases: Iterable[Case], count: int, record: str | None
+) -> None:
+    writer = CorpusWriter(oracle.provenance, validation.seed)
+    observed = oracle.observe(cases)
+    if record:
+        observed = _recorded(observed, writer)
+    with _progress(validation, count) as progress:
+        validation.judge_all(observed, progress.advance)
+    if record:
+        writer.save(record)
+    if not validation.is_interrupted:
+        deadline = time.monotonic() + _SHRINK_SECONDS
+        with contextlib.suppress(KeyboardInterrupt):
+            validation.shrink_all(oracle, lambda: time.monotonic() < deadline)
 
 
 def _weight(operations: Iterable[Operation]) -> int:
@@ -156,10 +196,31 @@ def _recorded(
         yield case, observation
 
 
-def _replay(options: argparse.Namespace, operations: list[Operation]) -> Validation:
+def _replay(options: argparse.Namespace) -> Validation:
     start = time.monotonic()
     corpus = load_corpus(options.against)
-    names = {operation.name for operation in operations}
+    is_torch = corpus.provenance.oracle in catalogue.ORACLES
+    validation = (_replay_torch if is_torch else _replay_cupy)(options, corpus)
+    validation.seconds = time.monotonic() - start
+    return validation
+
+
+def _replay_torch(options: argparse.Namespace, corpus: Corpus) -> Validation:
+    patterns = _patterns(options.ops)
+    families = {case.operation: catalogue.family_of(case.operation) for case, _ in corpus.records}
+    if options.ops is not None:
+        choosing.check_patterns(patterns, families.items())
+    names = {name for name, family in families.items() if name_matches(name, family, patterns)}
+    records = [record for record in corpus.records if record[0].operation in names]
+    validation = TorchValidation(corpus.provenance, corpus.seed, options.against)
+    observed = torch_oracle.replay(corpus.provenance.oracle, records)
+    with contextlib.closing(observed), _progress(validation, len(records)) as progress:
+        validation.judge_all(observed, progress.advance)
+    return validation
+
+
+def _replay_cupy(options: argparse.Namespace, corpus: Corpus) -> Validation:
+    names = {operation.name for operation in _chosen_operations(options.ops)}
     records = [record for record in corpus.records if record[0].operation in names]
     validation = Validation(corpus.provenance, corpus.seed, options.against)
     verdicts = replay(corpus.provenance.oracle, records)
@@ -167,7 +228,6 @@ def _replay(options: argparse.Namespace, operations: list[Operation]) -> Validat
         for case, verdict in verdicts:
             validation.count(case, verdict)
             progress.advance()
-    validation.seconds = time.monotonic() - start
     return validation
 
 

@@ -7,7 +7,7 @@ import gzip
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ from gpufake.validate.cases import Case
 from gpufake.validate.encoding import CaseFormatError, decode_case, encode
 from gpufake.validate.observing import Observation
 from gpufake.validate.oracles.base import Provenance
+from gpufake.validate.pytorch import catalogue
 
 FORMAT = "gpufake-corpus"
 VERSION = 1
@@ -23,7 +24,15 @@ MAX_LINE_BYTES = 1 << 20
 MAX_BYTES = 512 << 20
 MAX_DEPTH = 40
 _GZIP_MAGIC = b"\x1f\x8b"
-_KEPT = ("raises", "result", "bytes kept", "peak bytes", "peak bytes with workspaces", "waits")
+_KEPT = (
+    "raises",
+    "result",
+    "bytes kept",
+    "peak bytes",
+    "peak bytes with workspaces",
+    "waits",
+    "inputs",
+)
 
 
 class CorpusError(ValueError):
@@ -40,6 +49,7 @@ class Corpus:
 class CorpusWriter:
     def __init__(self, provenance: Provenance, seed: int) -> None:
         self._header = {"format": FORMAT, "version": VERSION, **asdict(provenance), "seed": seed}
+        self._decode = _decoder(provenance)
         # Cases of one operation are stored together, since they then compress far better.
         self._lines: dict[str, list[str]] = {}
 
@@ -50,13 +60,17 @@ class CorpusWriter:
         kept = {key: observation[key] for key in _KEPT if key in observation}
         line = _to_line([case.operation, encode(case.call), kept])
         with contextlib.suppress(CaseFormatError):
-            decode_case(*json.loads(line)[:2])
+            self._decode(*json.loads(line)[:2])
             self._lines.setdefault(case.operation, []).append(line)
 
     def save(self, path: str) -> None:
         lines = [line for group in self._lines.values() for line in group]
         text = "".join([_to_line(self._header | {"cases": len(lines)}), *lines])
         write_atomically(path, gzip.compress(text.encode(), mtime=0))
+
+
+def _decoder(provenance: Provenance) -> Callable[[Any, Any], Case]:
+    return catalogue.decode_case if provenance.oracle in catalogue.ORACLES else decode_case
 
 
 def _to_line(value: Any) -> str:
@@ -114,11 +128,12 @@ def _is_too_deep(value: Any) -> bool:
 
 def _read(values: Iterator[tuple[int, Any]]) -> Corpus:
     corpus, expected_count = _read_header(next(values, (0, None))[1])
+    decode = _decoder(corpus.provenance)
     for number, value in values:
         try:
             if not (isinstance(value, list) and len(value) == 3 and _is_observation(value[2])):
                 raise CaseFormatError("it is not an operation, a call and an observation")
-            corpus.records.append((decode_case(*value[:2]), value[2]))
+            corpus.records.append((decode(*value[:2]), value[2]))
         except CaseFormatError as error:
             raise CorpusError(f"line {number}: {error}") from None
     if (count := len(corpus.records)) != expected_count:

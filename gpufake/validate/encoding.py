@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Collection
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -50,14 +51,21 @@ def encode(node: Any) -> Any:
 
 
 def decode_case(operation: Any, call: Any) -> Case:
-    if not isinstance(operation, str) or operation not in all_operations():
+    return Case(operation, decode_call(operation, call, all_operations(), _allowed_targets()))
+
+
+def decode_call(
+    operation: Any, call: Any, operations: Collection[str], allowed: Collection[str]
+) -> Call:
+    """`allowed` holds the targets that it may call."""
+    if not isinstance(operation, str) or operation not in operations:
         raise CaseFormatError(
             f"{ascii(operation)[:60]} is not an operation that this version knows"
         )
-    decoded = _decode(call)
+    decoded = _decode(allowed, call)
     if not isinstance(decoded, Call):
         raise CaseFormatError("a case is not a call")
-    return Case(operation, decoded)
+    return decoded
 
 
 @cache
@@ -66,17 +74,18 @@ def _allowed_targets() -> frozenset[str]:
     return _HELPER_TARGETS.union(*({target_of(each.name), *each.also_calls} for each in operations))
 
 
-def _decode(node: Any) -> Any:
+def _decode(allowed: Collection[str], node: Any) -> Any:
+    decode = partial(_decode, allowed)
     match node:
         case None | bool() | int() | float() | str():
             return node
         case list():
-            return list(map(_decode, node))
+            return list(map(decode, node))
         case {"call": [str(target), list(args), dict(keywords)]}:
-            if target not in _allowed_targets():
+            if target not in allowed:
                 raise CaseFormatError(f"a case calls {ascii(target)[:60]}, which is not allowed")
-            given = {name: _decode(value) for name, value in keywords.items()}
-            return _checked_call(Call(target, *_decode(args), **given))
+            given = {name: decode(value) for name, value in keywords.items()}
+            return _checked_call(Call(target, *decode(args), **given))
         case {"array": [int(number), str(dtype), list(axes), list(order), fill, int(device)]}:
             return _array(number, dtype, axes, order, fill, device)
         case {"host": [str(dtype), list(shape), "C" | "F" as order]} if dtype in BY_NAME:
@@ -84,9 +93,9 @@ def _decode(node: Any) -> Any:
         case {"number": [str(dtype), bool() | int() | float() as value]} if dtype in BY_NAME:
             return Number(dtype, value)
         case {"slice": [_, _, _] as bounds}:
-            return slice(*_decode(bounds))
+            return slice(*decode(bounds))
         case {"tuple": list(items)}:
-            return tuple(_decode(items))
+            return tuple(decode(items))
         case {"complex": [float(real), float(imaginary)]}:
             return complex(real, imaginary)
         case {"float": "nan" | "inf" | "-inf" as text}:

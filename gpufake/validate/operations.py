@@ -76,11 +76,15 @@ def all_operations() -> dict[str, Operation]:
 
 
 def matches(operation: Operation, patterns: str) -> bool:
+    return name_matches(operation.name, operation.family, patterns)
+
+
+def name_matches(name: str, family: str, patterns: str) -> bool:
     """Patterns are globs, separated by commas, on the family, the name or the end of the name."""
-    parts = operation.name.replace(":", ".").split(".")
-    names = [operation.family, *(".".join(parts[start:]) for start in range(len(parts)))]
+    parts = name.replace(":", ".").split(".")
+    names = [family, *(".".join(parts[start:]) for start in range(len(parts)))]
     globs = [pattern.strip().lower().replace(":", ".") for pattern in patterns.split(",")]
-    return any(fnmatchcase(name.lower(), glob) for name in names for glob in globs)
+    return any(fnmatchcase(each.lower(), glob) for each in names for glob in globs)
 
 
 def generate(operations: Sequence[Operation], seed: int, count: int) -> Iterator[Case]:

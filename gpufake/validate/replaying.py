@@ -37,6 +37,14 @@ def replay(
             yield case, answer["verdict"]
 
 
+def limit_memory() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each thread's buffers would count.
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    limit = pages * resource.getpagesize() + MAX_EXTRA_BYTES
+    with contextlib.suppress(ValueError):  # A lower limit is in force already.
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
 class ReplayBackend:
     provenance = Provenance("replay", "gpufake")
 
@@ -44,11 +52,7 @@ class ReplayBackend:
         all_operations()  # Known differences are declared beside the generators.
         self._faker = Faker()
         self._judges: dict[str, Judge] = {}
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each thread's buffers would count.
-        pages = int(Path("/proc/self/statm").read_text().split()[0])
-        limit = pages * resource.getpagesize() + MAX_EXTRA_BYTES
-        with contextlib.suppress(ValueError):  # A lower limit is in force already.
-            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        limit_memory()
 
     def observe(self, task: tuple[str, Case, Observation]) -> dict[str, Any]:
         oracle, case, expected = task

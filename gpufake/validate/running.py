@@ -50,11 +50,23 @@ class Validation:
     mismatches: list[Mismatch] = field(default_factory=list)
     seconds: float = 0.0
     is_interrupted: bool = False
+    _examples: defaultdict[tuple[str, str], list[Mismatch]] = field(
+        default_factory=lambda: defaultdict(list), init=False
+    )
 
     def __post_init__(self) -> None:
         all_operations()  # Known differences are declared beside the generators.
-        self._judge = Judge(self.provenance.oracle, Faker())
-        self._examples: defaultdict[tuple[str, str], list[Mismatch]] = defaultdict(list)
+        self._judge: Callable[[Case, Observation], Verdict] = Judge(self.provenance.oracle, Faker())
+
+    def family_of(self, case: Case) -> str:
+        return all_operations()[case.operation].family
+
+    def render(self, case: Case) -> str:
+        return render(case)
+
+    def remarks(self) -> list[str]:
+        """More paragraphs for the summary."""
+        return []
 
     def total(self) -> Tally:
         tallies = self.families.values()
@@ -72,7 +84,7 @@ class Validation:
             advance()
 
     def count(self, case: Case, verdict: Verdict) -> None:
-        tally = self.families[all_operations()[case.operation].family]
+        tally = self.families[self.family_of(case)]
         if verdict.skipped is not None:
             tally.skipped += 1
             self.skip_reasons[verdict.skipped] += 1
@@ -89,9 +101,9 @@ class Validation:
             self.mismatches.append(mismatch)
             return
         # The shortest are kept, which is all the shrinking that a corpus allows.
-        longest = max(examples, key=lambda example: len(render(example.case)))
+        longest = max(examples, key=lambda example: len(self.render(example.case)))
         longest.count += 1
-        if len(render(mismatch.case)) < len(render(longest.case)):
+        if len(self.render(mismatch.case)) < len(self.render(longest.case)):
             longest.case, longest.difference = mismatch.case, mismatch.difference
 
     def shrink_all(self, oracle: Oracle, keep_going: Callable[[], bool] = lambda: True) -> None:
@@ -100,7 +112,7 @@ class Validation:
         for mismatch in self.mismatches:
             if keep_going():
                 self._shrink(mismatch, oracle)
-            first = distinct.setdefault(render(mismatch.case), mismatch)
+            first = distinct.setdefault(self.render(mismatch.case), mismatch)
             first.count += 0 if first is mismatch else mismatch.count
         self.mismatches = list(distinct.values())
 
@@ -135,7 +147,7 @@ class Validation:
             "families": {name: vars(tally) for name, tally in sorted(self.families.items())},
             "skip_reasons": dict(self.skip_reasons.most_common()),
             "crashes": [
-                {"operation": case.operation, "cause": cause, "reproducer": render(case)}
+                {"operation": case.operation, "cause": cause, "reproducer": self.render(case)}
                 for case, cause in self.crashes
             ],
             "mismatches": [
@@ -144,7 +156,7 @@ class Validation:
                     **each.difference._asdict(),
                     "count": each.count,
                     "shrunk": each.is_shrunk,
-                    "reproducer": render(each.case),
+                    "reproducer": self.render(each.case),
                 }
                 for each in self.mismatches
             ],

@@ -1,0 +1,1 @@
+"""Validation of the PyTorch front end. Only the workers import torch, through `backends`."""

@@ -1,0 +1,55 @@
+"""Reductions, and other operators that work along one axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpufake.validate.cases import Call
+from gpufake.validate.pytorch.catalogue import FLOATS, REALS, TorchDraw, cases_for, constant
+
+
+def _dtype(draw: TorchDraw) -> Any:
+    return draw.maybe(constant(draw.dtype(FLOATS)), 0.2)
+
+
+@cases_for("sum nansum mean linalg.vector_norm", family="reduction", weight=2)
+def accumulating(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(dtype=draw.one_of(FLOATS, None))
+    options = {"dim": draw.axes(x.ndim), "keepdim": draw.maybe(True), "dtype": _dtype(draw)}
+    return draw.sometimes_backward(Call(name, x, **options))
+
+
+@cases_for("ops.aten.norm", family="reduction")
+def norm(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(dtype=FLOATS)
+    dtype = draw.maybe(constant("float64"), 0.5)
+    return Call(name, x, draw.one_of(1, 2, 3), [draw.axis(x.ndim)], draw.chance(0.5), dtype=dtype)
+
+
+@cases_for("all any amax amin var std var_mean std_mean", family="reduction")
+def over_axes(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(dtype=draw.one_of(FLOATS, None))
+    if (axes := draw.axes(x.ndim)) is None:
+        return draw.sometimes_backward(Call(name, x))
+    return draw.sometimes_backward(Call(name, x, dim=axes, keepdim=draw.maybe(True)))
+
+
+@cases_for("max min argmax argmin aminmax prod", family="reduction")
+def over_one_axis(draw: TorchDraw, name: str) -> Call:
+    x = draw.array()
+    options = {"dim": draw.axis(x.ndim), "keepdim": draw.maybe(True)} if draw.chance(0.6) else {}
+    call = Call(name, x, **options)
+    return call if name == "torch.aminmax" else draw.sometimes_backward(call)
+
+
+@cases_for("cumsum cumprod softmax log_softmax", family="along an axis", weight=2)
+def scanning(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(dtype=draw.one_of(FLOATS, FLOATS, None))
+    return draw.sometimes_backward(Call(name, x, draw.axis(x.ndim), dtype=_dtype(draw)))
+
+
+@cases_for("sort topk", family="along an axis", weight=2)
+def sorting(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(dtype=None if draw.invalid() else REALS)
+    counts = [draw.one_of(0, 1, 1, 2)] * (name == "torch.topk")
+    return draw.sometimes_backward(Call(name, x, *counts, dim=draw.axis(x.ndim)))

@@ -1,0 +1,90 @@
+"""Observes each case twice, in workers: as the truth, and on gpufake's device."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from gpufake.validate.cases import Case
+from gpufake.validate.observing import Observation
+from gpufake.validate.oracles.base import Oracle, OracleUnavailableError
+from gpufake.validate.oracles.workers import WorkerOracle
+from gpufake.validate.pytorch import backends
+from gpufake.validate.pytorch.backends import ListOperators, ListSamples, Run
+from gpufake.validate.pytorch.catalogue import Sample
+
+#: The key under which the truth carries gpufake's observation of the same case.
+OURS = "ours"
+_BATCH_SIZE = 100
+#: The first sample that a worker is asked for also loads OpInfo's table.
+_CASE_SECONDS = 120.0
+
+
+def _workers(backend: type, jobs: int) -> WorkerOracle:
+    name = f"{backend.__module__}:{backend.__name__}"
+    return WorkerOracle(name, jobs, _BATCH_SIZE, _CASE_SECONDS)
+
+
+def _answers(workers: WorkerOracle, tasks: Any) -> Iterator[Observation]:
+    for _, answer in workers.observe(tasks):
+        if "unavailable" in answer:
+            raise OracleUnavailableError(answer["unavailable"])
+        yield answer
+
+
+class TorchOracle(Oracle):
+    """The two sides are separate tasks even in one worker, so a crash is charged to the right one."""
+
+    def __init__(self, name: str, jobs: int) -> None:
+        with ExitStack() as stack:
+            self._gpu = None
+            if name == "torch-cuda":
+                self._gpu = _workers(backends.GpuBackend, jobs)
+                stack.callback(self._gpu.close)
+            self._shim = _workers(backends.ShimBackend, jobs)
+            stack.callback(self._shim.close)
+            self._stack = stack.pop_all()
+        self.provenance = (self._gpu or self._shim).provenance
+
+    def opinfo_operators(self) -> list[str]:
+        return self._listed([ListOperators()])
+
+    def samples(self, wanted: Sequence[ListSamples]) -> list[Sample]:
+        return self._listed(wanted)
+
+    def _listed(self, tasks: Sequence[Any]) -> list[Any]:
+        answers = list(_answers(self._shim, tasks))
+        for task, answer in zip(tasks, answers, strict=True):
+            if "listed" not in answer:
+                raise OracleUnavailableError(f"{answer['skipped']} on {task}")
+        return [item for answer in answers for item in answer["listed"]]
+
+    def observe(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Observation]]:
+        cases, first = itertools.tee(cases)
+        if self._gpu is None:
+            runs = (Run(case, device) for case in first for device in ("cpu", "cuda"))
+            truths = ours = _answers(self._shim, runs)
+        else:
+            first, second = itertools.tee(first)
+            truths = _answers(self._gpu, (Run(case, "cuda", True) for case in first))
+            ours = _answers(self._shim, (Run(case, "cuda", True) for case in second))
+        for truth, our, case in zip(truths, ours, cases, strict=True):
+            yield case, truth | {OURS: our}
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def replay(
+    oracle: str, records: Sequence[tuple[Case, Observation]]
+) -> Generator[tuple[Case, Observation], None, None]:
+    """What `TorchOracle.observe` gave when the corpus was recorded, with our side run anew."""
+    workers = _workers(backends.ReplayBackend, 1)
+    try:
+        runs = (Run(case, "cuda", oracle == "torch-cuda") for case, _ in records)
+        for (case, truth), our in zip(records, _answers(workers, runs), strict=True):
+            yield case, truth | {OURS: our}
+    finally:
+        workers.close()

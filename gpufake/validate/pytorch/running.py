@@ -1,0 +1,72 @@
+"""A validation of PyTorch cases, which also says what share matched and which operators did not."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from functools import partial
+from typing import Any
+
+from gpufake.validate.cases import Case
+from gpufake.validate.judging import Verdict
+from gpufake.validate.observing import Observation
+from gpufake.validate.oracles.base import Oracle
+from gpufake.validate.pytorch.catalogue import OPINFO_FAMILIES, family_of, sample_of
+from gpufake.validate.pytorch.judging import judge
+from gpufake.validate.pytorch.oracle import OURS
+from gpufake.validate.pytorch.rendering import render_generated
+from gpufake.validate.running import Mismatch, Validation
+
+
+class TorchValidation(Validation):
+    def __post_init__(self) -> None:
+        self._judge = partial(self._judge_and_remember, self.provenance.oracle)
+        self._arguments: dict[Case, str] = {}
+        #: By operation, how many cases fell short for each cause.
+        self.unmatched: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def _judge_and_remember(self, oracle: str, case: Case, truth: Observation) -> Verdict:
+        verdict = judge(oracle, case, truth)
+        arguments = truth.get("arguments") or truth[OURS].get("arguments")
+        if verdict.difference is not None and arguments:
+            self._arguments[case] = arguments
+        return verdict
+
+    def family_of(self, case: Case) -> str:
+        return family_of(case.operation)
+
+    def render(self, case: Case) -> str:
+        if (sample := sample_of(case)) is None:
+            return render_generated(case)
+        return (
+            f"# OpInfo's {sample.dtype} sample {sample.number}, with seed {sample.seed}\n"
+            f"{sample.operator}({self._arguments.get(case, '...')})"
+        )
+
+    def count(self, case: Case, verdict: Verdict) -> None:
+        super().count(case, verdict)
+        if cause := verdict.difference.aspect if verdict.difference else verdict.skipped:
+            self.unmatched[case.operation][cause] += 1
+
+    def _shrink(self, mismatch: Mismatch, oracle: Oracle) -> None:
+        # A sample is only a reference, and each try at a crash would cost a new worker.
+        if sample_of(mismatch.case) is None and mismatch.difference.aspect != "crash":
+            super()._shrink(mismatch, oracle)
+
+    def remarks(self) -> list[str]:
+        """A sample that was skipped, for whatever reason, counts as not matching."""
+        lines = []
+        for family in filter(self.families.__contains__, OPINFO_FAMILIES):
+            tally = self.families[family]
+            matched, total = tally.cases - tally.mismatches, tally.cases + tally.skipped
+            rest = ", ".join(
+                f"{name.partition('.')[2]} ({causes.total()})"
+                for name, causes in sorted(self.unmatched.items())
+                if family_of(name) == family
+            )
+            share = f"{family}: {matched:,} of {total:,} samples match ({matched / total:.2%})."
+            lines.append(f"{share} The rest: {rest}" if rest else share)
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        unmatched = {name: dict(causes) for name, causes in sorted(self.unmatched.items())}
+        return super().to_dict() | {"unmatched": unmatched}
