@@ -38,14 +38,15 @@ def compute_on_cpu(
         return _CPU if isinstance(value, torch.device) else value
 
     args, kwargs = twin(args), {name: twin(value) for name, value in kwargs.items()}
-    if operator.is_random:
+    if operator.is_random and operator.name not in EQUIVALENTS:
         if not any(each.name == "generator" and each.kwarg_only for each in operator.arguments):
             raise UndefinedValueError("it draws from a generator that cannot be replaced")
         kwargs["generator"] = _generator
     try:
         with warnings.catch_warnings(), torch._C._DisableAutocast():
             warnings.simplefilter("ignore")
-            returned = EQUIVALENTS.get(operator.name, operator.overload)(*args, **kwargs)
+            kernel = EQUIVALENTS.get(operator.name) or operator.overload_for(args)
+            returned = kernel(*args, **kwargs)
         for view, value in zip(views[len(tensors) :], recipe.pick_made(returned), strict=True):
             if value is None or value.shape != view.shape or value.itemsize != view.itemsize:
                 raise UndefinedValueError("the CPU kernel returns something else here")
