@@ -24,7 +24,7 @@ MAX_FILE_BYTES = 16 << 20
 
 SUMMARY, LOG, REPORTS, TESTS = "summary.txt", "log.txt", "reports.json", "tests.xml"
 #: Steps write these to the scratch folder. Their JSON reports are gathered into one more file.
-KEPT = (TESTS, "cuda.corpus", "cupy-host.corpus")
+KEPT = (TESTS, "cuda.corpus", "cupy-host.corpus", "torch-cuda.corpus", "torch-cpu.corpus")
 
 #: Small enough to compare operation by operation in a few seconds.
 EXAMPLES = {
@@ -65,7 +65,7 @@ def plan(rehearse: bool) -> list[Step]:
 
     mode = "rehearse" if rehearse else "require"
     tests = f"-m gpu --gpu-tests={mode} -q -ra -p no:cacheprovider --junitxml={TESTS}".split()
-    amount = "--seconds 60 --cases 1000 --jobs 1" if rehearse else "--seconds 150"
+    amount = "--seconds 60 --cases 1000 --jobs 1" if rehearse else "--seconds 120"
     steps = [
         Step("tests", 90, ["-m", "pytest", str(ROOT / "tests/gpu"), *tests]),
         # After its cases, the validator may shrink mismatches for a minute.
@@ -74,7 +74,13 @@ def plan(rehearse: bool) -> list[Step]:
     for name, words in EXAMPLES.items():
         script, gpus = str(ROOT / f"examples/{name}.py"), 2 if name == "two_gpus" else 0
         steps.append(validate(name, 45, oracle, script, *words.split(), gpus=gpus))
-    return [*steps, validate("replay", 45, corpus)]
+    torch_oracle = "torch-cpu" if rehearse else "torch-cuda"
+    amount = "--ops mm,softmax,nonzero --jobs 1" if rehearse else "--seconds 60"
+    return [
+        *steps,
+        validate("replay", 45, corpus),
+        validate("torch", 200, torch_oracle, *amount.split(), "--record", f"{torch_oracle}.corpus"),
+    ]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def observe(case: Case, device: str, counts_bytes: bool = False) -> Observation:
 
 
 def _bytes_in_use() -> int:
-    """As requested, since the slack in blocks, like cuBLAS's workspaces, depends on earlier cases."""
+    """As requested: the slack in blocks, like cuBLAS's workspaces, depends on earlier cases."""
     torch._C._cuda_clearCublasWorkspaces()
     return int(torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]["current"])
 

@@ -35,7 +35,7 @@ def _answers(workers: WorkerOracle, tasks: Any) -> Iterator[Observation]:
 
 
 class TorchOracle(Oracle):
-    """The two sides are separate tasks even in one worker, so a crash is charged to the right one."""
+    """The sides are separate tasks even in one worker, so a crash is charged to the right one."""
 
     def __init__(self, name: str, jobs: int) -> None:
         with ExitStack() as stack:

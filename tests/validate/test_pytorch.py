@@ -1,0 +1,109 @@
+"""The oracles torch-cpu and torch-cuda. Only their workers import torch."""
+
+import gzip
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+
+from gpufake.cli import main
+from gpufake.validate.cases import Call, Case
+from gpufake.validate.corpus import CorpusError, load_corpus
+from gpufake.validate.oracles.base import Provenance
+from gpufake.validate.pytorch.catalogue import Sample
+from gpufake.validate.pytorch.cpu_differences import CPU_DIFFERENCES
+from gpufake.validate.pytorch.judging import judge
+from gpufake.validate.pytorch.oracle import OURS
+from gpufake.validate.pytorch.running import TorchValidation
+
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+SAMPLE = Sample("opinfo", "exp", "float32", 0, 0).case()
+TENSOR = {"shape": [2, 3], "dtype": "float32", "aliasing": "new memory", "strides": [3, 1]}
+
+
+def tensor(**changes):
+    return {"result": TENSOR | changes, "bytes kept": 24}
+
+
+@pytest.mark.parametrize(
+    ("truth", "ours", "against_cpu", "against_cuda"),
+    [
+        (tensor(), tensor(), None, None),
+        (tensor(), tensor(shape=[3, 2]), "shape", "shape"),
+        (tensor(), tensor(dtype="float16"), "dtype", "dtype"),
+        (tensor(), tensor(aliasing="input 0 itself"), "aliasing", "aliasing"),
+        (tensor(), tensor(strides=[1, 2]), None, "strides"),
+        (tensor(), tensor() | {"bytes kept": 48}, None, "bytes kept"),
+        ({"raises": "IndexError"}, {"raises": "RuntimeError"}, None, "exception"),
+        ({"raises": "IndexError"}, tensor(), "exception", "exception"),
+        ({"raises": "IndexError"}, tensor() | {"asserts": True}, None, "exception"),
+        (tensor(), {"crashed": True, "skipped": "the oracle crashed (SIGSEGV)"}, "crash", "crash"),
+    ],
+)
+def test_what_each_oracle_compares(truth, ours, against_cpu, against_cuda):
+    for oracle, aspect in [("torch-cpu", against_cpu), ("torch-cuda", against_cuda)]:
+        difference = judge(oracle, SAMPLE, truth | {OURS: ours}).difference
+        assert (difference and difference.aspect) == aspect
+
+
+def test_the_cpu_s_strides_count_where_cuda_shares_them():
+    case = Case("torch.exp", Call("torch.exp"))
+    verdict = judge("torch-cpu", case, tensor() | {OURS: tensor(strides=[1, 2])})
+    assert verdict.difference.aspect == "strides"
+
+
+def test_a_skipped_sample_counts_as_not_matching():
+    validation = TorchValidation(Provenance("torch-cpu", "PyTorch"), 0)
+    sides = [tensor(), {"unsupported": "aten::exp"}, tensor(shape=[]), tensor() | {"inputs": 1}]
+    validation.judge_all((SAMPLE, tensor() | {OURS: ours}) for ours in sides)
+    assert validation.remarks() == ["opinfo: 1 of 4 samples match (25.00%). The rest: exp (3)"]
+
+
+@needs_torch
+def test_a_recorded_run_replays_and_a_changed_one_fails(tmp_path, capsys):
+    corpus, report = tmp_path / "corpus.gz", tmp_path / "report.json"
+    words = ["--ops", "joining", "--cases", "40", "--jobs", "1", "--record", str(corpus)]
+    assert main(["validate", "--against", "torch-cpu", *words]) == 0
+    lines = list(map(json.loads, gzip.decompress(corpus.read_bytes()).splitlines()))
+    changed = next(line for line in lines[1:] if "shape" in line[2].get("result", ()))
+    changed[2]["result"]["shape"].append(9)
+    corpus.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    assert main(["validate", "--against", str(corpus), "--report", str(report)]) == 1
+    assert "no GPU was involved" in capsys.readouterr().err
+    result = json.loads(report.read_text())
+    assert (result["oracle"], result["gpu"], result["cases"]) == ("torch-cpu", None, 40)
+    assert result["unmatched"] == {changed[0]: {"shape": 1}}
+
+
+@needs_torch
+def test_torch_cuda_without_a_gpu_says_so_in_one_line(monkeypatch, capsys):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert main(["validate", "--against", "torch-cuda", "--jobs", "1"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "found no GPU" in line
+
+
+@pytest.mark.parametrize(
+    ("operation", "call", "cause"),
+    [
+        ("torch.exp", ["torch.load", ["x"], {}], "not allowed"),
+        ("torch.exp", ["cupy.exp", [], {}], "not allowed"),
+        ("torch.load", ["torch.exp", [], {}], "not an operation"),
+        ("opinfo.exp", ["torch.exp", [], {}], "does not name a sample"),
+        ("opinfo.exp", ["sample", ["load", 0, 0], {}], "does not name a sample"),
+    ],
+)
+def test_a_corpus_may_call_only_what_generators_call(tmp_path, operation, call, cause):
+    header = {"format": "gpufake-corpus", "version": 1, "seed": 0, "cases": 1}
+    header |= vars(Provenance("torch-cpu", "PyTorch"))
+    lines = [header, [operation, {"call": call}, {"raises": "TypeError"}]]
+    (path := tmp_path / "corpus").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    with pytest.raises(CorpusError, match=cause):
+        load_corpus(path)
+
+
+def test_the_docs_list_every_known_difference():
+    page = (Path(__file__).parents[2] / "docs" / "validating-pytorch.md").read_text()
+    assert [each.reason for each in CPU_DIFFERENCES if each.reason not in page] == []
