@@ -35,7 +35,7 @@ def test_every_registered_aten_rule_has_cases():
         unregister("aten::newcomer")
     # A rule may be for an operator that only other versions of PyTorch have.
     existing = {*torch._C._dispatch_get_all_op_names(), "aten::newcomer"}
-    assert sorted((rules & existing) - reached) == ["aten::newcomer"]
+    assert " ".join(sorted((rules & existing) - reached)) == "aten::newcomer"
 
 
 def test_cases_survive_json():
