@@ -17,6 +17,7 @@ from gpufake.torch import _planning, _tf32, _workspaces
 from gpufake.torch._cpu_values import compute_on_cpu
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
+from gpufake.torch._overlap import refuse_overlap
 from gpufake.torch._planning import Listed, Recipe
 from gpufake.torch._state import OutOfMemoryError, enter
 from gpufake.torch._tensors import DeviceTensor, as_fake, as_torch, meta_of
@@ -74,6 +75,9 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         for position, meta in recipe.resizes:
             _resize_out(tensors[position], meta)
         return run(operator, *args, **kwargs)
+    for written, read, may_coincide in recipe.hazards:
+        if fakes[written]._storage is fakes[read]._storage:
+            refuse_overlap(fakes[written], fakes[read], may_coincide)
     try:
         params = (operator, args, kwargs, tensors, recipe)
         compute = compute_on_cpu if recipe.is_computable else None

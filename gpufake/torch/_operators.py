@@ -25,7 +25,7 @@ _IN_SHIM = frozenset(
 )
 _METADATA_ONLY = frozenset({"is_set_to", "set_.source_Storage", "set_.source_Tensor"})
 _FLOATS_NEVER_MATTER = re.compile(r"_foreach_(?!norm|pow)|_fused_(adam|sgd|adagrad)|_amp_")
-_FLOATS_MAY_OVERFLOW = re.compile(r"clamp|masked_fill|fill|pow")
+_FLOATS_MAY_OVERFLOW = re.compile(r"clamp|masked_fill|fill|pow|softshrink")
 
 
 class Operator:

@@ -16,6 +16,7 @@ from gpufake.torch import _borrowing, _tf32
 from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._dtypes import FROM_TORCH
 from gpufake.torch._operators import Operator
+from gpufake.torch._overlap import Hazard, hazards
 from gpufake.torch._tensors import mixed_devices
 
 RULE = "aten.operator"
@@ -56,6 +57,7 @@ class Recipe:
     resizes: tuple[tuple[int, TensorMeta], ...] = ()
     libraries: tuple[str, ...] = ()
     is_computable: bool = False
+    hazards: tuple[Hazard, ...] = ()
 
     def assemble(self, given: Sequence[Any], made: Sequence[Any]) -> Any:
         filled = tuple(_fill(item, given, made) for item in self.returns)
@@ -130,10 +132,9 @@ def plan_operator(
             returns,
             returns_its_output=len(returns) == 1 and isinstance(returns[0], _Made),
             libraries=result.libraries,
+            hazards=tuple(hazards(operator, given)),
             is_computable=operator.name in EQUIVALENTS
-            or not (
-                operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)
-            ),
+            or not (operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)),
         ),
     )
 
@@ -144,9 +145,7 @@ def has_own_rule(operator: Operator) -> bool:
     )
 
 
-def _apply_rule(
-    operator: Operator, arguments: dict[str, Any], settings: Settings
-) -> Result:
+def _apply_rule(operator: Operator, arguments: dict[str, Any], settings: Settings) -> Result:
     inputs = [
         _for_rule(value, each)
         for each, value in zip(operator.arguments, arguments.values(), strict=True)

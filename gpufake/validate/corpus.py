@@ -49,6 +49,8 @@ class Corpus:
 class CorpusWriter:
     def __init__(self, provenance: Provenance, seed: int) -> None:
         self._header = {"format": FORMAT, "version": VERSION, **asdict(provenance), "seed": seed}
+        # Known differences from the CPU are told apart by its messages.
+        self._kept = (*_KEPT, "message") if provenance.oracle == "torch-cpu" else _KEPT
         self._decode = _decoder(provenance)
         # Cases of one operation are stored together, since they then compress far better.
         self._lines: dict[str, list[str]] = {}
@@ -57,7 +59,7 @@ class CorpusWriter:
         """Leaves out the rare case past the format's limits, which would spoil the whole file."""
         if "skipped" in observation:
             return
-        kept = {key: observation[key] for key in _KEPT if key in observation}
+        kept = {key: observation[key] for key in self._kept if key in observation}
         line = _to_line([case.operation, encode(case.call), kept])
         with contextlib.suppress(CaseFormatError):
             self._decode(*json.loads(line)[:2])
@@ -163,7 +165,7 @@ def _read_header(header: Any) -> tuple[Corpus, int]:
 
 
 def _is_observation(value: Any) -> bool:
-    if not isinstance(value, dict) or not value.keys() <= set(_KEPT):
+    if not isinstance(value, dict) or not value.keys() <= {*_KEPT, "message"}:
         return False
     return isinstance(value.get("raises"), str) or _is_result(value.get("result"))
 

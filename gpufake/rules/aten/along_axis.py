@@ -8,6 +8,7 @@ from gpufake.meta.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import (
     Call,
+    Host,
     Result,
     aten_rule,
     contiguous_copies,
@@ -118,3 +119,14 @@ def _topk(call: Call, tensor: TensorMeta, k: int, dim: int, largest: bool, is_so
         scratch=contiguous_copies(tensor),
         workspace=_sorting_workspace(values, k) if is_sorted else (),
     )
+
+
+@aten_rule("bucketize.Tensor")
+def _bucketize(
+    call: Call, values: TensorMeta, boundaries: TensorMeta | Host, out_int32: bool, right: bool
+) -> Any:
+    """Only the check that the meta kernel lacks."""
+    ndim = 0 if isinstance(boundaries, Host) else boundaries.ndim
+    if ndim != 1:
+        raise RuntimeError(f"boundaries tensor must be 1 dimension, but got dim({ndim})")
+    return DECLINE

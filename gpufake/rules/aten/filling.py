@@ -68,6 +68,8 @@ def _normal(call: Call, tensor: TensorMeta, mean: float, std: float, generator: 
 @aten_rule("exponential_", "cauchy_", "log_normal_")
 def _draw_with_scale(call: Call, tensor: TensorMeta, *arguments: Any) -> Result:
     *_, scale, _generator = arguments
+    if call.name == "cauchy_" and tensor.dtype.kind != "f":
+        raise RuntimeError(f"cauchy_ needs a floating-point dtype, but got {tensor.dtype}")
     return _draw(call, tensor, FLOATS, "" if scale > 0 else f"a scale > 0.0, but found {scale}")
 
 

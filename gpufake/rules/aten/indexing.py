@@ -270,7 +270,7 @@ def scatter(
     allowed = (*_REDUCTIONS, "max", "min") if is_general else ("add", "multiply")
     if reduce is not None and reduce not in allowed:
         raise RuntimeError(f"reduce argument must be one of {', '.join(allowed)}, got {reduce}")
-    if is_general and target.dtype.kind in "bc":
+    if is_general and reduce != "sum" and target.dtype.kind in "bc":
         raise no_kernel("cuda_scatter_gather_base_kernel_func", target.dtype)
     combines = reduce is not None or call.name == "scatter_add"
     result = _scattered(call, target, index.size, index, combines=combines)

@@ -47,6 +47,8 @@ def nll_loss_backward(
     *options: object,
 ) -> Result:
     _check_classes(call, x, target, weight)
+    if x.ndim == 4 and call.form == "functional":
+        require(like(x).c_contiguous, "grad_input must be contiguous")
     return Result(
         (dense(x.shape, x.dtype),),
         flops=target.size,

@@ -187,6 +187,8 @@ def group_norm_backward(
     groups: int,
     wanted: tuple[bool, ...],
 ) -> Result:
+    # The gradient of the bias is made like the weight, even if there is none.
+    require(weight or not wanted[2], "tensor does not have a device")
     counts = [channels, channels] if area != 1 else []
     if wanted[0]:
         counts += [channels] * bool(weight and area != 1) + [groups, groups]

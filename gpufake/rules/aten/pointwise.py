@@ -36,6 +36,8 @@ _BITS = INTEGERS | {BOOL}
 _ORDERED = REALS | {BOOL}
 _NUMBERS = REALS | COMPLEXES
 _SCALAR = dense((), BOOL)
+#: Unlike comparisons, they write only bools.
+_SIGN_TESTS = ("isposinf", "isneginf", "signbit")
 
 
 class _Gives(Enum):
@@ -63,8 +65,7 @@ _FAMILIES = (
     _Family(1, _INEXACT, _Gives.COMMON, "silu"),
     _Family(
         1, FLOATS, _Gives.COMMON,
-        """frac round.decimals gelu mish elu hardsigmoid hardswish hardshrink leaky_relu softplus
-        softshrink""",
+        """frac round.decimals mish elu hardsigmoid hardswish hardshrink leaky_relu softplus""",
     ),
     _Family(
         1, _INEXACT, _Gives.FLOAT,
@@ -78,7 +79,7 @@ _FAMILIES = (
     _Family(1, _WIDE_FLOATS, _Gives.FLOAT, "special_erfcx special_log_ndtr special_ndtri"),
     _Family(1, None, _Gives.BOOL, "isnan"),
     _Family(1, ORDINARY, _Gives.BOOL, "logical_not"),
-    _Family(1, _ORDERED, _Gives.BOOL, "isposinf isneginf signbit"),
+    _Family(1, _ORDERED, _Gives.BOOL, " ".join(_SIGN_TESTS)),
     _Family(2, ORDINARY, _Gives.COMMON, "mul.Tensor"),
     _Family(2, _NUMBERS, _Gives.COMMON, "pow.Tensor_Tensor"),
     _Family(
@@ -135,7 +136,7 @@ def _iterate(
     # Which kernels take the wider unsigned types changes with each release, so those all pass.
     if types is not None and not (common.kind == "u" and UINT8 in types):
         check_kernel(call.name, common, types)
-    keeps_type = len(operands) == 1 and gives is _Gives.COMMON
+    keeps_type = call.name in _SIGN_TESTS or (len(operands) == 1 and gives is _Gives.COMMON)
     return Result(
         (output,),
         flops=output.size * max(len(operands) - 1, 1),
@@ -225,6 +226,35 @@ def _clamp(call: Call, tensor: Operand, *bounds: Operand | None) -> Result:
         if isinstance(bound, float):
             check_fits(bound, opmath_type(common))
     return result._replace(scratch=_casts(common, tensor))
+
+
+@aten_rule("gelu")
+def _gelu(call: Call, tensor: TensorMeta, approximate: str) -> Result:
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError("approximate argument must be either none or tanh.")
+    return _iterate(call, (tensor,), FLOATS)
+
+
+@aten_rule("softshrink")
+def _softshrink(call: Call, tensor: TensorMeta, width: float) -> Result:
+    if not width >= 0:
+        raise RuntimeError(f"lambda must be greater or equal to 0, but found {width}")
+    check_fits(width, tensor.dtype)
+    return _iterate(call, (tensor,), FLOATS)
+
+
+@aten_rule("complex", "polar")
+def _from_parts(call: Call, first: Operand, second: Operand) -> Any:
+    dtype, other = dtype_of(call, first), dtype_of(call, second)
+    if other is not dtype:
+        raise RuntimeError(
+            f"Expected object of scalar type {scalar_type(dtype)} but got scalar type "
+            f"{scalar_type(other)} for second argument"
+        )
+    if dtype not in _WIDE_FLOATS:
+        return DECLINE
+    common = next(each for each in COMPLEXES if real_type(each) is dtype)
+    return _iterate(call, (first, second), None, common=common)._replace(casts_result=False)
 
 
 @aten_rule("hardtanh")

@@ -15,6 +15,7 @@ from gpufake.torch._execution import handler, run
 from gpufake.torch._handlers import _sizes
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._operators import Operator, operator_named
+from gpufake.torch._overlap import require_apart
 from gpufake.torch._tensors import known, meta_of
 
 _Indices = Sequence[Tensor | None]
@@ -103,6 +104,9 @@ def masked_select(
     _sizes.require_one_device(tensor, mask)
     if mask.dtype is not torch.bool:
         raise RuntimeError("masked_select: expected BoolTensor for mask")
+    if out is not None:
+        _sizes.require_one_device(tensor, out)
+        require_apart(out, tensor, mask)
     tensor, mask = torch.broadcast_tensors(torch.atleast_1d(tensor), mask)  # type: ignore[no-untyped-call]
     integers = _as_integers(tensor, [mask], "masked_select")
     return _sizes.deliver(run(operator_named("index.Tensor"), tensor, integers), out)
@@ -135,16 +139,18 @@ def index_put(
     return run(operator, target, integers, values, accumulate, unsafe)
 
 
-@handler("index_fill_.int_Tensor")
-def index_fill(operator: Operator, target: Tensor, dim: int, index: Tensor, value: Tensor) -> Any:
+@handler("index_fill_.int_Tensor", "masked_fill_.Tensor")
+def fill_with_tensor(operator: Operator, /, *args: Any) -> Any:
+    *where, value = args
+    name = operator.name.partition(".")[0]
     if value.ndim:
         raise RuntimeError(
-            "index_fill_ only supports a 0-dimensional value tensor, but got tensor with "
+            f"{name} only supports a 0-dimensional value tensor, but got tensor with "
             f"{value.ndim} dimension(s)."
         )
     # The host reads the value, but what is filled with a placeholder must not count as known.
     if (number := known(value)) is not None:
         value.item()
-        return run(operator_named("index_fill_.int_Scalar"), target, dim, index, number.item())
-    download(value, "torch.index_fill")
-    return run(operator, target, dim, index, value)
+        return run(operator_named(operator.name.replace("Tensor", "Scalar")), *where, number.item())
+    download(value, f"torch.{name.rstrip('_')}")
+    return run(operator, *args)

@@ -15,6 +15,7 @@ from gpufake.rules.plan import Engine
 from gpufake.torch import _host_marks
 from gpufake.torch._execution import handler
 from gpufake.torch._operators import Operator
+from gpufake.torch._overlap import refuse_overlap
 from gpufake.torch._state import OutOfMemoryError, enter
 from gpufake.torch._tensors import as_fake, known, meta_of, on_host
 
@@ -41,6 +42,8 @@ def copy(operator: Operator, target: Tensor, source: Any, non_blocking: bool = F
 
 def _copy_on_devices(target: Tensor, source: Tensor) -> None:
     ours, theirs = as_fake(target), as_fake(source)
+    if ours._storage is theirs._storage:
+        refuse_overlap(ours, theirs, may_coincide=True)
     is_local = ours._storage.device is theirs._storage.device
     plan = infer(
         "aten.copy", Engine.DEVICE_COPY if is_local else Engine.PEER_COPY, theirs._meta, ours._meta

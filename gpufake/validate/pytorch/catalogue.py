@@ -29,6 +29,8 @@ DTYPES = (*REALS, "complex64", "complex128")
 
 #: Stands for the device that a case runs on.
 DEVICE = Call("device")
+#: A tensor with no axes, whose value gpufake does not compute.
+UNKNOWN_NUMBER = Call("torch.rand", (), device=DEVICE)
 _HELPER_TARGETS = frozenset({"device", "constant", "backward"})
 
 

@@ -1,33 +1,113 @@
 """Where CUDA differs from the CPU, and gpufake follows CUDA. None applies against `torch-cuda`.
 
-Such cases count as skipped, never as agreed. Each is listed in docs/validating-pytorch.md.
+Such cases count as skipped, never as agreed. Each is listed in docs/validating-pytorch.md, and is
+as narrow as its cause.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from gpufake.validate.cases import Case
+from gpufake.validate.cases import Case, Host, walk
 from gpufake.validate.comparing import Difference
 from gpufake.validate.observing import Observation
 from gpufake.validate.operations import name_matches
 from gpufake.validate.pytorch.catalogue import family_of
+
+#: The last argument is gpufake's observation.
+_Test: TypeAlias = Callable[[Case, Difference, Observation], bool]
+_INTEGER = "for '(Byte|Char|Short|Int|Long)'"
 
 
 class CpuDifference(NamedTuple):
     reason: str
     #: Patterns as in `--ops`.
     operations: str
-    #: Takes the difference and gpufake's observation.
-    applies: Callable[[Difference, Observation], bool]
+    applies: _Test
+
+
+def _only_cuda_raises(pattern: str) -> _Test:
+    return lambda case, difference, ours: (
+        difference.aspect == "exception" and bool(re.search(pattern, difference.actual))
+    )
+
+
+def _only_cpu_raises(pattern: str) -> _Test:
+    return lambda case, difference, ours: (
+        difference.aspect == "exception" and bool(re.search(pattern, difference.expected))
+    )
+
+
+def _fails_an_assertion(case: Case, difference: Difference, ours: Observation) -> bool:
+    return "asserts" in ours and difference.aspect == "exception" and "raises" not in ours
+
+
+def _is_of_saved_statistics(case: Case, difference: Difference, ours: Observation) -> bool:
+    if not re.fullmatch(r"result(\[0\])?\[[12]\]", difference.place):
+        return False
+    is_empty = difference.aspect == "shape" and difference.expected == [0]
+    return is_empty or (difference.actual == "float32" and difference.expected.endswith("float16"))
+
+
+def _is_of_a_converted_operand(case: Case, difference: Difference, ours: Observation) -> bool:
+    """Only where some operand is not of the common type."""
+    if difference.aspect != "strides":
+        return False
+    dtypes = {array.dtype for array in case.inputs()}
+    dtypes |= {node.dtype for node in walk(case.call) if isinstance(node, Host)}
+    result = ours["result"][0] if isinstance(ours["result"], list) else ours["result"]
+    return len(dtypes | ({result["dtype"]} - {"bool"})) > 1
 
 
 CPU_DIFFERENCES = [
     CpuDifference(
         "An index out of range raises on the CPU, and fails an assertion later on a GPU",
         "*",
-        lambda difference, ours: difference.aspect == "exception" and "asserts" in ours,
+        _fails_an_assertion,
+    ),
+    CpuDifference(
+        "CUDA does not have this operator",
+        "histogram,histogramdd,sparse.mm.reduce",
+        _only_cuda_raises("Could not run 'aten::(_?histogram|_sparse_mm_reduce)"),
+    ),
+    CpuDifference(
+        "CUDA's only least-squares driver is `gels`",
+        "lstsq,lstsq.grad_oriented",
+        _only_cuda_raises("`driver` other than `gels`"),
+    ),
+    CpuDifference(
+        "CUDA's norms save their statistics in evaluation too, and in float32 for 16-bit inputs",
+        "native_batch_norm,_native_batch_norm_legit,_batch_norm_with_update,native_layer_norm",
+        _is_of_saved_statistics,
+    ),
+    CpuDifference(
+        "The CPU lays a result out like its operands' copies in the common type; CUDA makes none",
+        "pointwise",
+        _is_of_a_converted_operand,
+    ),
+    CpuDifference(
+        "CUDA has no kernel for integers",
+        "matmul,convolution,pooling",
+        _only_cuda_raises(_INTEGER),
+    ),
+    CpuDifference(
+        "The CPU converts a bias of another type",
+        "convolution",
+        _only_cuda_raises("and bias type"),
+    ),
+    CpuDifference(
+        "The CPU has no kernel for this type",
+        "avg_pool3d,abs,abs_,nansum,pointwise",
+        _only_cpu_raises(
+            "avg_pool3d.* for '(Half|BFloat16)'|abs_cpu.* for 'Bool'|nansum on CPU|'ComplexHalf'"
+        ),
+    ),
+    CpuDifference(
+        "The CPU does not have `out_dtype`",
+        "matmul",
+        _only_cpu_raises(r"Could not run 'aten::\w+\.dtype"),
     ),
 ]
 
@@ -35,8 +115,7 @@ CPU_DIFFERENCES = [
 def reason_for(case: Case, difference: Difference, ours: Observation) -> str | None:
     family = family_of(case.operation)
     for known in CPU_DIFFERENCES:
-        if name_matches(case.operation, family, known.operations) and known.applies(
-            difference, ours
-        ):
+        is_named = name_matches(case.operation, family, known.operations)
+        if is_named and known.applies(case, difference, ours):
             return known.reason
     return None

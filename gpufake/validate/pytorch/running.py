@@ -11,10 +11,13 @@ from gpufake.validate.judging import Verdict
 from gpufake.validate.observing import Observation
 from gpufake.validate.oracles.base import Oracle
 from gpufake.validate.pytorch.catalogue import OPINFO_FAMILIES, family_of, sample_of
+from gpufake.validate.pytorch.cpu_differences import CPU_DIFFERENCES
 from gpufake.validate.pytorch.judging import judge
 from gpufake.validate.pytorch.oracle import OURS
 from gpufake.validate.pytorch.rendering import render_generated
 from gpufake.validate.running import Mismatch, Validation
+
+_KNOWN_REASONS = {each.reason for each in CPU_DIFFERENCES}
 
 
 class TorchValidation(Validation):
@@ -64,6 +67,17 @@ class TorchValidation(Validation):
                 if family_of(name) == family
             )
             share = f"{family}: {matched:,} of {total:,} samples match ({matched / total:.2%})."
+            known = sum(
+                causes[reason]
+                for name, causes in self.unmatched.items()
+                if family_of(name) == family
+                for reason in _KNOWN_REASONS
+            )
+            if 0 < known < total:
+                share += (
+                    f" Leaving out the {known:,} on which CUDA is known to differ from the CPU, "
+                    f"{matched / (total - known):.2%} do."
+                )
             lines.append(f"{share} The rest: {rest}" if rest else share)
         return lines
 

@@ -7,6 +7,7 @@ from gpufake.validate.pytorch.catalogue import (
     DEVICE,
     FLOATS,
     REALS,
+    UNKNOWN_NUMBER,
     TorchDraw,
     cases_for,
     constant,
@@ -19,6 +20,11 @@ def ranges(draw: TorchDraw, name: str) -> Call:
     if name == "torch.arange":
         limits = draw.one_of(limits, limits[:2], limits[1:2])
     return Call(name, *limits, dtype=draw.maybe(constant(draw.dtype(REALS))), device=DEVICE)
+
+
+@cases_for("rand eye", family="creation")
+def of_a_shape(draw: TorchDraw, name: str) -> Call:
+    return Call(name, *draw.sizes(2, least=0), device=DEVICE)
 
 
 @cases_for("zeros_like ones_like empty_like clone", family="creation")
@@ -70,7 +76,7 @@ def by_slices(draw: TorchDraw, name: str) -> Call:
     source = draw.partner(shape, x.dtype)
     rest: list[object] = {
         "torch.index_select": [],
-        "torch.index_fill": [draw.one_of(1, draw.partner((), x.dtype))],
+        "torch.index_fill": [draw.one_of(1, draw.partner((), x.dtype), UNKNOWN_NUMBER)],
         "torch.index_reduce": [source, "amax"],
     }.get(name, [source])  # type: ignore[assignment]
     return draw.sometimes_backward(Call(name, x, axis, draw.indices([shape[axis]]), *rest))
@@ -121,6 +127,12 @@ def counting(draw: TorchDraw, name: str) -> Call:
 @cases_for("bincount repeat_interleave", family="data-dependent")
 def of_counts(draw: TorchDraw, name: str) -> Call:
     return Call(name, draw.array(draw.nearly(draw.sizes(1)), "int64", filled=True))
+
+
+@cases_for("bucketize", family="along an axis")
+def bucketize(draw: TorchDraw, name: str) -> Call:
+    boundaries = draw.array(draw.sizes(1 + draw.invalid()), REALS)
+    return Call(name, draw.array(dtype=REALS), boundaries, out_int32=draw.maybe(True))
 
 
 @cases_for("multinomial", family="data-dependent")

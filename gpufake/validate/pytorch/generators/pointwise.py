@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gpufake.validate.cases import Call
-from gpufake.validate.pytorch.catalogue import FLOATS, INTS, TorchDraw, cases_for
+from gpufake.validate.pytorch.catalogue import FLOATS, INTS, UNKNOWN_NUMBER, TorchDraw, cases_for
 
 _UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh digamma erf erfc erfinv
     exp exp2 expm1 floor frac i0 lgamma log log10 log1p log2 logical_not logit neg reciprocal round
@@ -16,6 +16,7 @@ _BINARY = """add sub mul div pow remainder fmod floor_divide eq ne lt le gt ge c
     clamp_min clamp_max"""
 _OF_TENSORS = "atan2 hypot nextafter logical_and logical_or logical_xor"
 _OF_TENSORS_NEVER_IN_PLACE = "maximum minimum fmax fmin logaddexp logaddexp2 special.xlog1py"
+_OF_PARTS = "complex polar"
 _OF_INTEGERS = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift gcd lcm"
 
 
@@ -52,7 +53,7 @@ def binary(draw: TorchDraw, name: str) -> Call:
     return _finish(draw, name, first, other, **options)
 
 
-@cases_for(f"{_OF_TENSORS} {_OF_TENSORS_NEVER_IN_PLACE}", family="pointwise")
+@cases_for(f"{_OF_PARTS} {_OF_TENSORS} {_OF_TENSORS_NEVER_IN_PLACE}", family="pointwise")
 @cases_for(_in_place(_OF_TENSORS), family="pointwise", prefix="Tensor.")
 def of_two_tensors(draw: TorchDraw, name: str) -> Call:
     first = draw.array(dtype=draw.one_of(FLOATS, None))
@@ -97,6 +98,6 @@ def activation(draw: TorchDraw, name: str) -> Call:
 @cases_for("masked_fill_ fill_", family="pointwise", prefix="Tensor.")
 def fill(draw: TorchDraw, name: str) -> Call:
     target = draw.array(writable=True)
-    value = draw.one_of(draw.scalar(), draw.partner((), target.dtype))
+    value = draw.one_of(draw.scalar(), draw.partner((), target.dtype), UNKNOWN_NUMBER)
     masks = [draw.partner(draw.broadcastable(target.shape), "bool")] * ("masked" in name)
     return Call(name, target, *masks, value)

@@ -1,0 +1,57 @@
+"""Kernels that ordinary calls seldom reach. They check little, so their cases are all valid."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufake.validate.cases import Array, Call
+from gpufake.validate.pytorch.catalogue import DEVICE, TorchDraw, cases_for, constant
+
+
+def _plain(draw: TorchDraw, *shape: int, dtype: str = "float32") -> Array:
+    return draw.array(shape, dtype, layout="C")
+
+
+@cases_for("_scaled_mm", family="matmul")
+def scaled_product(draw: TorchDraw, name: str) -> Call:
+    m, k, n = (16 * size for size in draw.sizes(3, most=3))
+    matrices = _plain(draw, m, k), draw.array((k, n), "float32", layout="F")
+    narrow = [Call("Tensor.to", each, constant("float8_e4m3fn")) for each in matrices]
+    return Call(name, *narrow, _plain(draw), _plain(draw), out_dtype=constant("bfloat16"))
+
+
+@cases_for("linalg.lstsq", family="matmul")
+def least_squares(draw: TorchDraw, name: str) -> Call:
+    (rows, targets), columns = draw.sizes(2, least=3), draw.randint(1, 3)
+    # A matrix that is not of full rank would be an error.
+    matrix = Call("torch.eye", rows, columns, device=DEVICE)
+    return Call(name, matrix, draw.array((rows, targets), "float32"), driver="gels")
+
+
+@cases_for("_transform_bias_rescale_qkv", family="attention")
+def split_heads(draw: TorchDraw, name: str) -> Call:
+    batch, length, heads, width = draw.sizes(4)
+    packed = 3 * heads * width
+    return Call(name, _plain(draw, batch, length, packed), _plain(draw, packed), heads)
+
+
+@cases_for("ops.aten._embedding_bag_dense_backward", family="embedding")
+def bag_gradient(draw: TorchDraw, name: str) -> Call:
+    count, width, rows = draw.sizes(3)
+    indices, bags, sizes, largest = (
+        replace(_plain(draw, size, dtype="int64"), fill="zero") for size in (count, count, 1, 1)
+    )
+    return Call(name, _plain(draw, 1, width), indices, bags, sizes, largest, rows, False, 0, None)
+
+
+@cases_for(
+    "_jagged_to_padded_dense_forward _padded_dense_to_jagged_forward",
+    family="data-dependent",
+    prefix="torch.ops.aten.",
+)
+def jagged(draw: TorchDraw, name: str) -> Call:
+    count, length, width = draw.sizes(3)
+    offsets = [Call("torch.arange", count + 1, device=DEVICE)]
+    if name.endswith("dense_forward"):
+        return Call(name, _plain(draw, count, width), offsets, [length])
+    return Call(name, _plain(draw, count, length, width), offsets)
