@@ -139,18 +139,16 @@ def index_put(
     return run(operator, target, integers, values, accumulate, unsafe)
 
 
-@handler("index_fill_.int_Tensor", "masked_fill_.Tensor")
-def fill_with_tensor(operator: Operator, /, *args: Any) -> Any:
-    *where, value = args
-    name = operator.name.partition(".")[0]
+@handler("index_fill_.int_Tensor")
+def index_fill(operator: Operator, target: Tensor, dim: int, index: Tensor, value: Tensor) -> Any:
     if value.ndim:
         raise RuntimeError(
-            f"{name} only supports a 0-dimensional value tensor, but got tensor with "
+            "index_fill_ only supports a 0-dimensional value tensor, but got tensor with "
             f"{value.ndim} dimension(s)."
         )
     # The host reads the value, but what is filled with a placeholder must not count as known.
     if (number := known(value)) is not None:
         value.item()
-        return run(operator_named(operator.name.replace("Tensor", "Scalar")), *where, number.item())
-    download(value, f"torch.{name.rstrip('_')}")
-    return run(operator, *args)
+        return run(operator_named("index_fill_.int_Scalar"), target, dim, index, number.item())
+    download(value, "torch.index_fill")
+    return run(operator, target, dim, index, value)

@@ -47,8 +47,9 @@ def _fails_an_assertion(case: Case, difference: Difference, ours: Observation) -
 def _is_of_saved_statistics(case: Case, difference: Difference, ours: Observation) -> bool:
     if not re.fullmatch(r"result(\[0\])?\[[12]\]", difference.place):
         return False
-    is_empty = difference.aspect == "shape" and difference.expected == [0]
-    return is_empty or (difference.actual == "float32" and difference.expected.endswith("float16"))
+    sides = difference.expected, difference.actual
+    is_empty = difference.aspect == "shape" and bool(difference.expected == [0])
+    return is_empty or sides in [("float16", "float32"), ("bfloat16", "float32")]
 
 
 def _is_of_a_converted_operand(case: Case, difference: Difference, ours: Observation) -> bool:

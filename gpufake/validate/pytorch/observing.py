@@ -123,7 +123,7 @@ def describe(value: Any, inputs: list[Tensor]) -> Any:
     shared = (
         f"input {number} itself" if each is value else f"memory of input {number}"
         for number, each in sorted(enumerate(inputs), key=lambda pair: pair[1] is not value)
-        if each.layout == torch.strided and torch._C._is_alias_of(each, value)
+        if each.layout == torch.strided and torch._C._is_alias_of(each, value)  # type: ignore[attr-defined]
     )
     return described | {
         "aliasing": next(shared, "new memory"),

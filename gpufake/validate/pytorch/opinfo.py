@@ -117,7 +117,7 @@ class _Mover:
             whole = torch.empty(0, dtype=torch.uint8).set_(storage)
             self._storages[storage._cdata] = whole.to(self._device, copy=True)
         copy = torch.empty(0, dtype=tensor.dtype, device=self._device).set_(
-            self._storages[storage._cdata].untyped_storage(),  # type: ignore[arg-type]
+            self._storages[storage._cdata].untyped_storage(),
             tensor.storage_offset(),
             tensor.shape,
             tensor.stride(),

@@ -53,7 +53,7 @@ def filling(draw: TorchDraw, name: str) -> Call:
         "Tensor.bernoulli_": [draw.one_of(0.5, draw.zeros(x.shape, "float32"))],
         "Tensor.random_": [1, 5][draw.randint(0, 2) :],
     }
-    return Call(name, x, *arguments.get(name, ()))  # type: ignore[misc]
+    return Call(name, x, *arguments.get(name, ()))
 
 
 @cases_for("cat stack", family="joining", weight=3)
