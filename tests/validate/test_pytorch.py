@@ -11,6 +11,7 @@ from gpufake.cli import main
 from gpufake.validate.cases import Call, Case
 from gpufake.validate.corpus import CorpusError, load_corpus
 from gpufake.validate.oracles.base import Provenance
+from gpufake.validate.pytorch import backends
 from gpufake.validate.pytorch.catalogue import Sample
 from gpufake.validate.pytorch.cpu_differences import CPU_DIFFERENCES
 from gpufake.validate.pytorch.judging import judge
@@ -75,6 +76,14 @@ def test_a_recorded_run_replays_and_a_changed_one_fails(tmp_path, capsys):
     result = json.loads(report.read_text())
     assert (result["oracle"], result["gpu"], result["cases"]) == ("torch-cpu", None, 40)
     assert result["unmatched"] == {changed[0]: {"shape": 1}}
+
+
+@needs_torch
+def test_torch_cuda_pairs_up_two_sets_of_workers(monkeypatch, tmp_path):
+    monkeypatch.setattr(backends, "GpuBackend", backends.ShimBackend)
+    words = ["--ops", "joining", "--jobs", "1", "--record", str(tmp_path / "corpus")]
+    assert main(["validate", "--against", "torch-cuda", *words]) == 0
+    assert any(truth.get("bytes kept") for _, truth in load_corpus(tmp_path / "corpus").records)
 
 
 @needs_torch
