@@ -11,8 +11,8 @@ from gpufake.sites import Site
 
 _WAITS_OF_A_LOOP = 3
 _IN_A_LOOP = (
-    "Each wait in a loop leaves the GPU idle until the host has enqueued more. "
-    "Keep results on the device, and read them after the loop."
+    "Repeated waits leave the GPU idle until the host has enqueued more. "
+    "In a loop, keep results on the device, and read them after it."
 )
 
 

@@ -15,6 +15,7 @@ from gpufake.torch._execution import handler, run
 from gpufake.torch._handlers import _sizes
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._operators import Operator, operator_named
+from gpufake.torch._overlap import require_apart
 from gpufake.torch._tensors import known, meta_of
 
 _Indices = Sequence[Tensor | None]
@@ -103,6 +104,9 @@ def masked_select(
     _sizes.require_one_device(tensor, mask)
     if mask.dtype is not torch.bool:
         raise RuntimeError("masked_select: expected BoolTensor for mask")
+    if out is not None:
+        _sizes.require_one_device(tensor, out)
+        require_apart(out, tensor, mask)
     tensor, mask = torch.broadcast_tensors(torch.atleast_1d(tensor), mask)  # type: ignore[no-untyped-call]
     integers = _as_integers(tensor, [mask], "masked_select")
     return _sizes.deliver(run(operator_named("index.Tensor"), tensor, integers), out)
