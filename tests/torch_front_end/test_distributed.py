@@ -220,6 +220,38 @@ def test_fsdp_with_mixed_precision(nccl, log):
     assert settled_bytes() == 3 * shards
 
 
+def races(machine):
+    return [each for each in machine.report().findings if "race" in each.kind]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_reading_a_result_before_the_wait_is_a_race(nccl, machine, waits):
+    x = ones(8)
+    handle = dist.all_reduce(x, async_op=True)
+    if waits:
+        handle.wait()
+    x * 2
+    assert [(each.kind, each.severity) for each in races(machine)] == [("race", "error")][waits:]
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_training_has_no_race(nccl, machine, log, sharded):
+    from torch.distributed.fsdp import fully_shard
+
+    model = transformer()
+    for module in (*model, model) if sharded else ():
+        fully_shard(module)
+    model = model if sharded else nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.05)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(4):
+        model(ones(2, 8, 64)).sum().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    assert len({entry[2] for entry in log() if entry[0] == LAUNCH}) > 1
+    assert not races(machine), str(machine.report())
+
+
 def run(tmp_path, *options):
     script = tmp_path / "train.py"
     script.write_text("from os import environ as e\nprint(e['WORLD_SIZE'], e['LOCAL_WORLD_SIZE'])")

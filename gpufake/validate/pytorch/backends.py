@@ -36,7 +36,7 @@ class ListSamples(NamedTuple):
 
 def _import_torch() -> Any:
     if importlib.util.find_spec("torch") is None:
-        raise OracleUnavailableError("this oracle needs PyTorch: pip install 'gpufake[torch]'")
+        raise OracleUnavailableError("this oracle needs PyTorch 2.11 or later: pip install torch")
     try:
         import torch
     except UnsupportedError as error:
