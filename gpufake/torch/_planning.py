@@ -107,6 +107,7 @@ def plan_operator(
         name: [i for i, (owner, _) in enumerate(given) if owner == name] for name in passed
     }
     metas = tuple(meta for _, meta in given)
+    overlaps = tuple(hazards(operator, given))
     if resizes := tuple(_check_destinations(operator, result, positions, metas)):
         return Plan(operator.name, (), is_empty=True, detail=Recipe(resizes=resizes))
 
@@ -132,7 +133,7 @@ def plan_operator(
             returns,
             returns_its_output=len(returns) == 1 and isinstance(returns[0], _Made),
             libraries=result.libraries,
-            hazards=tuple(hazards(operator, given)),
+            hazards=overlaps,
             is_computable=operator.name in EQUIVALENTS
             or not (operator.is_random and any(meta.dtype.kind in "fc" for meta in changed)),
         ),

@@ -19,7 +19,7 @@ from gpufake.validate.pytorch.oracle import OURS
 from gpufake.validate.pytorch.running import TorchValidation
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
-SAMPLE = Sample("opinfo", "exp", "float32", 0, 0).case()
+SAMPLE = Sample("opinfo", "take", "float32", 0, 0).case()
 TENSOR = {"shape": [2, 3], "dtype": "float32", "aliasing": "new memory", "strides": [3, 1]}
 
 
@@ -58,7 +58,7 @@ def test_a_skipped_sample_counts_as_not_matching():
     validation = TorchValidation(Provenance("torch-cpu", "PyTorch"), 0)
     sides = [tensor(), {"unsupported": "aten::exp"}, tensor(shape=[]), tensor() | {"inputs": 1}]
     validation.judge_all((SAMPLE, tensor() | {OURS: ours}) for ours in sides)
-    assert validation.remarks() == ["opinfo: 1 of 4 samples match (25.00%). The rest: exp (3)"]
+    assert validation.remarks() == ["opinfo: 1 of 4 samples match (25.00%). The rest: take (3)"]
 
 
 @needs_torch

@@ -145,6 +145,8 @@ def _linspace(
     dtype = dtype or call.default_float
     if count > 1:
         check_kernel("linspace", dtype, REALS | COMPLEXES)
+    elif count:
+        check_fits(start, dtype)
     return Result((dense((count,), dtype),), count, opmath_type(dtype))
 
 

@@ -197,6 +197,8 @@ def write_slices(
             "index_reduce(): Expected reduce to be one of prod, mean, amax or amin but got "
             f"{options[0]}."
         )
+    if call.name == "index_reduce" and index.size and target.dtype.kind in "bc":
+        raise no_kernel("index_reduce", target.dtype)
     is_single = is_copy and source.size == index.size == 1 and max(source.ndim, target.ndim) <= 1
     if not is_single and (source.shape != shape or (not shape and index.size != 1)):
         axis = wrap_axis(dim, target.ndim)

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpufake.meta.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType
+from gpufake.meta.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT8, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Host, Operand, Result, aten_rule, dense, scalar_type
 from gpufake.rules.aten.checks import require_on_device
@@ -251,8 +251,10 @@ def _from_parts(call: Call, first: Operand, second: Operand) -> Any:
             f"Expected object of scalar type {scalar_type(dtype)} but got scalar type "
             f"{scalar_type(other)} for second argument"
         )
+    if dtype is FLOAT16 and call.name == "complex":
+        return DECLINE  # Its type has no name in the core.
     if dtype not in _WIDE_FLOATS:
-        return DECLINE
+        raise RuntimeError(f"{call.name} does not take tensors of type {scalar_type(dtype)}")
     common = next(each for each in COMPLEXES if real_type(each) is dtype)
     return _iterate(call, (first, second), None, common=common)._replace(casts_result=False)
 

@@ -64,7 +64,14 @@ def average_pool(
     divisor: int | None,
 ) -> Result:
     require(divisor != 0, "divisor must be not zero")
-    return max_pool(call, x, kernel, stride, padding, 1, ceil_mode)
+    result = max_pool(call, x, kernel, stride, padding, 1, ceil_mode)
+    if call.name == "avg_pool3d":  # It alone leaves the padding out of this check.
+        image, window = x.shape[-3:], per_axis("kernel_size", kernel, 3)
+        require(
+            all(size >= n for size, n in zip(image, window, strict=True)),
+            f"input image {list(image)} smaller than kernel size {list(window)}",
+        )
+    return result
 
 
 @aten_rule(*_ADAPTIVE)

@@ -62,10 +62,16 @@ def _is_of_a_converted_operand(case: Case, difference: Difference, ours: Observa
     return len(dtypes | ({result["dtype"]} - {"bool"})) > 1
 
 
+def _is_of_a_gradient_s_strides(case: Case, difference: Difference, ours: Observation) -> bool:
+    """Only the reduction of a whole tensor has one result, and so this place for its gradient."""
+    is_gradient = difference.place == "result[1][0]" and isinstance(ours["result"][0], dict)
+    return difference.aspect == "strides" and is_gradient
+
+
 CPU_DIFFERENCES = [
     CpuDifference(
-        "An index out of range raises on the CPU, and fails an assertion later on a GPU",
-        "*",
+        "A bad index or probability raises on the CPU, and fails an assertion later on a GPU",
+        "gather,scatter*,index*,take,put,multinomial",
         _fails_an_assertion,
     ),
     CpuDifference(
@@ -109,6 +115,16 @@ CPU_DIFFERENCES = [
         "The CPU does not have `out_dtype`",
         "matmul",
         _only_cpu_raises(r"Could not run 'aten::\w+\.dtype"),
+    ),
+    CpuDifference(
+        "The CPU turns a number that is too large for float16 into infinity; CUDA raises",
+        "torch.where",
+        _only_cuda_raises("Half without overflow"),
+    ),
+    CpuDifference(
+        "CUDA has its own formula for the gradient, which gives it other strides",
+        "torch.max,torch.min",
+        _is_of_a_gradient_s_strides,
     ),
 ]
 
