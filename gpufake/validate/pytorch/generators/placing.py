@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gpufake.validate.cases import Call
 from gpufake.validate.pytorch.catalogue import (
     DEVICE,
@@ -48,7 +50,7 @@ def copying(draw: TorchDraw, name: str) -> Call:
 )
 def filling(draw: TorchDraw, name: str) -> Call:
     x = draw.array(dtype=draw.one_of(FLOATS, FLOATS, None), writable=True)
-    arguments = {
+    arguments: dict[str, Sequence[object]] = {
         "Tensor.geometric_": [0.5],
         "Tensor.bernoulli_": [draw.one_of(0.5, draw.zeros(x.shape, "float32"))],
         "Tensor.random_": [1, 5][draw.randint(0, 2) :],
@@ -78,7 +80,7 @@ def by_slices(draw: TorchDraw, name: str) -> Call:
         "torch.index_select": [],
         "torch.index_fill": [draw.one_of(1, draw.partner((), x.dtype), UNKNOWN_NUMBER)],
         "torch.index_reduce": [source, "amax"],
-    }.get(name, [source])  # type: ignore[assignment]
+    }.get(name, [source])
     return draw.sometimes_backward(Call(name, x, axis, draw.indices([shape[axis]]), *rest))
 
 
