@@ -145,8 +145,8 @@ def _linspace(
     dtype = dtype or call.default_float
     if count > 1:
         check_kernel("linspace", dtype, REALS | COMPLEXES)
-    elif count:
-        check_fits(start, dtype)
+    for limit in (start, end)[:count]:
+        check_fits(limit, dtype)
     return Result((dense((count,), dtype),), count, opmath_type(dtype))
 
 
