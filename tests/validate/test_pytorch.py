@@ -56,7 +56,7 @@ def test_the_cpu_s_strides_count_where_cuda_shares_them():
 
 def test_a_skipped_sample_counts_as_not_matching():
     validation = TorchValidation(Provenance("torch-cpu", "PyTorch"), 0)
-    sides = [tensor(), {"unsupported": "aten::exp"}, tensor(shape=[]), tensor() | {"inputs": 1}]
+    sides = [tensor(), {"skipped": "unsupported"}, tensor(shape=[]), tensor() | {"inputs": 1}]
     validation.judge_all((SAMPLE, tensor() | {OURS: ours}) for ours in sides)
     assert validation.remarks() == ["opinfo: 1 of 4 samples match (25.00%). The rest: take (3)"]
 

@@ -22,7 +22,7 @@ def judge(oracle: str, case: Case, truth: Observation) -> Verdict:
     if ours.get("crashed"):
         cause = ours["skipped"].removeprefix("the oracle ")
         return Verdict(difference=Difference("crash", "", "none", f"a process that {cause}"))
-    if reason := truth.get("skipped") or ours.get("skipped") or ours.get("unsupported"):
+    if reason := truth.get("skipped") or ours.get("skipped"):
         return Verdict(skipped=reason)
     if truth.get("inputs") != ours.get("inputs"):
         return Verdict(skipped="OpInfo made another sample here than it did for the oracle")

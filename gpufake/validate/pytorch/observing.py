@@ -35,7 +35,8 @@ def observe(case: Case, device: str, counts_bytes: bool = False) -> Observation:
             if counts_bytes:
                 observation["bytes kept"] = _bytes_in_use() - before
         except UnsupportedError as error:
-            return observation | {"unsupported": str(error)}
+            # The oracle's side can get here too, by a CUDA-only function given CPU tensors.
+            return {"skipped": str(error)}
         except Exception as error:
             message = str(error).strip().partition("\n")[0][:200]
             return observation | {"raises": type(error).__name__, "message": message}
