@@ -13,6 +13,7 @@ from gpufake.machine.roles import Role, label
 from gpufake.machine.runtime import ACTIVE, FOREIGN_ARRAY, Context
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
+from gpufake.meta.storage import Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules import registry
 from gpufake.rules.plan import Engine, Plan
@@ -87,9 +88,14 @@ def launch(
         outputs.append(tensor)
 
     log = context.log
-    if context.capture is not None and not plan.is_empty:
-        _temporaries(plan, context, site)
-        context.capture(plan, places, given)
+    if (
+        context.capturing
+        and not plan.is_empty
+        and (capture := context.runtime.captures.capture_for(stream or context.stream, plan))
+    ):
+        scratch = _temporaries(plan, context, site)
+        operands = [*given, *outputs]
+        capture.launch(stream or context.stream, plan, places, operands, scratch, compute, params)
     elif not plan.is_empty:
         # Held until the launch is in the log, so that they count as live during it.
         temporaries = (plan.scratch or plan.workspace) and _temporaries(plan, context, site)
@@ -120,7 +126,7 @@ def _check_foreign(plan: Plan, tensor: FakeTensor, context: Context) -> None:
         tensor._reach_from(context.gpu)
 
 
-def _temporaries(plan: Plan, context: Context, site: Site) -> Sequence[object]:
+def _temporaries(plan: Plan, context: Context, site: Site) -> Sequence[Storage]:
     sizes = plan.scratch
     if plan.workspace and context.runtime.models_workspaces:
         sizes += plan.workspace

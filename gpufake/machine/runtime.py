@@ -11,14 +11,15 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine.capture import Captures
 from gpufake.machine.cupy_pool import CupyPool
 from gpufake.machine.gpu import Allocator, Gpu
+from gpufake.machine.host_copies import HostCopies
 from gpufake.machine.log import NOTE, RECORD, RETIRE, SYNCHRONIZE, WAIT, Consumer, Log
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Event, Mark, Stream, StreamKind
 from gpufake.machine.values import UnknownSize, ValueLimits
 from gpufake.meta.tensor import FakeTensor
-from gpufake.rules.plan import Plan
 from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size
 
@@ -80,6 +81,8 @@ class Runtime(_Extensible):
         self.log = Log(consumers)
         self.limits = limits
         self.clock = clock
+        self.captures = Captures(self)
+        self.host_copies = HostCopies(self)
         self.gpus = [Gpu(index, profile, self) for index, profile in enumerate(profiles)]
         self.default_pools = [CupyPool(gpu) for gpu in self.gpus]
         for gpu, pool in zip(self.gpus, self.default_pools, strict=True):
@@ -126,24 +129,38 @@ class Runtime(_Extensible):
         return Event(gpu, timing)
 
     def record(self, event: Event, stream: Stream) -> None:
-        event.mark = Mark(stream)
-        self.log.add((RECORD, call_site(), stream, self.local.context.thread, event.mark))
+        if not (self.captures.by_stream and self.captures.record(event, stream)):
+            event.mark = self.mark(stream)
+
+    def mark(self, stream: Stream) -> Mark:
+        mark = Mark(stream)
+        self.log.add((RECORD, call_site(), stream, self.local.context.thread, mark))
         if self.order_listener is not None:
-            self.order_listener.recorded(event.mark)
+            self.order_listener.recorded(mark)
+        return mark
 
     def wait(self, stream: Stream, event: Event) -> None:
+        if self.captures.by_stream and self.captures.wait(stream, event):
+            return
         if event.mark is not None:  # Waiting for an event that was never recorded does nothing.
-            self.log.add((WAIT, call_site(), stream, self.local.context.thread, event.mark))
-            if self.order_listener is not None:
-                self.order_listener.waited(stream, event.mark)
+            self.wait_for_mark(stream, event.mark)
+
+    def wait_for_mark(self, stream: Stream, mark: Mark) -> None:
+        self.log.add((WAIT, call_site(), stream, self.local.context.thread, mark))
+        if self.order_listener is not None:
+            self.order_listener.waited(stream, mark)
 
     def query(self, target: Stream | Event) -> int:
         """CUDA's status for a poll. The work is found done, which orders the host with no wait."""
+        if self.captures.by_stream and (objection := self.captures.objection(target)):
+            return int(objection[1])
         self.synchronize(target, None)
         return 0
 
     def synchronize(self, target: Stream | Event | Gpu, reason: str | None) -> None:
         """The host waits for the target. `reason` is shown to users, as in "ndarray.get"."""
+        if self.captures.by_stream and (objection := self.captures.objection(target)):
+            objection[0].refuse(objection[1])
         if self.check_wait is not None:
             self.check_wait(target, reason)
         awaited = target.mark if isinstance(target, Event) else target
@@ -151,10 +168,15 @@ class Runtime(_Extensible):
             self.log.add((SYNCHRONIZE, call_site(), awaited, self.local.context.thread, reason))
             if self.order_listener is not None:
                 self.order_listener.synchronized(awaited)
+            if self.host_copies.pending:
+                self.host_copies.synchronized()
 
     def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
         """Calls at once: whatever values the stream's earlier work has are already there."""
-        function()
+        if not (self.captures.by_stream and self.captures.call_back(stream, function)):
+            if self.host_copies.pending:
+                self.host_copies.calling_back(stream)
+            function()
 
     def elapsed_seconds(self, start: Event, end: Event) -> float:
         """CUDA answers only for complete events, so an answer is a successful query of both."""
@@ -183,8 +205,8 @@ class Context(_Extensible):
         self.stream = self.streams[0]
         #: Overrides the device's allocator for this thread.
         self.allocator: Allocator | None = None
-        #: Takes launches in the place of the log, while the stream is captured into a graph.
-        self.capture: Callable[[Plan, list[int], Sequence[FakeTensor]], None] | None = None
+        #: The streams, of any thread, that are being captured into graphs.
+        self.capturing = runtime.captures.by_stream
         self._per_thread_streams: dict[int, Stream] = {}
         self.defaults_to_per_thread = False
         self.read_environment()

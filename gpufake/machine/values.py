@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +51,14 @@ class UndefinedValueError(ArithmeticError):
 
 # NumPy refuses some inputs that a GPU lets through. An unknown result is then the honest one.
 _REFUSALS = (ArithmeticError, ValueError, TypeError, IndexError)
+
+
+_watched: WeakValueDictionary[int, WeakSet[Storage]] = WeakValueDictionary()
+
+
+def watch_segment(segment: int) -> WeakSet[Storage]:
+    """The storages there that come to have values, from now on and for as long as this is held."""
+    return _watched.setdefault(segment, WeakSet())
 
 
 def known_values(tensor: FakeTensor) -> HostArray | None:
@@ -131,6 +140,8 @@ def _writable_view(tensor: FakeTensor) -> HostArray:
     if storage.data is None:
         storage.data = np.zeros(storage.nbytes, np.uint8)
         storage.unknown = np.ones(storage.nbytes, np.bool_)
+        if _watched and (watchers := _watched.get(storage.segment)) is not None:
+            watchers.add(storage)
     return np.ndarray(meta.shape, meta.dtype.host, storage.data, tensor._offset, meta.strides)
 
 

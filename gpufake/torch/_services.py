@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import IntEnum
 
+from gpufake.machine.capture import DESCRIPTIONS
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.runtime import current
+from gpufake.machine.streams import Event, Stream
 from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import UINT8
 from gpufake.rules.aten.base import dense
 from gpufake.rules.plan import Engine
 from gpufake.torch import _state
+from gpufake.torch._capture import TORCH
 from gpufake.torch._loading import shim
 from gpufake.torch._state import enter, events, live, state
 from gpufake.torch._tensors import DeviceTensor
@@ -64,26 +67,25 @@ def _record(device: int, stream: int, handle: int) -> int:
     if not handle:
         handle = next(_state.event_handles)
         events[handle] = context.runtime.create_event(context.gpu, timing=True)
-    if (capture := context.state.captures.get(context.stream)) is not None:
-        capture.events.add(events[handle])
-    else:
-        context.runtime.record(events[handle], context.stream)
+    context.runtime.record(events[handle], context.stream)
     return handle
 
 
 def _wait(device: int, stream: int, handle: int) -> None:
     context = enter(device, stream)
-    captures = context.state.captures
-    joined = next((each for each in captures.values() if events[handle] in each.events), None)
-    if joined is not None and stream:  # The default stream cannot be captured.
-        captures[context.stream] = joined
-    elif context.capture is None:
-        context.runtime.wait(context.stream, events[handle])
+    context.runtime.wait(context.stream, events[handle])
 
 
-def _query_stream(device: int, stream: int, _: int) -> int:
+def _query(target: Stream | Event) -> bool:
+    status = state().runtime.query(target)
+    if status in DESCRIPTIONS:
+        raise TORCH.error(status)
+    return not status
+
+
+def _is_capturing(device: int, stream: int, _: int) -> bool:
     context = enter(device, stream)
-    return not context.runtime.query(context.stream)
+    return context.stream in context.capturing
 
 
 def _synchronize_event(handle: int, *_: int) -> None:
@@ -121,12 +123,12 @@ ANSWERS: dict[int, Callable[[int, int, int], int | None]] = {
     Service.NEW_STREAM: lambda device, priority, _: state().take_stream(device, priority),
     Service.RECORD: _record,
     Service.WAIT: _wait,
-    Service.QUERY_EVENT: lambda handle, *_: not state().runtime.query(events[handle]),
-    Service.QUERY_STREAM: _query_stream,
+    Service.QUERY_EVENT: lambda handle, *_: _query(events[handle]),
+    Service.QUERY_STREAM: lambda device, stream, _: _query(enter(device, stream).stream),
     Service.SYNCHRONIZE_EVENT: _synchronize_event,
     Service.SYNCHRONIZE_STREAM: _synchronize_stream,
     Service.SYNCHRONIZE_DEVICE: _synchronize_device,
     Service.ELAPSED_NANOSECONDS: _elapsed_nanoseconds,
     Service.RECORD_STREAM: _record_stream,
-    Service.IS_CAPTURING: lambda device, stream, _: enter(device, stream).capture is not None,
+    Service.IS_CAPTURING: _is_capturing,
 }

@@ -17,7 +17,6 @@ from gpufake.machine.streams import Event, Stream, StreamKind
 from gpufake.machine.torch_allocator import AllocationFailure, AllocatorConfig, CachingAllocator
 from gpufake.meta.storage import Storage
 from gpufake.sites import UNKNOWN_SITE, call_site, charge_thread_to, program_stack_level
-from gpufake.torch._capture import Capture
 from gpufake.torch._loading import shim
 
 #: PyTorch hands out its streams in rotation, from a pool for each device and priority.
@@ -102,8 +101,6 @@ class TorchState:
         self.backward_thread = 0
         self.allocator_settings = ""
         self.sync_debug_mode = 0
-        #: By each stream that is being captured into a graph.
-        self.captures: dict[Stream, Capture] = {}
         runtime.check_wait = self._check_wait
         self._streams_taken: Counter[tuple[int, int]] = Counter()
 
@@ -112,20 +109,11 @@ class TorchState:
             raise RuntimeError("CUDA error: invalid device ordinal")
 
     def _check_wait(self, target: Stream | Event | Gpu, reason: str | None) -> None:
-        for stream, capture in self.captures.items():
-            if target is stream or target is stream.device:
-                capture.refuse()
-            if target in capture.events:
-                capture.refuse("on an event last recorded in a capturing stream")
         if self.sync_debug_mode and reason is not None and isinstance(target, Stream):
             message = "called a synchronizing CUDA operation"
             if self.sync_debug_mode == 2:
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=program_stack_level())
-
-    def end_capture(self, capture: Capture) -> None:
-        self.captures = {key: each for key, each in self.captures.items() if each is not capture}
-        capture.events.clear()
 
     def take_stream(self, device: int, priority: int) -> int:
         self.check_device(device)
@@ -195,7 +183,6 @@ def enter(device: int, stream_id: int | None = None) -> TorchContext:
         context.stream = stream
         context.gpu = machine.runtime.gpus[device]
         context.allocator = machine.allocators[device].allocate
-    context.capture = machine.captures.get(stream)
     if context._is_autograds:
         # The caller of `backward` is blocked meanwhile, so this work counts as its own.
         charge_thread_to(machine.backward_site)

@@ -85,7 +85,6 @@ def test_the_tables_match_the_wheel(tmp_path):
         (lambda: cp.fft.fft(cp.empty(2)), "cupy.fft.fft"),
         (lambda: cp.poly1d([1]), "cupy.poly1d"),
         (lambda: cp.cuda.runtime.cudaLimitStackSize, "cupy.cuda.runtime.cudaLimitStackSize"),
-        (lambda: cp.cuda.Stream().begin_capture(), "cupy.cuda.Stream.begin_capture"),
         (lambda: cp.cuda.Device().pci_bus_id, "cupy.cuda.Device.pci_bus_id"),
         (lambda: cp.empty(2).toDlpack(), "cupy.ndarray.toDlpack"),
     ],

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ from gpufake.cupy._core.queues import launch_stream
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.runtime import current
-from gpufake.meta.storage import Storage
 from gpufake.sites import call_site, program_stack_level
 from gpufake.symbolic.sizes import Shape, Size, as_size, expect, sym_max
 
@@ -178,7 +177,10 @@ class RawKernel:
         plan = infer("cupy.raw_kernel", self.name, tuple(is_const), *(p._meta for p in pointees))
         launch(plan, pointees, stream=queue)
         if any(map(raw_arguments.may_hold_addresses, matched, args)):
-            _forget_exposed(except_for=[pointee._storage for pointee in pointees])
+            context = current()
+            forget = partial(_forget_exposed, except_for={p._storage.id for p in pointees})
+            if not context.runtime.captures.call_back(queue or context.stream, forget):
+                forget()
 
     def compile(self, log_stream: Any = None) -> None:
         self._signature()
@@ -274,10 +276,10 @@ class RawKernel:
         self._settings().carveout = int(percent)
 
 
-def _forget_exposed(except_for: Sequence[Storage]) -> None:
+def _forget_exposed(except_for: set[int]) -> None:
     """A kernel that is handed addresses as data may write wherever the program has taken one."""
     for storage in interchange.exposed_storages():
-        if storage not in except_for:
+        if storage.id not in except_for:
             storage.data = storage.unknown = storage.value_limit = None
 
 

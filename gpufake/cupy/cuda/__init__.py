@@ -1,7 +1,18 @@
 """`cupy.cuda`: devices, streams, events and memory."""
 
-from gpufake.cupy.cuda import device, driver, memory, nvtx, pinned_memory, profiler, runtime, stream
+from gpufake.cupy.cuda import (
+    device,
+    driver,
+    graph,
+    memory,
+    nvtx,
+    pinned_memory,
+    profiler,
+    runtime,
+    stream,
+)
 from gpufake.cupy.cuda.device import Device, get_device_id
+from gpufake.cupy.cuda.graph import Graph
 from gpufake.cupy.cuda.memory import (
     BaseMemory,
     ManagedMemory,
@@ -36,6 +47,7 @@ __all__ = [
     "Device",
     "Event",
     "ExternalStream",
+    "Graph",
     "ManagedMemory",
     "Memory",
     "MemoryPointer",
@@ -54,6 +66,7 @@ __all__ = [
     "get_device_id",
     "get_elapsed_time",
     "get_local_runtime_version",
+    "graph",
     "is_available",
     "malloc_managed",
     "memory",

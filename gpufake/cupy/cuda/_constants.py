@@ -29,6 +29,13 @@ streamNonBlocking = 1
 streamLegacy = 1
 streamPerThread = 2
 
+streamCaptureModeGlobal = 0
+streamCaptureModeThreadLocal = 1
+streamCaptureModeRelaxed = 2
+streamCaptureStatusNone = 0
+streamCaptureStatusActive = 1
+streamCaptureStatusInvalidated = 2
+
 eventDefault = 0
 eventBlockingSync = 1
 eventDisableTiming = 2

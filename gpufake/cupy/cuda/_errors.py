@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Final
 
 from gpufake.errors import DeviceMemoryError
+from gpufake.machine.capture import DESCRIPTIONS, Status
 
 INVALID_VALUE: Final = 1
 MEMORY_ALLOCATION: Final = 2
@@ -47,6 +49,10 @@ _DRIVER_MESSAGES = {
     701: "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: too many resources requested for launch",
     720: "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: too many blocks in cooperative launch",
 }
+for _status in Status:
+    _RUNTIME_MESSAGES[_status] = f"cudaError{_status.name}: {DESCRIPTIONS[_status]}"
+    _words = re.sub("(?=[A-Z])", "_", _status.name).upper()
+    _DRIVER_MESSAGES[_status] = f"CUDA_ERROR{_words}: {DESCRIPTIONS[_status]}"
 
 
 class _StatusError(RuntimeError):

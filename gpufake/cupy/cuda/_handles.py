@@ -1,4 +1,4 @@
-"""The integers that stand for streams and events, as CUDA's runtime takes them."""
+"""The integers that stand for streams, events and graphs, as CUDA's runtime takes them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import operator
 from typing import Final
 from weakref import WeakValueDictionary
 
-from gpufake.cupy.cuda._errors import INVALID_HANDLE, CUDARuntimeError
+from gpufake.cupy.cuda._errors import INVALID_HANDLE, INVALID_VALUE, CUDARuntimeError
 from gpufake.errors import UnsupportedError
+from gpufake.machine.graphs import Graph
 from gpufake.machine.runtime import Runtime, current
 from gpufake.machine.streams import Event, Stream, StreamKind
 
@@ -24,6 +25,8 @@ class _Handles:
         self.streams: WeakValueDictionary[int, Stream] = WeakValueDictionary()
         self.events: WeakValueDictionary[int, Event] = WeakValueDictionary()
         self.event_numbers = itertools.count(1)
+        self.graphs: WeakValueDictionary[int, Graph] = WeakValueDictionary()
+        self.graph_numbers = itertools.count(1)
 
 
 def table_of(runtime: Runtime) -> _Handles:
@@ -76,6 +79,22 @@ def event_at(handle: int) -> Event:
     if event is None:
         raise _bad_handle("No live event has this handle.")
     return event
+
+
+def new_graph_handle(graph: Graph) -> int:
+    handles = table_of(current().runtime)
+    handle = next(handles.graph_numbers)
+    handles.graphs[handle] = graph
+    return handle
+
+
+def graph_at(handle: int) -> Graph:
+    graph = table_of(current().runtime).graphs.get(handle)
+    if graph is None:
+        error = CUDARuntimeError(INVALID_VALUE)
+        error.add_note("No live graph has this handle.")
+        raise error
+    return graph
 
 
 def record(event: Event, stream: Stream) -> None:

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from gpufake.cupy._core import interchange
 from gpufake.cupy._core.queues import copy_stream
-from gpufake.cupy.cuda import _raw_copies
+from gpufake.cupy.cuda import _capturing, _raw_copies
 from gpufake.cupy.cuda._errors import MEMORY_ALLOCATION, CUDAMallocError
 from gpufake.cupy.cuda._raw_copies import Place, as_byte_count
 from gpufake.cupy.cuda.device import Device, gpu_at
@@ -150,12 +150,14 @@ class MemoryPointer:
         return self + -offset
 
     def copy_from_device(self, src: MemoryPointer, size: Size) -> None:
+        _capturing.check_synchronous_call()
         _raw_copies.copy(self._place(), _device_place(src), size, None)
 
     def copy_from_device_async(self, src: MemoryPointer, size: Size, stream: Any = None) -> None:
         _raw_copies.copy(self._place(), _device_place(src), size, copy_stream(stream))
 
     def copy_from_host(self, mem: Any, size: Size) -> None:
+        _capturing.check_synchronous_call()
         _raw_copies.copy(self._place(), _host_address(mem), size, None)
 
     def copy_from_host_async(self, mem: Any, size: Size, stream: Any = None) -> None:
@@ -165,15 +167,19 @@ class MemoryPointer:
         _raw_copies.copy(self._place(), _either_side(mem), size, None)
 
     def copy_from_async(self, mem: Any, size: Size, stream: Any = None) -> None:
+        if not isinstance(mem, MemoryPointer):
+            _capturing.check_bare_transfer(copy_stream(stream))
         _raw_copies.copy(self._place(), _either_side(mem), size, copy_stream(stream))
 
     def copy_to_host(self, mem: Any, size: Size) -> None:
+        _capturing.check_synchronous_call()
         _raw_copies.copy(_host_address(mem), self._place(), size, None)
 
     def copy_to_host_async(self, mem: Any, size: Size, stream: Any = None) -> None:
         _raw_copies.copy(_host_address(mem), self._place(), size, copy_stream(stream))
 
     def memset(self, value: int, size: Size) -> None:
+        _capturing.check_synchronous_call()
         _raw_copies.fill(self._place(), value, size, None)
 
     def memset_async(self, value: int, size: Size, stream: Any = None) -> None:

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from gpufake.cupy._core import interchange
-from gpufake.cupy.cuda import _constants, _errors, _handles, _properties, _raw_copies
+from gpufake.cupy.cuda import _capturing, _constants, _errors, _handles, _properties, _raw_copies
 from gpufake.cupy.cuda._constants import *  # noqa: F403
 from gpufake.cupy.cuda._errors import CUDARuntimeError as CUDARuntimeError
 from gpufake.cupy.cuda._pointers import BaseMemory, ManagedMemory, Memory
@@ -15,6 +15,7 @@ from gpufake.cupy.cuda.device import Device, gpu_at
 from gpufake.cupy.cuda.pinned_memory import PinnedMemory
 from gpufake.errors import UnsupportedError
 from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.machine.graphs import Graph as _Graph
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Event, Stream, StreamKind
@@ -37,6 +38,7 @@ class _Owned:
         self.registered: set[int] = set()
         self.streams: dict[int, Stream] = {}
         self.events: dict[int, Event] = {}
+        self.graphs: dict[int, _Graph] = {}
         self.peers: set[tuple[int, int]] = set()
 
 
@@ -189,6 +191,8 @@ def _copy(dst: int, src: int, size: int, kind: int, stream: Stream | None) -> No
     if not _constants.memcpyHostToHost <= kind <= _constants.memcpyDefault:
         raise CUDARuntimeError(_errors.INVALID_DIRECTION)
     if size:
+        if stream is not None and min(dst, src) < FIRST_ADDRESS:
+            _capturing.check_bare_transfer(stream)
         _raw_copies.copy(_anywhere(dst), _anywhere(src), size, stream)
 
 
@@ -267,11 +271,20 @@ def streamQuery(stream: int) -> int:
 
 
 def streamIsCapturing(stream: int) -> bool:
-    _handles.stream_at(stream)
-    return False
+    return _capturing.is_capturing(_handles.stream_at(stream))
+
+
+def streamBeginCapture(stream: int, mode: int = _constants.streamCaptureModeRelaxed) -> None:
+    _capturing.begin(_handles.stream_at(stream), mode)
+
+
+def streamEndCapture(stream: int) -> int:
+    return _keep_graph(_capturing.end(_handles.stream_at(stream)))
 
 
 def streamWaitEvent(stream: int, event: int, flags: int = 0) -> None:
+    if flags and _handles.stream_at(stream) in current().capturing:
+        raise UnsupportedError("waiting for an external event inside a CUDA graph")
     current().runtime.wait(_handles.stream_at(stream), _handles.event_at(event))
 
 
@@ -308,3 +321,34 @@ def eventQuery(event: int) -> int:
 
 def eventElapsedTime(start: int, end: int) -> float:
     return _handles.elapsed_milliseconds(_handles.event_at(start), _handles.event_at(end))
+
+
+# Graphs
+
+
+def _keep_graph(graph: _Graph) -> int:
+    handle = _handles.new_graph_handle(graph)
+    _owned().graphs[handle] = graph
+    return handle
+
+
+def graphInstantiate(graph: int) -> int:
+    return _keep_graph(_handles.graph_at(graph).copy())
+
+
+def graphLaunch(graphExec: int, stream: int) -> None:
+    _handles.graph_at(graphExec).replay(_handles.stream_at(stream))
+
+
+def graphUpload(graphExec: int, stream: int) -> None:
+    _handles.graph_at(graphExec)
+    _handles.stream_at(stream)
+
+
+def graphDestroy(graph: int) -> None:
+    if _owned().graphs.pop(graph, None) is None:
+        raise invalid_value(f"{graph} is not a live graph that the program owns.")
+
+
+def graphExecDestroy(graphExec: int) -> None:
+    graphDestroy(graphExec)

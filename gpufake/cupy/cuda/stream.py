@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
-from gpufake.cupy.cuda import _handles
+from gpufake.cupy.cuda import _capturing, _handles
 from gpufake.cupy.cuda._errors import INVALID_HANDLE, CUDADriverError
 from gpufake.cupy.cuda.device import gpu_at
+from gpufake.cupy.cuda.graph import Graph
 from gpufake.machine import streams
+from gpufake.machine.capture import Mode
 from gpufake.machine.runtime import Runtime, current
 from gpufake.sites import program_stack_level
 
@@ -129,6 +131,7 @@ class _BaseStream:
         current().runtime.synchronize(self._resolve(), "Stream.synchronize")
 
     def add_callback(self, callback: Callable[[Any, int, Any], object], arg: Any) -> None:
+        _capturing.check_callback(self._resolve())
         current().runtime.call_back(self._resolve(), lambda: callback(self, 0, arg))
 
     def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
@@ -142,8 +145,16 @@ class _BaseStream:
     def wait_event(self, event: Event) -> None:
         current().runtime.wait(self._resolve(), event._resolve())
 
+    def begin_capture(self, mode: int | None = None) -> None:
+        if self.ptr in (_handles.NULL, _handles.LEGACY):
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        _capturing.begin(self._resolve(), Mode.RELAXED if mode is None else mode)
+
+    def end_capture(self) -> Graph:
+        return Graph._over(_capturing.end(self._resolve()))
+
     def is_capturing(self) -> bool:
-        return False
+        return _capturing.is_capturing(self._resolve())
 
     @property
     def is_non_blocking(self) -> bool:

@@ -10,9 +10,11 @@ from typing import Any, Self
 import torch
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine.capture import Mode
+from gpufake.machine.graphs import Graph
 from gpufake.machine.streams import StreamKind
 from gpufake.rules.plan import Engine
-from gpufake.torch._capture import Capture
+from gpufake.torch._capture import TORCH
 from gpufake.torch._loading import shim
 from gpufake.torch._state import TorchContext, enter
 from gpufake.torch._supplying import assign, do_nothing, rebuild_classes, refusal, supply
@@ -26,7 +28,7 @@ def _current() -> TorchContext:
 
 
 class _CUDAGraph:
-    _capture: Capture | None = None
+    _capture: Graph | None = None
     #: Set from the start of a capture to its end.
     _open: ExitStack | None = None
     _pool = (0, 0)
@@ -55,19 +57,15 @@ class _CUDAGraph:
                 "CUDA graphs must be captured on a non-default stream. (However, after capture, "
                 "it's ok to replay them on the default stream.)"
             )
-        machine = context.state
-        if context.stream in machine.captures:
-            raise torch.AcceleratorError(
-                "CUDA error: the operation cannot be performed in the present state"
-            )
-        allocator = machine.allocators[context.gpu.index]
+        captures, allocator = context.runtime.captures, context.state.allocators[context.gpu.index]
         self._pool = (pool[0], pool[1]) if pool and any(pool) else (next(_pool_numbers), 0)
-        stack = ExitStack()
-        stack.enter_context(allocator.private_pool(self._pool))
+        with ExitStack() as stack:
+            captures.begin(context.stream, Mode[capture_error_mode.upper()], TORCH)
+            stack.callback(captures.abandon, context.stream)
+            stack.enter_context(allocator.private_pool(self._pool))
+            self._open = stack.pop_all()
         self._release_pool = weakref.finalize(self, allocator.release_pool, self._pool)
-        self._capture = machine.captures[context.stream] = Capture(context.stream)
-        stack.callback(machine.end_capture, self._capture)
-        self._open = stack
+        self._capture = context.capturing[context.stream].graph
 
     def capture_end(self) -> None:
         _CUDAGraph.capture_end_pre(self)
@@ -77,14 +75,14 @@ class _CUDAGraph:
         capture = self._capture
         if capture is None or self._open is None or _current().stream is not capture.origin:
             raise RuntimeError("Capture must end on the same stream it began on.")
+        try:
+            capture.runtime.captures.end(capture.origin, TORCH)
+        except torch.AcceleratorError:
+            _CUDAGraph.reset(self)
+            raise
         self._open.close()
         self._open = None
-        if capture.is_invalid:
-            _CUDAGraph.reset(self)
-            raise torch.AcceleratorError(
-                "CUDA error: operation failed due to a previous error during capture"
-            )
-        if any(plan.engine is Engine.DOWNLOAD for plan, _ in capture.launches):
+        if any(plan.engine is Engine.DOWNLOAD for plan in capture.plans()):
             raise UnsupportedError("a copy to the host inside a CUDA graph")
 
     def instantiate(self) -> None:
@@ -93,12 +91,7 @@ class _CUDAGraph:
 
     def replay(self) -> None:
         capture = self._finished("replay")
-        context = enter(capture.origin.device.index)
-        if context.gpu is not capture.origin.device:
-            raise RuntimeError("this graph belongs to another gpufake.Machine")
-        if context.capture is not None:
-            raise UnsupportedError("replaying a CUDA graph during the capture of another")
-        capture.replay(context)
+        capture.replay(enter(capture.origin.device.index).stream)
 
     def reset(self) -> None:
         if self._open is not None:
@@ -114,7 +107,7 @@ class _CUDAGraph:
     def pools(self) -> list[tuple[int, int]]:
         return [_CUDAGraph.pool(self)]
 
-    def _finished(self, method: str) -> Capture:
+    def _finished(self, method: str) -> Graph:
         if self._capture is None or self._open is not None:
             raise RuntimeError(
                 f"Called CUDAGraph::{method} without a preceding successful capture."
@@ -134,7 +127,7 @@ def apply() -> None:
         "_",
         graph_pool_handle=lambda: (0, next(_pool_numbers)),
         cuda_isCurrentStreamCapturing=lambda: (
-            torch.cuda._initialized and _current().capture is not None
+            torch.cuda._initialized and _current().stream in _current().capturing
         ),
     )
     assign(torch._C, _CUDAGraph=_CUDAGraph)

@@ -54,11 +54,28 @@ class _CudaStreamBase(torch.Stream):
 
 class _CudaEventBase(torch.Event):
     _has_timing: bool
+    _is_external: bool
 
     def __new__(cls, enable_timing: bool = False, **flags: bool) -> Self:
         event = super().__new__(cls, "cuda", enable_timing=bool(enable_timing))
         event._has_timing = bool(enable_timing)
+        event._is_external = bool(flags.get("external"))
         return event
+
+    def record(self, stream: Any = None) -> None:
+        self._check_capture(stream)
+        super().record(stream)
+
+    def wait(self, stream: Any = None) -> None:
+        self._check_capture(stream)
+        super().wait(stream)
+
+    def _check_capture(self, stream: Any) -> None:
+        if self._is_external:
+            stream = stream or torch.cuda.current_stream()
+            context = _state.enter(stream.device_index, stream.stream_id)
+            if context.stream in context.capturing:
+                raise UnsupportedError("an external event inside a CUDA graph")
 
     def elapsed_time(self, other: Any) -> float:
         """The device-neutral method refuses subclasses."""

@@ -1,0 +1,177 @@
+"""A CUDA graph: captured work, and its replay. Like a real one, it keeps no memory alive."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine import values
+from gpufake.machine.log import LAUNCH
+from gpufake.machine.streams import Mark, Stream, StreamKind
+from gpufake.meta.layout import TensorMeta
+from gpufake.meta.storage import Storage
+from gpufake.meta.tensor import FakeTensor
+from gpufake.rules.plan import Plan
+from gpufake.sites import Site, call_site
+from gpufake.symbolic.sizes import Size, known_true
+
+if TYPE_CHECKING:
+    from gpufake.machine.runtime import Runtime
+
+
+class _Branch(Stream):
+    """Where a replay runs what was captured on another stream. That stream itself takes no part."""
+
+    def __str__(self) -> str:
+        return f"the graph's branch from stream {self.number}"
+
+
+class _Memory:
+    """Captured addresses. The graph goes on using them after their storage has been freed."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.owner = weakref.ref(storage)
+        self._address, self._nbytes = storage.address, storage.nbytes
+        self._neighbours = values.watch_segment(storage.segment)
+
+    def stand_in(self) -> Storage:
+        storage = Storage()
+        storage.address, storage.nbytes = self._address, self._nbytes
+        return storage
+
+    def overwrite_later_owners(self) -> None:
+        for other in self._neighbours:
+            if not (
+                known_true(other.address + other.nbytes <= self._address)
+                or known_true(self._address + self._nbytes <= other.address)
+            ):
+                other.version += 1
+                other.data = other.unknown = None
+
+
+class _Launch(NamedTuple):
+    site: Site
+    plan: Plan
+    places: list[int]
+    operands: list[tuple[_Memory, TensorMeta, Size]]
+    scratch: list[_Memory]
+    compute: values.Compute | None
+    params: Sequence[object]
+
+
+class Record:
+    """A point on a captured stream, which other streams of the capture can wait for."""
+
+
+class Wait(NamedTuple):
+    record: Record
+
+
+_Step: TypeAlias = _Launch | Record | Wait | Callable[[], object]
+
+
+class Graph:
+    def __init__(self, runtime: Runtime, origin: Stream) -> None:
+        self.runtime = runtime
+        self.origin = origin
+        self._steps: list[tuple[Stream, _Step]] = []
+        self._memories: dict[int, _Memory] = {}
+        self._branches: dict[Stream, Stream] = {}
+        self._last_end: Mark | None = None
+
+    def __del__(self) -> None:
+        for branch in self._branches.values():
+            self.runtime.retire_stream(branch)
+
+    def copy(self) -> Graph:
+        """The same work, with replays that do not wait for this graph's."""
+        twin = Graph(self.runtime, self.origin)
+        twin._steps, twin._memories = self._steps, self._memories
+        return twin
+
+    def add(self, stream: Stream, step: _Step) -> None:
+        self._steps.append((stream, step))
+
+    def add_launch(
+        self,
+        stream: Stream,
+        plan: Plan,
+        places: list[int],
+        operands: Sequence[FakeTensor],
+        scratch: Sequence[Storage],
+        compute: values.Compute | None,
+        params: Sequence[object],
+    ) -> None:
+        views = [(self._memory(each._storage), each._meta, each._offset) for each in operands]
+        memories = list(map(self._memory, scratch))
+        self.add(stream, _Launch(call_site(), plan, places, views, memories, compute, params))
+
+    def _memory(self, storage: Storage) -> _Memory:
+        if storage.id not in self._memories:
+            self._memories[storage.id] = _Memory(storage)
+        return self._memories[storage.id]
+
+    def plans(self) -> list[Plan]:
+        return [step.plan for _, step in self._steps if isinstance(step, _Launch)]
+
+    def replay(self, stream: Stream) -> None:
+        """Run after the stream's earlier work and the last replay, and before its later work."""
+        runtime = self.runtime
+        if stream.device not in runtime.gpus:
+            raise RuntimeError("this graph belongs to another gpufake.Machine")
+        if runtime.captures.capture_for(stream) is not None:
+            raise UnsupportedError("replaying a CUDA graph during the capture of another")
+        if self._last_end is not None and self._last_end.stream is not stream:
+            runtime.wait_for_mark(stream, self._last_end)
+        if stream.device is self.origin.device:
+            self._run(stream)
+        else:
+            trunk = self._branch(self.origin)
+            runtime.wait_for_mark(trunk, runtime.mark(stream))
+            self._run(trunk)
+            runtime.wait_for_mark(stream, runtime.mark(trunk))
+        self._last_end = runtime.mark(stream)
+
+    def _branch(self, captured: Stream) -> Stream:
+        if captured not in self._branches:
+            kind = StreamKind.NON_BLOCKING
+            self._branches[captured] = _Branch(captured.device, kind, captured.number)
+        return self._branches[captured]
+
+    def _run(self, trunk: Stream) -> None:
+        runtime = self.runtime
+        thread = runtime.local.context.thread
+        # Branches can race with each other, and only the captured lines tell them apart.
+        has_branches = any(captured is not self.origin for captured, _ in self._steps)
+        site = None if has_branches else call_site()
+        marks: dict[Record, Mark] = {}
+        storages = {each: each.owner() or each.stand_in() for each in self._memories.values()}
+        for captured, step in self._steps:
+            stream = trunk if captured is self.origin else self._branch(captured)
+            if isinstance(step, _Launch):
+                runtime.log.add((LAUNCH, site or step.site, stream, thread, step.plan, step.places))
+                _update_values(step, storages, runtime.limits)
+            elif isinstance(step, Record):
+                marks[step] = runtime.mark(stream)
+            elif isinstance(step, Wait):
+                runtime.wait_for_mark(stream, marks[step.record])
+            else:
+                runtime.call_back(stream, step)
+
+
+def _update_values(
+    launch: _Launch, storages: dict[_Memory, Storage], limits: values.ValueLimits
+) -> None:
+    plan, operands = launch.plan, []
+    for memory, meta, offset in launch.operands:
+        tensor = FakeTensor()
+        tensor._storage, tensor._meta, tensor._offset = storages[memory], meta, offset
+        operands.append(tensor)
+    values.update(plan, operands, launch.compute, launch.params, limits)
+    written = (*plan.written, *range(len(plan.modes), len(operands)))
+    for memory in (*launch.scratch, *(launch.operands[position][0] for position in written)):
+        storages[memory].version += 1
+        if memory.owner() is None:
+            memory.overwrite_later_owners()
