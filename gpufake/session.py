@@ -15,6 +15,7 @@ from gpufake.analysis.formulas import DeviceFormulas, FormulaAnalysis
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.analysis.memory_split import SplitAnalysis
 from gpufake.analysis.races import RaceAnalysis
+from gpufake.analysis.races.host import host_findings
 from gpufake.analysis.timeline import Timeline
 from gpufake.errors import BackingError
 from gpufake.machine.backing import BackedRuntime
@@ -173,6 +174,7 @@ class Machine:
 
     def _findings(self) -> tuple[Finding, ...]:
         findings = self._notes.findings(self._races.needless_waits()) + self._races.findings()
+        findings += host_findings(self._runtime.host_copies)
         if self._clock.timeline is not None:
             findings += self._clock.timeline.findings()
         return accepted_by_comments(findings)

@@ -110,6 +110,7 @@ class BackedRuntime(Runtime):
         super().synchronize(target, reason)
 
     def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
+        self.host_copies.stop("all that follows a callback on a real stream")
         with self._really_on(stream.device):
             _real(stream).launch_host_func(lambda _: function(), None)
 

@@ -107,8 +107,8 @@ class Verdicts:
         one, other = streams[first.stream], streams[second.stream]
         subject, origin = self._describe(first.storage)
         advice = (
-            f"Nothing orders these. Before {_line(later, earlier)}, make {other} wait for an event "
-            f"recorded on {one} after {_line(earlier, later)}."
+            f"Nothing orders these. Before {line_beside(later, earlier)}, make {other} wait for an "
+            f"event recorded on {one} after {line_beside(earlier, later)}."
         )
         remarks = [f"{first.verb} it on {one}", f"{second.verb} it on {other}"]
         origins = [(origin, "allocates it")]
@@ -154,5 +154,5 @@ def _doubt(first: _Access, second: _Access) -> str:
     return ""
 
 
-def _line(site: Site, beside: Site) -> str:
+def line_beside(site: Site, beside: Site) -> str:
     return f"line {site.line}" if site.file == beside.file else str(site)

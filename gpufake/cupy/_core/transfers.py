@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from gpufake.cupy._core.queues import copy_stream
 from gpufake.machine import reads
 from gpufake.machine.dispatcher import allocate, infer, launch
 from gpufake.machine.gpu import Gpu
+from gpufake.machine.host_access import note_access, note_copy
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import activated, current
 from gpufake.machine.streams import Stream
@@ -32,6 +33,19 @@ def upload(target: ndarray, host: HostArray, stream: Stream | None = None) -> No
     """Copy a host array of the same shape into a dense device array."""
     plan = infer("cupy.memcpy", Engine.UPLOAD, target._meta)
     launch(plan, (target,), ndarray, _store, (host,), stream)
+
+
+def _note_upload(
+    target: ndarray, host: HostArray, stream: Stream, *, is_held: bool = False
+) -> None:
+    """CuPy copies straight from an array of the right type and order. It first copies any other."""
+    if not PINNED or (address := host.ctypes.data) not in PINNED:
+        return
+    is_in_order = host.flags.c_contiguous if target._meta.c_contiguous else host.flags.f_contiguous
+    if is_in_order and host.dtype == target.dtype:
+        note_copy(current(), stream, address, host.nbytes, owner=host, is_held=is_held)
+    else:
+        note_access(host, writes=False)
 
 
 def _store(host: HostArray, target: HostArray) -> None:
@@ -112,6 +126,8 @@ def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
         order = "F" if is_host_array and obj.flags.fnc else "C"
     casts_later = is_host_array and obj.nbytes > _EAGER_CAST_BYTES and obj.dtype.kind in "biuf"
     host = np.array(obj, dtype=None if casts_later else dtype, copy=None, ndmin=ndmin)
+    if is_host_array and (host.dtype != obj.dtype or not host.ndim):
+        note_access(np.asarray(obj), writes=False)
     described = host.dtype if dtype is None else dtype
     target = as_dtype(described if described.isnative else described.newbyteorder("="))
     result = allocate(infer("cupy.empty", target, order, *host.shape), ndarray)
@@ -119,6 +135,7 @@ def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
         result.fill(host if is_known else given)
     elif is_known:
         upload(result, host)
+        _note_upload(result, host, current().stream, is_held=True)
     else:
         launch(infer("cupy.memcpy", Engine.UPLOAD, result._meta), (result,))
     return result
@@ -210,9 +227,21 @@ def get(
     staged = stage_download(source, stream, order, reason if waits else None)
     if out is None:
         return reads.read_array(staged, order)
-    reads.read_into(staged, out)
+    plain = np.asarray(out)
+    queue = None if waits else _stream_on(home.index, stream)
+    deliver(staged, plain, queue, owner=plain)
     result: HostArray = out
     return result
+
+
+def deliver(source: ndarray, host: HostArray, queue: Stream | None, owner: object = None) -> None:
+    """Write a download's values. Give its `queue` if the host has not waited for it."""
+    store = partial(reads.read_into, source, host)
+    if queue is None:
+        note_access(host, writes=True)
+        store()
+    else:
+        note_copy(current(), queue, host.ctypes.data, host.nbytes, store=store, owner=owner)
 
 
 def stage_download(source: ndarray, stream: Any, order: str, reason: str | None) -> ndarray:
@@ -257,7 +286,9 @@ def set_from_host(target: ndarray, host: Any, stream: Any = None) -> None:
     _check_host_array(target, host, "set to")
     if not target._meta.is_surely_contiguous("CF"):
         raise RuntimeError("Cannot set to non-contiguous array")
-    upload(target, host, _stream_on(target._storage.device.index, stream))
+    host, queue = np.asarray(host), _stream_on(target._storage.device.index, stream)
+    upload(target, host, queue)
+    _note_upload(target, host, queue)
 
 
 def _check_host_array(device_array: ndarray, host: Any, relation: str) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 
 from gpufake.cupy._core.dtypes import numpy_dtype
 from gpufake.cupy.cuda import alloc_pinned_memory
+from gpufake.machine.host_access import note_access
+from gpufake.machine.pinned_array import PinnedArray
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.axes import normalize_order
 
@@ -40,9 +42,11 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 def _allocate(shape: tuple[int, ...], dtype: Any, order: Any, *, zeroed: bool) -> HostArray:
     nbytes = math.prod(map(int, shape)) * numpy_dtype(dtype).itemsize
     memory: Any = alloc_pinned_memory(nbytes)
+    array = PinnedArray(shape, dtype, memory, order=order)
     if zeroed:
+        note_access(np.asarray(array), writes=True)
         memory._clear(nbytes)
-    return np.ndarray(shape, dtype, memory, order=order)
+    return array
 
 
 def _allocate_like(

@@ -11,10 +11,10 @@ import numpy as np
 from gpufake.cupy._core import copies, transfers
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy.cuda._errors import INVALID_VALUE, CUDARuntimeError
-from gpufake.machine import reads
 from gpufake.machine.cupy_pool import PooledStorage
 from gpufake.machine.dispatcher import infer
 from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.machine.host_access import note_access, note_copy
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
@@ -56,13 +56,16 @@ def copy(target: Place | int, source: Place | int, size: Size, stream: Stream | 
         staged, host = _on_device(source, size), _on_host(target, size)
         waits = stream is None or target not in PINNED
         transfers.download(staged, "a copy to the host" if waits else None, queue)
-        reads.read_into(staged, host)
+        transfers.deliver(staged, host, None if waits else queue)
     elif isinstance(target, tuple):
         transfers.upload(_on_device(target, size), _on_host(source, size), queue)
+        note_copy(context, queue, source, int(size))
         if stream is None:
             context.runtime.synchronize(queue, "a synchronous copy to the device")
     else:
         context.runtime.synchronize(queue, "a copy within the host")
+        note_access(_on_host(source, size), writes=False)
+        note_access(_on_host(target, size), writes=True)
         _on_host(target, size)[:] = _on_host(source, size)
 
 

@@ -28,7 +28,7 @@ class PinnedMemory:
         if self.size:
             self._mapping = host_memory.map_zeros(self.size, "pinned memory")
             self.ptr = host_memory.address_of(self._mapping)
-            PINNED.add(self.ptr, self.size)
+            PINNED.add(self.ptr, self.size, self._mapping)
 
     def __del__(self, unpin: Callable[[int], None] = PINNED.remove) -> None:
         # Bound as a default, because globals may be gone at exit.
@@ -135,6 +135,9 @@ class PinnedMemoryPool:
             memory = blocks.by_size[size].pop()
         except IndexError:
             memory = self._allocator(size).mem
+        else:
+            if (block := PINNED.block_at(memory.ptr)) is not None and block.address == memory.ptr:
+                current().runtime.host_copies.reissue(block)
         return PinnedMemoryPointer(PooledPinnedMemory(memory, ref(blocks)), 0)
 
     def free_all_blocks(self) -> None:
