@@ -39,7 +39,8 @@ def note_copy(
             block, address, high, stream, store=store, owner=owner, is_held=is_held
         )
     elif store is not None:
-        store()
+        with context.runtime.host_copies.unwatched():
+            store()
 
 
 def note_access(array: HostArray, *, writes: bool) -> None:

@@ -23,10 +23,12 @@ def view_at(
     address: int, shape: Sequence[int], strides: Sequence[int] | None = None, itemsize: int = 1
 ) -> HostArray:
     """A read-only array of opaque items over memory that it does not keep alive."""
+    if 0 in shape:
+        return np.empty(shape, f"V{itemsize}")
     interface = {
         "data": (address, True),
         "shape": tuple(shape),
-        "strides": strides and tuple(strides),
+        "strides": tuple(strides) if strides else None,
         "typestr": f"|V{itemsize}",
         "version": 3,
     }

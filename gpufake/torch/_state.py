@@ -12,6 +12,7 @@ import torch
 
 from gpufake.errors import DeviceMemoryError
 from gpufake.machine.gpu import Gpu
+from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import ACTIVE, Context, Runtime
 from gpufake.machine.streams import Event, Stream, StreamKind
 from gpufake.machine.torch_allocator import AllocationFailure, AllocatorConfig, CachingAllocator
@@ -76,7 +77,8 @@ def collect_released() -> None:
     while _has_released.value:
         item = _pop_released()
         if item > 0:
-            live.pop(item, None)
+            if live.pop(item, None) is None:
+                PINNED.remove(item)
         else:
             events.pop(-item, None)
 

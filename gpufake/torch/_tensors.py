@@ -9,6 +9,7 @@ import torch
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
+from gpufake.machine.host_bytes import view_at
 from gpufake.machine.values import HostArray, known_values
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta
@@ -23,6 +24,8 @@ _MAX_LAYOUTS = 50_000
 _new = object.__new__
 _stage = shim.gpufake_stage
 _empty_strided = torch.empty_strided
+# A subclass may hide its shape, as a lazy module's parameter does.
+_shape = vars(torch._C.TensorBase)["shape"].__get__
 _metas: dict[tuple[Any, ...], TensorMeta] = {}
 _layouts: dict[TensorMeta, tuple[Any, ...]] = {}
 _DEVICES = [torch.device("cuda", index) for index in range(64)]
@@ -51,7 +54,7 @@ def mixed_devices(first: object, second: object) -> RuntimeError:
 
 
 def meta_of(tensor: torch.Tensor) -> TensorMeta:
-    key = (tensor.shape, tensor.stride(), tensor.dtype)
+    key = (_shape(tensor), tensor.stride(), tensor.dtype)
     meta = _metas.get(key)
     if meta is None:
         if len(_metas) >= _MAX_LAYOUTS:
@@ -63,7 +66,7 @@ def meta_of(tensor: torch.Tensor) -> TensorMeta:
 def as_fake(tensor: torch.Tensor) -> DeviceTensor:
     """Of a `cuda` tensor."""
     fake = _new(DeviceTensor)
-    meta = _metas.get((tensor.shape, tensor.stride(), tensor.dtype)) or meta_of(tensor)
+    meta = _metas.get((_shape(tensor), tensor.stride(), tensor.dtype)) or meta_of(tensor)
     fake._meta = meta
     offset: int = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
     fake._offset = offset
@@ -128,3 +131,10 @@ def known(tensor: torch.Tensor) -> torch.Tensor | None:
         return tensor
     view = known_values(as_fake(tensor))
     return None if view is None else on_host(view, tensor)
+
+
+def host_view(tensor: torch.Tensor) -> HostArray:
+    """A CPU tensor's elements as opaque items, which says where they are."""
+    itemsize = tensor.element_size()
+    strides = [stride * itemsize for stride in tensor.stride()]
+    return view_at(tensor.data_ptr(), tensor.shape, strides, itemsize)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
+from numpy.lib.array_utils import byte_bounds
 from torch import Tensor
 
 from gpufake.machine import reads
 from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.host_access import has_pending_copies, note_access, note_copy
+from gpufake.machine.runtime import current
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.plan import Engine
@@ -16,7 +20,7 @@ from gpufake.torch import _host_marks
 from gpufake.torch._execution import handler
 from gpufake.torch._operators import Operator
 from gpufake.torch._state import OutOfMemoryError, enter
-from gpufake.torch._tensors import as_fake, known, meta_of, on_host
+from gpufake.torch._tensors import as_fake, host_view, known, meta_of, on_host
 
 
 @handler("copy_")
@@ -73,18 +77,45 @@ def _upload(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     launch(plan, (fake,), type(fake), _store, (source, target), None, context)
     if not (non_blocking or plan.is_empty):
         context.runtime.synchronize(context.stream, "a copy to the GPU")
+    if non_blocking and _is_copied_in_place(source, target):
+        note_copy(context, context.stream, source.data_ptr(), source.nbytes)
+    elif has_pending_copies() and not plan.is_empty:
+        note_access(host_view(source), writes=False)
+
+
+def _is_copied_in_place(host: Tensor, device: Tensor) -> bool:
+    """Whether the copy engine uses the host's tensor itself, and not a pageable temporary."""
+    if host.is_contiguous():
+        return host.numel() >= device.numel()  # A source is expanded on the host.
+    is_alike = (host.dtype, host.shape, host.stride()) == (
+        device.dtype, device.shape, device.stride()
+    )  # fmt: skip
+    low, high = byte_bounds(host_view(host))
+    return is_alike and high - low == host.nbytes
 
 
 def _store(source: Tensor, target: Tensor, view: HostArray) -> None:
     if _host_marks.holds_placeholders(source.data_ptr(), source.element_size()):
         raise UndefinedValueError("the host's values are placeholders")
-    on_host(view, target).copy_(source)
+    with current().runtime.host_copies.unwatched():
+        on_host(view, target).copy_(source)
 
 
 def _download(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     # Only a copy into pinned memory can return before it is done.
-    waits = not (non_blocking and target.is_pinned())
+    waits = not (non_blocking and target.is_pinned() and _is_copied_in_place(target, source))
     download(source, "a copy to the CPU" if waits else None, target)
+    if waits:
+        _deliver(target, source)
+    else:
+        context = enter(source.device.index)
+        store = partial(_deliver, target, source)
+        note_copy(context, context.stream, target.data_ptr(), target.nbytes, store=store)
+
+
+def _deliver(target: Tensor, source: Tensor) -> None:
+    if has_pending_copies():
+        note_access(host_view(target), writes=True)
     if (values := known(source)) is not None:
         target.copy_(values)
     else:

@@ -16,6 +16,8 @@ _SIGNATURES = {
     "current_stream": (ctypes.c_int64, ctypes.c_int),
     "save_selection": (None, ctypes.c_void_p),
     "restore_selection": (None, ctypes.c_void_p),
+    "watch_host": (None, ctypes.c_bool),
+    "free_pinned": (None, ctypes.c_void_p),
     "stage": (None, ctypes.c_int64),
     "pop_released": (ctypes.c_int64,),
     "storage_address": (ctypes.c_int64, ctypes.c_void_p),

@@ -23,7 +23,7 @@
 #include <mutex>
 #include <random>
 
-#include "host_marks.h"
+#include "host_watch.h"
 
 using namespace c10;
 
@@ -175,11 +175,12 @@ struct PinnedMemory final : Allocator {
       std::lock_guard lock(mutex);
       pinned.erase(static_cast<char*>(address));
     }
-    std::free(address);
+    release(as_int(address));  // Python frees it, after a last look at any copy's bytes.
   }
   DataPtr allocate(size_t nbytes) override {
     void* address = std::aligned_alloc(64, nbytes / 64 * 64 + 64);
     TORCH_CHECK(address, "CUDA error: out of memory (pinning ", nbytes, " bytes of host memory)");
+    host_watch::announce(address, nbytes);
     std::lock_guard lock(mutex);
     pinned[static_cast<char*>(address)] = nbytes;
     return {address, address, free, kCPU};
@@ -366,6 +367,7 @@ void gpufake_install(int device_count) {
   SetAllocator(kCUDA, &device_memory, /*priority=*/200);
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(&at::_ops::_fused_sdp_choice::call);
   host_marks::install(PinnedMemory::free);
+  host_watch::install([](const void* data) { return at::detail::getCUDAHooks().isPinnedPtr(data); });
   // On a CUDA wheel these replace real kernels, of which PyTorch would warn.
   struct : WarningHandler {
     void process(const Warning&) override {}
