@@ -113,7 +113,8 @@ class HostCopies:
             self._drop_freed(party.site)
             mark = self._runtime.mark(stream)
             copy = _Copy(party, mark, block, low, high, block.site, block.issue)
-            if (earlier := self.pending.get(stream, {}).get((low, high, writes))) is not None:
+            queue = self.pending.get(stream)
+            if queue and (earlier := queue.get((low, high, writes))):
                 self._retire(earlier, party.site)  # What races with it races with the new one.
             if block in self._uses:
                 self._meet_earlier(copy)
@@ -180,8 +181,8 @@ class HostCopies:
     def verify_all(self) -> None:
         """Look for writes to the memory of copies that the host has not waited for."""
         with self._runtime.log.lock:
-            for queue in self.pending.values():
-                for copy in queue.values():
+            for queue in list(self.pending.values()):
+                for copy in list(queue.values()):
                     self._verify(copy, None)
 
     def _meet_earlier(self, copy: _Copy) -> None:
@@ -247,8 +248,11 @@ class HostCopies:
 
     def _retire(self, copy: _Copy, site: Site | None) -> None:
         self._verify(copy, site)
-        queue, use = self.pending[copy.mark.stream], self._uses[copy.block]
-        del queue[copy.low, copy.high, copy.party.writes]
+        queue, key = self.pending.get(copy.mark.stream), (copy.low, copy.high, copy.party.writes)
+        if queue is None or queue.get(key) is not copy:  # A finaliser has waited meanwhile.
+            return
+        del queue[key]
+        use = self._uses[copy.block]
         if not queue:
             del self.pending[copy.mark.stream]
         use.index(copy.party.writes).remove(copy, copy.low, copy.high)

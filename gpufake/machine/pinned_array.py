@@ -129,7 +129,8 @@ def _is_basic(key: Any) -> bool:
 def _note_selection(plain: HostArray, key: Any, *, writes: bool) -> None:
     def meets(low: int, high: int) -> bool:
         addresses = np.int64(plain.ctypes.data)
-        for places, stride in zip(np.indices(plain.shape, sparse=True), plain.strides, strict=True):
+        axes: tuple[HostArray, ...] = np.indices(plain.shape, sparse=True)
+        for places, stride in zip(axes, plain.strides, strict=True):
             addresses = addresses + np.broadcast_to(places, plain.shape)[key] * stride
         return bool(np.any((addresses < high) & (addresses + plain.itemsize > low)))
 

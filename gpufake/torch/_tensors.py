@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from gpufake.errors import UnsupportedError
-from gpufake.machine.runtime import current
 from gpufake.machine.host_bytes import view_at
+from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, known_values
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 import resource
 
 import numpy as np
@@ -268,3 +269,53 @@ def test_outstanding_copies_are_bounded(machine, monkeypatch):
     assert sum(map(len, machine._runtime.host_copies.pending.values())) == 100
     assert len(races(machine)) == 1
     assert any("host races leaves out" in each.message for each in machine.report().findings)
+
+
+def test_a_callback_in_a_graph_follows_earlier_copies(machine):
+    host, on = pinned(), stream()
+    on.begin_capture()
+    on.launch_host_func(np.sum, host)
+    graph = on.end_capture()
+    ones().get(stream=on, out=host, blocking=False)
+    graph.launch(on)
+    assert not races(machine)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_the_first_race_is_where_explicit_sets_put_it(machine, seed):
+    draw = random.Random(seed)
+    host, streams = pinned(), [stream() for _ in range(3)]
+    devices = [cp.arange(N, dtype=np.float32) + 100 * lane for lane in range(3)]
+    cp.cuda.Device().synchronize()
+    copies, done, before = [], set(), [set() for _ in streams]
+    for step in range(40):
+        lane, other, low = draw.randrange(3), draw.randrange(3), draw.randrange(N)
+        action = draw.choice(["get", "set", "read", "write", "wait", "synchronize"])
+        on, is_copy, writes = streams[lane], action in ("get", "set"), action in ("get", "write")
+        key = slice(low, low + draw.randint(1, 12), 1 if is_copy else draw.randint(1, 4))
+        elements = set(range(N)[key])
+        if action == "wait":
+            on.wait_event(streams[other].record())
+            before[lane] |= before[other]
+        elif action == "synchronize":
+            on.synchronize()
+            done |= before[lane]
+        elif action == "get":
+            devices[lane][key].get(stream=on, out=host[key], blocking=False)
+        elif action == "set":
+            devices[lane][key].set(host[key], on)
+        elif action == "write":
+            host[key] = -step
+        else:
+            host[key].sum()
+        ordered = done | before[lane] if is_copy else done
+        is_race = action not in ("wait", "synchronize") and any(
+            number not in ordered and used & elements and (writes or wrote)
+            for number, used, wrote in copies
+        )
+        assert bool(races(machine)) == is_race
+        if is_race:
+            break
+        if is_copy:
+            copies.append((step, elements, writes))
+            before[lane].add(step)
