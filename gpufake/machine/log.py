@@ -16,6 +16,9 @@ to build. They name storages by id, so the log keeps no memory alive.
     (RETIRE, stream)                                 the stream gets no more work
     (NOTE, site, kind, severity, message)
     (LABEL, the ALLOCATE entry, role)                what a live storage is for
+    (OFFER, storage id, bytes, a freed storage's ALLOCATE entry, its segment, streams)
+                                                     a real allocator may have given the new storage
+                                                     that one's block, once the streams were done
 
 `places` holds a storage id, a segment and the address of element zero for each of the plan's
 operands, in one flat list.
@@ -39,6 +42,7 @@ SYNCHRONIZE: Final = 7
 RETIRE: Final = 8
 NOTE: Final = 9
 LABEL: Final = 10
+OFFER: Final = 11
 
 # Small enough that entries die before the garbage collector's older generations see many of them.
 CHUNK_SIZE: Final = 512

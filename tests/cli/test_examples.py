@@ -23,6 +23,7 @@ def test_example_runs(tmp_path, name):
     done = run(tmp_path, "--gpus", "2", FOLDER / name)
     assert done.ending == ("ok", 0), done.err
     assert done.findings("host-sync")
+    assert not done.findings("race") and not done.findings("reuse-race")
     is_used = [device["kernel_seconds"] > 0 for device in done.report["devices"]]
     assert is_used == [True, name == "two_gpus.py"]
 

@@ -18,3 +18,4 @@ def test_program_runs(path, machine):
     report = machine.report()
     assert report.operations and report.devices[0].peak_allocated
     assert not [finding.message for finding in report.findings if finding.kind == "unsupported"]
+    assert not [finding.message for finding in report.findings if finding.kind.endswith("race")]

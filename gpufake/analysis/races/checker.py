@@ -10,9 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpufake.analysis.races.clocks import Clocks
+from gpufake.analysis.races.held_blocks import HeldBlocks
 from gpufake.analysis.races.layouts import Catalogue
 from gpufake.analysis.races.verdicts import Verdicts, explicit_site
-from gpufake.machine.log import ALLOCATE, FREE, LAUNCH, RECORD, RETIRE, SYNCHRONIZE, WAIT, Entry
+from gpufake.machine.log import (
+    ALLOCATE,
+    FREE,
+    LAUNCH,
+    OFFER,
+    RECORD,
+    RETIRE,
+    SYNCHRONIZE,
+    WAIT,
+    Entry,
+)
 from gpufake.machine.streams import Mark, Stream
 from gpufake_kernels import history as past
 from gpufake_kernels import races
@@ -31,6 +42,7 @@ class Checker:
         #: True or False forces one form of the pass.
         self.compiled: bool | None = None
         self._verdicts = verdicts
+        self._held = HeldBlocks(self.clocks)
         self._catalogue = Catalogue()
         self._catalogue_limit = _LEAST_CATALOGUE
         self._code: list[int] = []
@@ -41,6 +53,7 @@ class Checker:
     def consume(self, entries: Iterable[Entry]) -> None:
         code, usages, slots = self._code, self._catalogue.codes, self.clocks.slots
         allocations, freed = self._verdicts.allocations, self._verdicts.freed
+        heirs = self._held.heirs
         for entry in entries:
             kind = entry[0]
             if kind == LAUNCH:
@@ -51,10 +64,16 @@ class Checker:
                     slot = self._slot(stream)
                     code += usages.get(plan) or self._catalogue.add_plan(plan), slot, site.number
                 code += places
+                if heirs and not heirs.keys().isdisjoint(places[::3]):
+                    self.catch_up()
+                    self._verdicts.add_hits(self._held.first_use(entry), self.clocks.streams)
             elif kind == ALLOCATE:
                 allocations[entry[3]] = entry
             elif kind == FREE:
                 freed.append(entry[1][3])
+            elif kind == OFFER:
+                self.catch_up()
+                self._held.offer(entry, self._history)
             elif kind >= RECORD:
                 self._order(entry)
         if len(code) + len(freed) < _BATCH_WORDS:

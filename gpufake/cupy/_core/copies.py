@@ -15,7 +15,7 @@ from gpufake.cupy._core.operands import as_device_array
 from gpufake.cupy._core.ufunc import create_ufunc, warn_of_dropped_imaginary
 from gpufake.machine.dispatcher import allocate, infer, launch
 from gpufake.machine.runtime import current
-from gpufake.machine.streams import Stream
+from gpufake.machine.streams import Stream, StreamKind
 from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import DType
 from gpufake.meta.layout import TensorMeta, tensor_meta
@@ -41,7 +41,20 @@ def memcpy(source: ndarray, target: ndarray, stream: Stream | None = None) -> No
     is_local = source._storage.device is target._storage.device
     engine = Engine.DEVICE_COPY if is_local else Engine.PEER_COPY
     plan = infer("cupy.memcpy", engine, source._meta, target._meta)
+    if is_local or (queue := stream or current().stream).kind is not StreamKind.LEGACY:
+        launch(plan, (source, target), ndarray, _copy_bytes, (), stream)
+        return
+    # CUDA's guide orders a copy between devices on the default stream against both devices' work.
+    runtime = current().runtime
+    homes = (source._storage.device, target._storage.device)
+    others = [
+        gpu.default_stream for gpu in runtime.gpus if gpu in homes and gpu is not queue.device
+    ]
+    for other in others:
+        runtime.wait_for_mark(queue, runtime.mark(other))
     launch(plan, (source, target), ndarray, _copy_bytes, (), stream)
+    for other in others:
+        runtime.wait_for_mark(other, runtime.mark(queue))
 
 
 def _copy_bytes(source: HostArray, target: HostArray) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.ledger import Ledger
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, NOTE, SYNCHRONIZE
+from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, NOTE, OFFER, SYNCHRONIZE, Entry
 from gpufake.machine.streams import Stream
 from gpufake.machine.torch_allocator.blocks import (
     ADDRESS_BITS,
@@ -46,6 +46,7 @@ from gpufake.meta.storage import Storage, storage_ids
 from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size, settled
 
+_MAX_UNOFFERED = 32
 _UPPER_BOUND = (
     "a block given to record_stream is reused only after the host has waited for that stream; "
     "a real GPU may reuse it sooner, so reserved memory is an upper bound"
@@ -61,6 +62,7 @@ class CachedStorage(Storage):
         allocator, block = self.allocator, self.block
         if block.users is not None:
             block.freed_at = next(allocator._completion.ticks)
+            allocator._unoffered.append((block, block.freed_at, self.entry))
         allocator._entries.append((FREE, self.entry))
         allocator._returned.append(block)
 
@@ -87,6 +89,8 @@ class CachingAllocator:
         #: Freed, and waiting for other streams.
         self._pending: list[Block] = []
         self._pending_checked_at = 0
+        #: The latest pending blocks, with when and as what they were freed, until each is offered.
+        self._unoffered: deque[tuple[Block, int, Entry]] = deque(maxlen=_MAX_UNOFFERED)
         self._has_noted_bound = False
         self._has_options = False
         self.config = config
@@ -181,7 +185,23 @@ class CachingAllocator:
         storage.device = gpu
         storage.nbytes = nbytes
         self._entries.append(entry)
+        if self._unoffered and not self._captures:
+            self._offer_pending(storage, pool, found)
         return storage
+
+    def _offer_pending(self, storage: Storage, pool: Pool, found: int) -> None:
+        """Log the pending blocks that fit a new storage at least as well as the one it found."""
+        with self._lock:
+            for _ in range(len(self._unoffered)):
+                block, freed_at, entry = item = self._unoffered.popleft()
+                if block.users is None or block.freed_at != freed_at:
+                    continue
+                if block.pool is pool and storage.nbytes <= block.size <= found:
+                    users = tuple(block.users)
+                    offer = (OFFER, storage.id, storage.nbytes, entry, block.segment, users)
+                    self._entries.append(offer)
+                else:
+                    self._unoffered.append(item)
 
     def record_stream(self, storage: Storage, stream: Stream) -> None:
         """Keep the storage's block from reuse until `stream` has done its work as of the free."""
