@@ -33,6 +33,7 @@ _KINDS = {
         "a checkpoint holds placeholders, so it was not written as a real one",
         "Loading it later in this run gives placeholders again.",
     ),
+    "kept": ("the program removes or overwrites a checkpoint from before the run", ""),
     "estimate": ("some memory figures are estimates", ""),
     "skipped": ("part of the run is left out", ""),
     "may-not-fit": ("the peak may not fit in memory", ""),

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpufake.machine.runtime import current
+from gpufake.torch import _safekeeping
 
 #: The scratch file for each real path.
 _diverted: dict[str, str] = {}
@@ -39,6 +40,7 @@ def divert(path: Any) -> str:
 
 def note(outcome: str) -> None:
     current().runtime.note("diverted", "warning", outcome)
+    _safekeeping.note_placeholder_checkpoint(current().runtime)
 
 
 def redirected(path: Any) -> Any:
@@ -79,7 +81,7 @@ def _scratch_folder() -> str:
         (shutil, ("copyfile", "copy", "copy2"), _copy),
     ):
         for name in names:
-            _replace(module, name, replacement)
+            wrap(module, name, replacement)
     return folder
 
 
@@ -88,9 +90,20 @@ def _remove_scratch(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _replace(module: Any, name: str, replacement: Callable[..., Any]) -> None:
+class _Wrapper(functools.partial[Any]):
+    """Like a built-in function, it never becomes a method, and is pickled by its name."""
+
+    __name__: str
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def wrap(module: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Replace a function by one that gets the original as its first argument."""
     original = getattr(module, name)
-    wrapper = functools.wraps(original)(functools.partial(replacement, original))
+    wrapper = functools.wraps(original)(_Wrapper(replacement, original))
+    wrapper.__module__ = module.__name__
     for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         if original in abilities:
             abilities.add(wrapper)

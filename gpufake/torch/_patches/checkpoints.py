@@ -23,7 +23,7 @@ from torch import TypedStorage, UntypedStorage, serialization
 
 from gpufake.machine import reads
 from gpufake.machine.values import HostArray
-from gpufake.torch import _diversion, _host_marks
+from gpufake.torch import _diversion, _host_marks, _safekeeping
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._tensors import bytes_of, known
 
@@ -51,6 +51,7 @@ def save(*args: Any, **kwargs: Any) -> None:
     target = given["f"]
     serialization._check_save_filelike(target)
     if not _has_placeholders(given["obj"], given["pickle_module"], given["pickle_protocol"]):
+        _safekeeping.before_writing(target)
         _save(*args, **kwargs)
         _diversion.forget(target)
         return

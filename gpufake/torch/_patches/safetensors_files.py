@@ -18,7 +18,7 @@ import torch
 from gpufake.errors import UnsupportedError
 from gpufake.machine import reads
 from gpufake.machine.runtime import current
-from gpufake.torch import _diversion, _host_marks
+from gpufake.torch import _diversion, _host_marks, _safekeeping
 
 #: The metadata entry that lists the tensors which hold placeholders.
 _PLACEHOLDERS = "gpufake_placeholders"
@@ -73,6 +73,7 @@ def _write_file(
 ) -> None:
     names = _placeholder_names(tensor_dict)
     if not names:
+        _safekeeping.before_writing(filename)
         write(tensor_dict, filename, metadata=metadata)
         _diversion.forget(filename)
         return
