@@ -15,9 +15,19 @@ from gpufake.torch._operators import Operator
 from gpufake.torch._planning import Recipe
 from gpufake.torch._tensors import on_host
 
-# Integer draws are valid, but not CUDA's. They must not move the program's own CPU generator.
-_generator = torch.Generator().manual_seed(0)
 _CPU = torch.device("cpu")
+#: CUDA's generators take only offsets that are multiples of this.
+_OFFSET_STEP = 4
+
+
+def host_generator(given: torch.Generator | None, device: int) -> torch.Generator:
+    """For one integer draw, which is valid and follows the GPU's seed, but is not CUDA's."""
+    source = given or torch.cuda.default_generators[device]
+    if source.device.type != "cuda":
+        raise UndefinedValueError("the generator is not a GPU's")
+    offset = source.get_offset()
+    source.set_offset(offset + _OFFSET_STEP)
+    return torch.Generator().manual_seed(hash((source.initial_seed(), offset, device)))
 
 
 def compute_on_cpu(
@@ -41,7 +51,8 @@ def compute_on_cpu(
     if operator.is_random and operator.name not in EQUIVALENTS:
         if not any(each.name == "generator" and each.kwarg_only for each in operator.arguments):
             raise UndefinedValueError("it draws from a generator that cannot be replaced")
-        kwargs["generator"] = _generator
+        device = tensors[0].get_device() if tensors else torch.cuda.current_device()
+        kwargs["generator"] = host_generator(kwargs.get("generator"), device)
     try:
         with warnings.catch_warnings(), torch._C._DisableAutocast():
             warnings.simplefilter("ignore")

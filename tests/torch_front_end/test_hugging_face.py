@@ -50,6 +50,23 @@ def test_generate(family, options):
     assert made.shape == (2, 20)
 
 
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"early_stopping": True}])
+def test_beam_search_runs_to_its_full_length(options):
+    model, steps = build("llama").cuda().eval(), []
+    model.register_forward_hook(lambda *_: steps.append(None))
+    options = options | {"max_new_tokens": 4, "num_beams": 3}
+    assert model.generate(tokens(), **options).shape == (2, 20)
+    assert len(steps) == 4
+    made = model.generate(tokens(), num_return_sequences=2, return_dict_in_generate=True, **options)
+    assert (made.sequences.shape, made.beam_indices.shape) == ((4, 20), (4, 4))
+
+
+def test_assisted_generation_is_refused():
+    model = build("llama").cuda().eval()
+    with pytest.raises(gpufake.UnsupportedError, match="assisted generation"):
+        model.generate(tokens()[:1], prompt_lookup_num_tokens=2, max_new_tokens=4)
+
+
 @pytest.mark.parametrize("use_reentrant", [False, True])
 def test_activation_checkpointing_keeps_less_for_backward(use_reentrant):
     model, batch = build("llama").cuda().train(), tokens(512)
@@ -89,7 +106,7 @@ def test_trainer_saves_and_resumes(tmp_path):
         data = [{"input_ids": row, "labels": row} for row in rows]
         return transformers.Trainer(build("llama"), arguments, train_dataset=data)
 
-    with gpufake.Machine() as machine:  # With two GPUs it would use DataParallel.
+    with gpufake.Machine(gpus=2) as machine:  # So it uses DataParallel.
         assert trainer(3).train().global_step == 3
         assert trainer(4).train(resume_from_checkpoint=True).global_step == 4
     written = {path.name for path in tmp_path.rglob("*")}

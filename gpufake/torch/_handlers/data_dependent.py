@@ -12,7 +12,7 @@ from gpufake.machine import reads
 from gpufake.machine.dispatcher import infer
 from gpufake.machine.runtime import current
 from gpufake.rules.aten.base import no_kernel, wrap_axis
-from gpufake.torch._cpu_values import _generator
+from gpufake.torch._cpu_values import host_generator
 from gpufake.torch._execution import handler, run
 from gpufake.torch._handlers import _sizes
 from gpufake.torch._operators import Operator
@@ -171,7 +171,8 @@ def randperm(operator: Operator, n: int, *, generator: Any = None, out: Tensor) 
     out.resize_(n)
     results = None
     if out.nbytes <= current().runtime.limits.storage_bytes:
-        results = [torch.randperm(n, generator=_generator, dtype=out.dtype, device="cpu")]
+        generator = host_generator(generator, out.get_device())
+        results = [torch.randperm(n, generator=generator, dtype=out.dtype, device="cpu")]
     _sizes.carry_out(infer("aten.randperm", meta_of(out)), [out], results)
     return _sizes.promise_below(out, n)
 

@@ -41,10 +41,7 @@ def quantize(operator: Operator, *args: Any, **kwargs: Any) -> NoReturn:
 
 @handler("_nested_tensor_from_mask", "_nested_from_padded")
 def nest(operator: Operator, *args: Any, **kwargs: Any) -> NoReturn:
-    raise UnsupportedError(
-        f"{operator.qualified_name} on strided nested tensors",
-        "nn.TransformerEncoder makes none with enable_nested_tensor=False",
-    )
+    raise UnsupportedError(f"{operator.qualified_name} on strided nested tensors")
 
 
 @handler("_nested_tensor_from_mask_left_aligned")

@@ -14,14 +14,17 @@ from gpufake.torch import _attention_choice as choice
 from gpufake.torch import _workspaces
 from gpufake.torch._loading import shim
 from gpufake.torch._state import enter
+from gpufake.torch._supplying import assign, do_nothing
 
 #: 9.19.0. From 9.15.1, PyTorch prefers cuDNN's attention on Hopper and Blackwell.
 _CUDNN_VERSION = 91900
+_PLAN_CACHE_CAPACITY = 4096
 
 
 def apply() -> None:
     _provide_cudnn(torch._C)
     _answer_for_attention(torch._C)
+    _provide_plan_cache()
     for name, library in (("Cublas", "cublas"), ("CublasLt", "cublaslt")):
         setattr(torch._C, f"_cuda_get{name}WorkspaceSize", partial(_workspace_size, library))
         setattr(torch._C, f"_cuda_set{name}WorkspaceSize", partial(_set_workspace_size, library))
@@ -41,6 +44,21 @@ def _provide_cudnn(native: Any) -> None:
     )
     rnn = importlib.import_module("torch.backends.cudnn.rnn")
     rnn.get_cudnn_mode.__globals__["_cudnn"] = SimpleNamespace(RNNMode=modes)
+
+
+def _provide_plan_cache() -> None:
+    """cuFFT's plans are not modelled, so their cache is always empty."""
+    capacities: dict[int, int] = {}
+    cache = torch.backends.cuda.cuFFTPlanCache
+    assign(
+        cache,
+        size=property(lambda self: 0),
+        max_size=property(
+            lambda self: capacities.get(self.device_index, _PLAN_CACHE_CAPACITY),
+            lambda self, capacity: capacities.update({self.device_index: capacity}),
+        ),
+        clear=do_nothing,
+    )
 
 
 def _answer_for_attention(native: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 import uuid
 from collections.abc import Sequence
@@ -11,14 +12,18 @@ from typing import Any
 
 import torch
 
+from gpufake.machine.dispatcher import launch
 from gpufake.machine.runtime import current
+from gpufake.rules.plan import Plan
 from gpufake.torch import _state
 from gpufake.torch._loading import shim
-from gpufake.torch._state import state
-from gpufake.torch._supplying import assign, do_nothing, refusal, supply
+from gpufake.torch._state import enter, state
+from gpufake.torch._supplying import assign, do_nothing, supply
 
 #: What a CPU wheel claims to be built with, as the shim's hooks do.
 _CUDA_VERSION = "13.0"
+_BUS_BITS = 4096
+_NOMINAL_BUS = "memory_bus_width and memory_clock_rate are nominal: only their product is the GPU's"
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,23 @@ class _CudaDeviceProperties:
     max_threads_per_multi_processor: int = field(repr=False)
     shared_memory_per_block_optin: int = field(repr=False)
     shared_memory_per_multiprocessor: int = field(repr=False)
+    _memory_bandwidth: float = field(repr=False)
 
     pci_device_id = pci_domain_id = is_integrated = is_multi_gpu_board = 0
     warp_size = 32
     max_threads_per_block = 1024
     regs_per_multiprocessor = 65536
     shared_memory_per_block = 49152
-    memory_clock_rate = property(refusal("memory_clock_rate", "GPU profiles do not give it"))
-    memory_bus_width = property(refusal("memory_bus_width", "GPU profiles do not give it"))
+
+    @property
+    def memory_bus_width(self) -> int:
+        current().runtime.note("estimate", "note", _NOMINAL_BUS)
+        return _BUS_BITS
+
+    @property
+    def memory_clock_rate(self) -> int:
+        """In kHz, with two transfers to a cycle."""
+        return round(self._memory_bandwidth * 8 / (2 * self.memory_bus_width) / 1000)
 
 
 def _properties(index: int) -> _CudaDeviceProperties:
@@ -61,6 +75,7 @@ def _properties(index: int) -> _CudaDeviceProperties:
         max_threads_per_multi_processor=profile.max_threads_per_multiprocessor,
         shared_memory_per_block_optin=profile.shared_memory_per_block_optin,
         shared_memory_per_multiprocessor=profile.shared_memory_per_multiprocessor,
+        _memory_bandwidth=profile.memory_bandwidth,
     )
 
 
@@ -111,6 +126,14 @@ def _compiled_version() -> int:
     return major * 1000 + minor * 10
 
 
+def _sleep(cycles: int) -> None:
+    """A kernel that touches no tensor. It is charged the traffic that would take as long."""
+    context = enter(shim.gpufake_current_device())
+    profile = context.gpu.profile
+    traffic = round(max(operator.index(cycles), 0) / profile.clock_hz * profile.memory_bandwidth)
+    launch(Plan("torch.cuda._sleep", (), traffic=traffic), (), context=context)
+
+
 def _set_sync_debug_mode(mode: int) -> None:
     if mode not in (0, 1, 2):
         raise RuntimeError("invalid value of debug_mode, expected one of 0,1,2")
@@ -134,6 +157,7 @@ def apply() -> None:
         getCompiledVersion=_compiled_version,
         set_sync_debug_mode=_set_sync_debug_mode,
         get_sync_debug_mode=lambda: state().sync_debug_mode,
+        sleep=_sleep,
         ipc_collect=do_nothing,
     )
     assign(torch._C, _has_cuda=True, _CudaDeviceProperties=_CudaDeviceProperties)
