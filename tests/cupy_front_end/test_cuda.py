@@ -22,7 +22,7 @@ def machine():
 
 def host_waits(machine):
     machine._runtime.log.flush()
-    return sum(f.count for f in machine._notes.findings() if f.kind == "host-sync")
+    return sum(f.count for f in machine._notes.findings({}) if f.kind == "host-sync")
 
 
 def status_of(call, *args):

@@ -470,6 +470,20 @@ def test_a_replay_uses_a_temporary_that_was_handed_out_again(fixed):
         cp.ones(N)  # later, reuse
 
 
+def test_a_replay_after_the_reuse_blames_the_graph():
+    def program():
+        (one, two), a = two_streams(), cp.empty(N)
+        with one:
+            one.begin_capture()
+            a * 2
+            graph = one.end_capture()
+            cp.ones(N)
+        graph.launch(two)
+
+    [finding] = races_of(program)
+    assert finding.kind == "reuse-race" and finding.message.startswith("a graph uses the memory")
+
+
 def test_captured_work_that_is_never_replayed_races_with_nothing():
     def program():
         a = cp.ones(N)

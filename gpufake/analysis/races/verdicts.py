@@ -15,6 +15,8 @@ from gpufake.machine.streams import Stream
 from gpufake.sites import Site, site_numbered
 from gpufake_kernels.races import HIT_POSITION, HIT_SIDE, HIT_SITE, WRITES
 
+_HANDED = "is handed its memory after it is freed"
+
 
 class _Access(NamedTuple):
     """One side of a hit, in the order of its columns."""
@@ -113,14 +115,21 @@ class Verdicts:
         remarks = [f"{first.verb} it on {one}", f"{second.verb} it on {other}"]
         origins = [(origin, "allocates it")]
         kind, message = "race", f"race on {subject}"
-        if first.storage != second.storage:
+        if second.storage < first.storage:  # Only a graph goes on using a storage after its heir.
+            former, former_origin = self._describe(second.storage)
+            kind = "reuse-race"
+            message = f"a graph uses the memory of {former}, which has been handed out again"
+            remarks[0] = f"{first.verb} the same memory on {one}, as {subject}"
+            origins = [(former_origin, "allocates it"), (origin, _HANDED)]
+            advice += " Or keep the array alive for as long as the graph."
+        elif first.storage != second.storage:
             newcomer, new_origin = self._describe(second.storage)
             kind, message = (
                 "reuse-race",
                 f"the memory of {subject} is reused while {one} may still use it",
             )
             remarks[1] = f"{second.verb} the same memory on {other}, as {newcomer}"
-            origins.append((new_origin, "is handed its memory after it is freed"))
+            origins.append((new_origin, _HANDED))
             advice += f" Or keep the array alive until {one} is done (in PyTorch: record_stream)."
         known = [(site, remark) for site, remark in origins if site is not None]
         return Finding(
