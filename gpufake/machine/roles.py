@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import TYPE_CHECKING, cast
 
-from gpufake.machine.gpu import Gpu
 from gpufake.machine.log import LABEL
-from gpufake.meta.storage import Storage
+
+if TYPE_CHECKING:  # Reports need the roles, and their process must not wait for NumPy.
+    from gpufake.machine.gpu import Gpu
+    from gpufake.meta.storage import Storage
 
 
 class Role(IntEnum):
@@ -23,6 +26,6 @@ labellers: list[Callable[[], None]] = []
 
 def label(storage: Storage, role: Role) -> None:
     """The first label counts, and holds for the storage's whole life."""
-    if not storage.is_labelled and storage.entry and isinstance(storage.device, Gpu):
+    if not storage.is_labelled and storage.entry:
         storage.is_labelled = True
-        storage.device.log.entries.append((LABEL, storage.entry, role))
+        cast("Gpu", storage.device).log.entries.append((LABEL, storage.entry, role))
