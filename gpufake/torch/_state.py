@@ -96,8 +96,8 @@ class TorchState:
         self.streams: dict[tuple[int, int], Stream] = {
             (gpu.index, 0): gpu.default_stream for gpu in runtime.gpus
         }
-        #: By library, thread, device and stream.
-        self.workspaces: dict[tuple[str, TorchContext, Stream], Storage] = {}
+        #: By library, handle and stream.
+        self.workspaces: dict[tuple[str, int, Stream], Storage] = {}
         #: The line and thread of the latest call to `backward`, for autograd's own threads.
         self.backward_site = UNKNOWN_SITE
         self.backward_thread = 0

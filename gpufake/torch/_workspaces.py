@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 from collections.abc import Iterable
 
 from gpufake.machine.roles import Role, label
@@ -24,6 +25,21 @@ class _Settings:
         self.has_noted_cudnn = False
         #: By default cuBLASLt works in cuBLAS's memory.
         self.is_unified = os.environ.get("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != "0"
+        #: For each device, the thread that last took each of its handles.
+        self.owners: dict[int, list[threading.Thread]] = {}
+        self.lock = threading.Lock()
+
+    def handle(self, device: int) -> int:
+        """A thread that ends gives its handles back, and the next takes over their workspaces."""
+        thread = threading.current_thread()
+        owners = self.owners.setdefault(device, [])
+        if thread not in owners:
+            with self.lock:
+                free = next(
+                    (i for i, each in enumerate(owners) if not each.is_alive()), len(owners)
+                )
+                owners[free : free + 1] = [thread]
+        return owners.index(thread)
 
 
 def ensure(context: TorchContext, libraries: Iterable[str]) -> None:
@@ -35,7 +51,7 @@ def ensure(context: TorchContext, libraries: Iterable[str]) -> None:
                 settings.has_noted_cudnn = True
                 context.runtime.note("estimate", "note", _CUDNN_NOTE)
         elif library == "cublas" or not settings.is_unified:
-            key = (library, context, context.stream)
+            key = (library, settings.handle(context.gpu.index), context.stream)
             if key not in workspaces:
                 workspaces[key] = allocate(context, size(context, library))
                 label(workspaces[key], Role.WORKSPACE)

@@ -33,6 +33,15 @@ def test_a_replica_and_its_gradients_take_memory_on_the_second_gpu():
     assert 2 <= torch.cuda.max_memory_allocated(1) / model[0].weight.nbytes < 3
 
 
+def test_each_steps_new_threads_take_over_the_old_ones_workspaces():
+    model, batch = nn.DataParallel(nn.Linear(4, 4).cuda()), torch.randn(4, 4)
+    allocated = []
+    for _ in range(4):
+        model(batch).sum().backward()
+        allocated.append([torch.cuda.memory_allocated(index) for index in range(2)])
+    assert allocated[1] == allocated[3]  # Autograd keeps the handles that the first step left.
+
+
 def test_copies_into_given_tensors():
     whole = torch.arange(5.0).cuda()
     parts = comm.scatter(whole, out=[torch.empty(2, device=1), torch.empty(3, device=0)])
