@@ -63,7 +63,8 @@ def _write_error(path: str) -> int:
         return errno.EISDIR
     if not os.path.isdir(folder := os.path.dirname(path)):
         return errno.ENOENT
-    return 0 if os.access(path if os.path.exists(path) else folder, os.W_OK) else errno.EACCES
+    # Unlike `exists`, `lexists` does not see a diverted file.
+    return 0 if os.access(path if os.path.lexists(path) else folder, os.W_OK) else errno.EACCES
 
 
 def _key(path: Any) -> str:

@@ -120,6 +120,19 @@ def test_a_diverted_file_can_be_checked_renamed_copied_and_removed(tmp_path, pat
     assert path.read_bytes() == REAL
 
 
+def test_each_epoch_can_save_to_the_same_new_path(tmp_path):
+    for epoch in range(2):
+        torch.save({"weights": unknown(), "epoch": epoch}, tmp_path / "last.pt")
+    assert torch.load(tmp_path / "last.pt")["epoch"] == 1
+
+
+def test_a_file_that_the_program_opened_ends_the_diversion(path):
+    torch.save(unknown(), path)
+    with open(path, "wb") as file:
+        torch.save(torch.ones(1), file)
+    assert torch.load(path).tolist() == [1]
+
+
 def test_a_missing_folder_is_still_an_error(tmp_path):
     with pytest.raises(RuntimeError, match="cannot be opened"):
         torch.save(unknown(), tmp_path / "missing" / "model.pt")

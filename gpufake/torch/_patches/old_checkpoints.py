@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from gpufake.torch._diversion import wrap
+from gpufake.torch._diversion import forget, wrap
 from gpufake.torch._safekeeping import before_moving, before_removing, before_writing
 
 
@@ -25,6 +25,7 @@ def apply() -> None:
 def _open(call: Callable[..., Any], file: Any, mode: Any = "r", *args: Any, **options: Any) -> Any:
     if isinstance(mode, str) and "w" in mode:
         before_writing(file)
+        forget(file)
     return call(file, mode, *args, **options)
 
 
