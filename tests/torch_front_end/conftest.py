@@ -1,10 +1,14 @@
 """The shim must load before torch, and stays for the whole process. Each test gets a machine."""
 
+import os
+
 import pytest
 
 import gpufake
 from gpufake.torch import _loading
 
+# On a GPU, transformers would look for kernels on its hub.
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
 _loading.install_import_hook()
 pytest.importorskip("torch", reason="needs PyTorch")
 

@@ -338,8 +338,8 @@ struct GpufakeHooks final : CUDAHooksInterface {
 
   bool hasCuDNN() const override { return true; }
   bool compiledWithCuDNN() const override { return true; }
-  long versionCuDNN() const override { return 91000; }
-  long versionRuntimeCuDNN() const override { return 91000; }
+  long versionCuDNN() const override { return 91900; }
+  long versionRuntimeCuDNN() const override { return 91900; }
   bool supportsDilatedConvolutionWithCuDNN() const override { return true; }
   bool supportsDepthwiseConvolutionWithCuDNN() const override { return true; }
   bool supportsBFloat16ConvolutionWithCuDNNv8() const override { return true; }
