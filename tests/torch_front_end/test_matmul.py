@@ -108,3 +108,13 @@ def test_tf32_is_the_default_for_convolutions_and_a_choice_for_products(monkeypa
     finally:
         torch.set_float32_matmul_precision("highest")
     assert arithmetic == ["tf32", "float32", "tf32"]
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements")
+@pytest.mark.parametrize("beta", [0, 1, 0.5])
+def test_an_empty_matrix_leaves_addmvs_term_unbroadcast(beta):
+    cpu, cuda = (
+        torch.addmv(*(torch.ones(shape, device=device) for shape in [(), (3, 0), (0,)]), beta=beta)
+        for device in ("cpu", "cuda")
+    )
+    assert cuda.shape == cpu.shape

@@ -67,6 +67,8 @@ def addmv(call: Call, term: TensorMeta, a: TensorMeta, x: TensorMeta, *scales: o
     _check_types("addmv_impl_cuda", a, x)
     output = dense(a.shape[:1], a.dtype)
     _check_term(term, output, a.dtype)
+    if not a.size and scales[0] != 0:  # PyTorch then scales the term without broadcasting it.
+        output = dense(term.shape, a.dtype)
     copied = [a] * _needs_copy(a) + [x] * (x.size > 1 and not x.strides[0])
     return _with_term(call, _by_vector(a, output, tuple(meta.nbytes for meta in copied)), scales[0])
 

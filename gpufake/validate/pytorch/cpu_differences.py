@@ -68,6 +68,11 @@ def _is_of_a_gradient_s_strides(case: Case, difference: Difference, ours: Observ
     return difference.aspect == "strides" and is_gradient
 
 
+def _is_of_an_empty_bfloat16_result(case: Case, difference: Difference, ours: Observation) -> bool:
+    is_bfloat16 = all(array.dtype == "bfloat16" for array in case.inputs())
+    return is_bfloat16 and _only_cuda_raises(r"output size \[[^-]*\b0\b")(case, difference, ours)
+
+
 CPU_DIFFERENCES = [
     CpuDifference(
         "A bad index or probability raises on the CPU, and fails an assertion later on a GPU",
@@ -103,6 +108,11 @@ CPU_DIFFERENCES = [
         "The CPU converts a bias of another type",
         "convolution",
         _only_cuda_raises("and bias type"),
+    ),
+    CpuDifference(
+        "The CPU lets an empty result through in bfloat16 alone; its other types raise",
+        "conv_transpose*",
+        _is_of_an_empty_bfloat16_result,
     ),
     CpuDifference(
         "The CPU has no kernel for this type",
