@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import linecache
 import os
 import sys
 import sysconfig
@@ -23,6 +24,12 @@ class Site:
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
+
+    def source(self) -> str:
+        """The line's text; empty if it cannot be read."""
+        if os.path.exists(self.file) and not os.path.isfile(self.file):
+            return ""  # Reading a pipe again could wait for ever.
+        return linecache.getline(self.file, self.line).strip().expandtabs(1)
 
 
 UNKNOWN_SITE = Site("<unknown>", 0)

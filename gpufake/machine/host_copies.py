@@ -159,9 +159,8 @@ class HostCopies:
     def synchronized(self) -> None:
         self._finish(self._runtime.ordering.is_done)
 
-    def calling_back(self, stream: Stream) -> None:
+    def calling_back(self, mark: Mark) -> None:
         """A callback may tell other threads that its stream's work is done, so it ends copies."""
-        mark = self._runtime.mark(stream)
         self._finish(lambda earlier: self._runtime.ordering.precedes(earlier, mark))
 
     def reissue(self, block: PinnedBlock) -> None:

@@ -174,8 +174,9 @@ class Runtime(_Extensible):
     def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
         """Calls at once: whatever values the stream's earlier work has are already there."""
         if not (self.captures.by_stream and self.captures.call_back(stream, function)):
+            mark = self.mark(stream)
             if self.host_copies.pending:
-                self.host_copies.calling_back(stream)
+                self.host_copies.calling_back(mark)
             function()
 
     def elapsed_seconds(self, start: Event, end: Event) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import linecache
 import os
 import re
@@ -84,8 +85,13 @@ def _comments(file: str) -> list[Acceptance]:
         with contextlib.suppress(tokenize.TokenError, SyntaxError):
             for token in tokenize.generate_tokens(iter(lines).__next__):
                 if token.type == tokenize.COMMENT and (match := _COMMENT.search(token.string)):
-                    words = match[1].lower().replace(",", " ").split() or KINDS
-                    found += (
-                        Acceptance(kind, file, token.start[0]) for kind in words if kind in KINDS
-                    )
+                    found += (Acceptance(kind, file, token.start[0]) for kind in _kinds(match[1]))
     return found
+
+
+def _kinds(text: str) -> Iterable[str]:
+    """Those that a comment starts with. The rest is its reason, which may mention any."""
+    words = text.lower().replace(",", " ").split()
+    if not words or words[0].startswith("-"):
+        return KINDS
+    return filter(KINDS.__contains__, itertools.takewhile({*KINDS, "and"}.__contains__, words))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,7 +28,11 @@ _SEVERITIES = ("note", "warning", "error")
 # For each kind of finding: its heading, and what to do.
 _KINDS = {
     "host-sync": ("the host waits for the GPU", ""),
-    "needless-sync": ("the host had already waited for all of this work", "These waits can go."),
+    "needless-sync": (
+        "the host had already waited for all of this work",
+        "Check that each names the stream and device that you meant. If so, it does nothing in "
+        "this run, though it may still guard the start of a timing.",
+    ),
     "diverted": (
         "a checkpoint holds placeholders, so it was not written as a real one",
         "Loading it later in this run gives placeholders again.",
@@ -248,13 +251,7 @@ def _table(rows: Sequence[tuple[Site, str]]) -> Iterator[str]:
     files = {site.file for site, _ in rows}
     names_differ = len(files) == len(set(map(os.path.basename, files)))
     places = [str(site) if names_differ else f"{site.file}:{site.line}" for site, _ in rows]
-    sources = [plain_line(_source(site), _MAX_SOURCE_WIDTH) for site, _ in rows]
+    sources = [plain_line(site.source(), _MAX_SOURCE_WIDTH) for site, _ in rows]
     place_width, source_width = (max(map(len, column), default=0) for column in (places, sources))
     for place, source, (_, remark) in zip(places, sources, rows, strict=True):
         yield f"  {place:{place_width}}  {source:{source_width}}  {remark}".rstrip()
-
-
-def _source(site: Site) -> str:
-    if os.path.exists(site.file) and not os.path.isfile(site.file):
-        return ""  # Reading a pipe again could wait for ever.
-    return linecache.getline(site.file, site.line).strip().expandtabs(1)

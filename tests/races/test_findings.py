@@ -50,6 +50,9 @@ def test_a_race_names_lines_streams_and_the_remedy(tmp_path):
         ("  # gpufake: accept race", "", "ok"),
         ("", "  # noqa # GPUfake: Accept host-race, race", "ok"),
         ("", "  # gpufake: accept", "ok"),
+        ("  # gpufake: accept -- lost updates are fine", "", "ok"),
+        ("  # gpufake: accept host-race and race since both are benign", "", "ok"),
+        ("  # gpufake: accept host-sync but never a race", "", "findings"),
         ("  # gpufake: accept reuse-race", "", "findings"),
         ("; '# gpufake: accept race'", "", "findings"),
         ("\n        # gpufake: accept race", "", "findings"),
@@ -98,6 +101,41 @@ streams[0].synchronize()
     assert [each["locations"][0]["line"] for each in of_kind(report, "needless-sync")] == [9]
     in_loops = [each for each in of_kind(report, "host-sync") if "loop" in each.get("advice", "")]
     assert [(each["locations"][0]["line"], each["count"]) for each in in_loops] == [(4, 4)]
+
+
+@pytest.mark.parametrize(
+    ("before", "wait"),
+    [
+        ("event = stream.record()", "event.synchronize()"),
+        ("event = stream.record()", "cp.cuda.Device().synchronize()"),
+        ("stream.launch_host_func(id, None)", "stream.synchronize()"),
+        ("cp.ones(100); stream.done", "stream.synchronize()"),
+        ("cp.ones(100); event = stream.record(); event.done", "stream.synchronize()"),
+    ],
+)
+def test_a_wait_is_needed_after_a_record_a_callback_or_a_poll(tmp_path, before, wait):
+    source = f"""\
+import gpufake.cupy as cp
+with cp.cuda.Stream() as stream:
+    {before}
+    {wait}
+    {wait}
+"""
+    needless = of_kind(report_of(tmp_path, source), "needless-sync")
+    assert [each["locations"][0]["line"] for each in needless] == [5]
+
+
+def test_a_wait_inside_a_library_is_not_called_needless(tmp_path):
+    source = """\
+import gpufake.cupy as cp
+library = {"cp": cp}
+code = compile("def begin(): cp.cuda.Device().synchronize()", "/site-packages/cupy/x", "exec")
+exec(code, library)
+library["begin"]()
+"""
+    report = report_of(tmp_path, source)
+    assert [each["locations"][0]["line"] for each in of_kind(report, "host-sync")] == [5]
+    assert not of_kind(report, "needless-sync")
 
 
 def test_one_stream_never_loads_numba(tmp_path):

@@ -83,13 +83,15 @@ class Verdicts:
                     )
                 )
         plain = {
-            (at, first.stream) for at, first, second in pairs if first.storage == second.storage
+            (at, second.storage, first.stream)
+            for at, first, second in pairs
+            if first.storage == second.storage
         }
         counted = set()
         for at, first, second in pairs:
             is_reuse = first.storage != second.storage
             # The wait that mends a plain race also orders whatever that stream did there before.
-            if is_reuse and (at, first.stream) in plain:
+            if is_reuse and (at, second.storage, first.stream) in plain:
                 continue
             doubt = _doubt(first, second)
             key = (is_reuse, doubt, *sorted([first.site, second.site]))
