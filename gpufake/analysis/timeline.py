@@ -29,6 +29,7 @@ class Timeline:
         self._devices = devices
         self._memory = [list(pair) for pair in memory]
         self._names = {_HOST: "host"}
+        self._tracks: WeakKeyDictionary[Stream, _Track] = WeakKeyDictionary()
         self._slices: list[tuple[_Track, float, float, str, str, Site]] = []
         self._arrows: list[tuple[_Track, float, _Track, float]] = []
         self._levels: list[tuple[int, float, int, int]] = []
@@ -70,10 +71,12 @@ class Timeline:
             self._levels.append((device, time, allocated, reserved))
 
     def _track(self, stream: Stream) -> _Track:
-        track = stream.device.index + 1, stream.number + 2
-        if track not in self._names and self._room > 0:
-            is_default = stream.kind is StreamKind.LEGACY
-            self._names[track] = "default stream" if is_default else str(stream)
+        """Not by number, which a graph's branch shares with the stream it was captured on."""
+        if (track := self._tracks.get(stream)) is None:
+            track = self._tracks[stream] = stream.device.index + 1, len(self._names) + 1
+            if self._room > 0:
+                is_default = stream.kind is StreamKind.LEGACY
+                self._names[track] = "default stream" if is_default else str(stream)
         return track
 
     def _takes_room(self, events: int) -> bool:

@@ -30,6 +30,8 @@ class Stream:
     def __str__(self) -> str:
         if self.kind is StreamKind.LEGACY:
             return f"the default stream of {self.device.name}"
+        if self.kind is StreamKind.PER_THREAD:
+            return f"per-thread stream {self.number}"
         return f"stream {self.number}"
 
 

@@ -44,6 +44,12 @@ def test_a_race_names_lines_streams_and_the_remedy(tmp_path):
     )
 
 
+def test_a_per_thread_stream_is_named_as_one(tmp_path):
+    source = RACE.format("", "").replace("with second", "with cp.cuda.Stream.ptds")
+    (race,) = of_kind(report_of(tmp_path, source), "race")
+    assert race["streams"] == ["stream 1", "per-thread stream 3"]
+
+
 @pytest.mark.parametrize(
     ("on_write", "on_read", "status"),
     [

@@ -154,7 +154,7 @@ def test_blocking_streams_are_ordered_only_through_the_legacy_stream(remedy):
         a * 2  # later
 
 
-@pair()
+@pair(streams=(ONE, "per-thread stream 2"))
 def test_a_per_thread_stream_does_not_follow_blocking_streams(fixed):
     with Stream():
         a = cp.ones(N)  # earlier, allocation
@@ -162,7 +162,7 @@ def test_a_per_thread_stream_does_not_follow_blocking_streams(fixed):
         a * 2  # later
 
 
-@pair(streams=(ONE, TWO))
+@pair(streams=(ONE, "per-thread stream 2"))
 def test_a_per_thread_stream_follows_the_legacy_stream(fixed):
     with Stream.null if fixed else Stream(non_blocking=True):
         a = cp.ones(N)  # earlier, allocation
@@ -170,7 +170,8 @@ def test_a_per_thread_stream_follows_the_legacy_stream(fixed):
         a * 2  # later
 
 
-@pair(streams=(ONE, "stream 3"))  # Each thread has one on each of the two devices.
+# Each thread has one on each of the two devices.
+@pair(streams=("per-thread stream 1", "per-thread stream 3"))
 def test_threads_share_the_legacy_stream_but_not_per_thread_ones(fixed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0" if fixed else "1")

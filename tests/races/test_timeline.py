@@ -86,6 +86,26 @@ def test_slices_of_a_track_never_overlap(handover):
         assert all(end_of(a) <= b["ts"] + 1e-6 for a, b in itertools.pairwise(track))
 
 
+def test_a_branch_of_a_graph_has_its_own_track():
+    with gpufake.Machine() as machine:
+        trunk, side = (cp.cuda.Stream(non_blocking=True) for _ in range(2))
+        a, b = cp.empty(64 * MIB), cp.empty(64 * MIB)
+        trunk.begin_capture()
+        side.wait_event(trunk.record())
+        with side:
+            a.fill(1)
+        trunk.wait_event(side.record())
+        graph = trunk.end_capture()
+        machine.record_timeline()
+        with side:
+            b.fill(1)
+        graph.launch(trunk)
+    by_track = slices(machine.timeline())
+    assert set(by_track) == {"host", "stream 1", "stream 2", "the graph's branch from stream 2"}
+    for track in by_track.values():
+        assert all(end_of(a) <= b["ts"] + 1e-6 for a, b in itertools.pairwise(track))
+
+
 def test_the_counter_follows_memory(handover):
     levels = [each["args"] for each in events(handover[1], "C")]
     assert max(each["allocated"] for each in levels) == 2048 * MIB

@@ -63,9 +63,9 @@ class HeldBlocks:
         site, slot = launch[1].number, self._clocks.slots[launch[2]]
         ordered = np.maximum(self._clocks.host, self._clocks.clocks[slot])
         hits = []
-        for position, storage in enumerate(launch[5][::3]):
+        for storage in launch[5][::3]:
             if (heir := self.heirs.pop(storage, None)) is not None:
-                later = [site, slot, WRITES, storage, heir.low, heir.high, position]
+                later = [site, slot, WRITES, storage, heir.low, heir.high, 0]
                 hits += [
                     [earlier_site, stream, mode, heir.former, low, low + 1, *later]
                     for earlier_site, stream, mode, low, epoch in heir.accesses
