@@ -46,11 +46,11 @@ def handler(*names: str) -> Callable[[_Handler], _Handler]:
 
 
 def kernel_for(operator: Operator) -> Callable[..., Any]:
-    perform = HANDLERS.get(operator.name, run)
+    perform: Callable[..., Any] = HANDLERS.get(operator.name, run)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         # Our own calls on tensors must not reach the program's subclasses and modes.
-        with _NoTorchFunction():  # type: ignore[no-untyped-call]
+        with _NoTorchFunction():
             return perform(operator, *args, **kwargs)
 
     return kernel
