@@ -32,7 +32,7 @@ NO_LAYOUT: Final = -1
 #: A hit has these for the earlier access, and then for the later one.
 HIT_SITE, HIT_STREAM, HIT_MODE, HIT_STORAGE, HIT_LOW, HIT_HIGH = range(6)
 HIT_SIDE: Final = 6
-#: Where the later access is in the code. A needless wait has only that, as -1, and a site.
+#: Where the later launch is in the code. A needless wait has only that, as -1, and a site.
 HIT_POSITION: Final = 12
 HIT_COLUMNS: Final = 13
 MAX_HITS_EACH: Final = 8
@@ -63,6 +63,7 @@ def _check(
             begin_action(streams, clocks, host, counts[HOST_VERSION], slot)
         if opcode >= 0:
             clocks[slot, slot] += 1
+            launch = position
             for usage in range(opcode + 1, opcode + 1 + 2 * usages[opcode], 2):
                 layout, mode = usages[usage], usages[usage + 1]
                 storage, segment = code[position], code[position + 1]
@@ -91,7 +92,7 @@ def _check(
                                 low,
                                 layouts[layout + past.SPAN],
                             )
-                            hits[count, HIT_POSITION] = position
+                            hits[count, HIT_POSITION] = launch
                             count += 1
                     lane = lanes[lane, past.LANE_NEXT]
                 remember(

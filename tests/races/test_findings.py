@@ -168,3 +168,13 @@ def test_freeing_to_the_driver_waits_for_the_device():
             with cp.cuda.Stream():
                 a.fill(2)
         assert machine.report().status == status
+
+
+def test_a_launch_counts_once_however_many_operands_race():
+    with gpufake.Machine() as machine:
+        a = cp.empty(1000)
+        with cp.cuda.Stream():
+            a.fill(1)
+        with cp.cuda.Stream():
+            a += a
+    assert [each["count"] for each in of_kind(machine.report(), "race")] == [1]
