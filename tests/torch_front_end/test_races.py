@@ -7,6 +7,8 @@ import torch
 from support.pairs import DEFAULT, ONE, TWO, pair, remedies
 from torch.cuda import Event, Stream, current_stream, stream
 
+import gpufake
+
 N = 1 << 20
 
 
@@ -357,3 +359,9 @@ def test_an_unjoined_stream_fails_a_capture():
         side.wait_stream(current_stream())
         with stream(side):
             a.zero_()
+
+
+def test_one_machines_capture_stream_is_not_another_machines_side_stream():
+    torch.cuda.graph(torch.cuda.CUDAGraph())
+    with gpufake.Machine():
+        assert Stream() != torch.cuda.graph(torch.cuda.CUDAGraph()).capture_stream

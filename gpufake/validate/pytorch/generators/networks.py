@@ -54,6 +54,16 @@ def integer_product(draw: TorchDraw, name: str) -> Call:
     )
 
 
+@cases_for("_grouped_mm", family="matmul")
+def grouped_product(draw: TorchDraw, name: str) -> Call:
+    groups, (m, k, n) = draw.size() + 1, (8 * size for size in draw.sizes(3))
+    dtype = draw.one_of("float32", "bfloat16")
+    shapes = [(groups, *shape)[draw.chance(0.5) :] for shape in ((m, k), (k, n))]
+    matrices = [draw.array(shape, dtype, layout="C") for shape in shapes]
+    takes_offsets = any(len(shape) == 2 for shape in shapes) != draw.invalid()
+    return Call(name, *matrices, offs=draw.zeros([groups], "int32") if takes_offsets else None)
+
+
 @cases_for(
     "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
     family="convolution",
