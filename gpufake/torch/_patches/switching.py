@@ -12,8 +12,6 @@ from gpufake.machine.runtime import ACTIVE, Runtime
 from gpufake.torch._loading import shim
 
 _MAX_DEVICES = 64  # As in shim.cpp.
-#: PyTorch keeps streams here for good. On another machine, their ids would be the program's own.
-_CACHES = ((torch.cuda.graph, "default_capture_stream"), (_functions, "_streams"))
 
 
 def _cached_streams() -> dict[str, Any]:
@@ -26,7 +24,8 @@ def _new_selection() -> ctypes.Array[ctypes.c_int64]:
 
 
 def _switch(previous: Runtime | None, following: Runtime | None) -> None:
-    for owner, name in _CACHES:
+    # PyTorch keeps streams here for good. On another machine, their ids would be the program's own.
+    for owner, name in ((torch.cuda.graph, "default_capture_stream"), (_functions, "_streams")):
         if previous is not None:
             previous.extension(_cached_streams)[name] = getattr(owner, name, None)
         setattr(owner, name, following and following.extension(_cached_streams).get(name))
