@@ -90,6 +90,7 @@ CUPY_ONLY = lines("""
     xp.arange(np.inf)
     xp.linspace(0, 1, -1)
     xp.linspace(0, 1, 2.5)
+    xp.linspace(3.0, 0.5, np.uint64(0))
     xp.linspace(0, 1j)
     xp.linspace(0, 1, 3, retstep=True)
     xp.meshgrid(a)

@@ -67,7 +67,8 @@ def linspace(
         if not assume_or_false(intervals <= 0):
             last = _as_float(stop)  # CuPy refuses a complex stop even where it is left out.
             if endpoint:
-                views.last_element(samples).fill(last)
+                # An unsigned count of 0 wraps to many intervals, and fails here as in CuPy.
+                (samples[-1] if isinstance(num, int) else views.last_element(samples)).fill(last)
     if dtype is not None and numpy_dtype(dtype).kind in "iu":
         ufuncs.floor(samples, out=samples)
     samples = samples.astype(working if dtype is None else dtype, copy=False)
