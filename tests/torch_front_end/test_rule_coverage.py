@@ -4,8 +4,9 @@ import json
 
 import pytest
 import torch
+from support.rule_spy import operators_reached
 
-from gpufake.rules import DECLINE, register, registry, unregister
+from gpufake.rules import register, registry, unregister
 from gpufake.validate.encoding import encode
 from gpufake.validate.operations import generate
 from gpufake.validate.pytorch import opinfo
@@ -18,20 +19,13 @@ CASES = list(generate(OPERATIONS, seed=0, count=16 * sum(each.weight for each in
 
 
 def test_every_registered_aten_rule_has_cases():
-    reached = set()
-
-    def spy(name):
-        reached.add(name)
-        return False
-
-    register(spy)(lambda *args: DECLINE)
     register("aten::newcomer")(lambda: None)
     try:
-        for case in CASES:
-            observe(case, "cuda")
+        with operators_reached() as reached:
+            for case in CASES:
+                observe(case, "cuda")
         rules = {name for name in registry.operators() if name.startswith("aten::")}
     finally:
-        unregister(spy)
         unregister("aten::newcomer")
     # A rule may be for an operator that only other versions of PyTorch have.
     existing = {*torch._C._dispatch_get_all_op_names(), "aten::newcomer"}

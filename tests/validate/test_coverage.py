@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 from support.oracle import null_device
+from support.rule_spy import operators_reached
 
 import gpufake.cupy  # noqa: F401
-from gpufake.rules import DECLINE, register, registry, unregister
+from gpufake.rules import register, registry, unregister
 from gpufake.validate.cases import Array, Host, Number, walk
 from gpufake.validate.drawing import DTYPES
 from gpufake.validate.encoding import decode_case, encode
@@ -23,19 +24,10 @@ CASES = list(generate(OPERATIONS, seed=0, count=8000))
 
 
 def rules_without_cases():
-    reached = set()
-
-    def spy(name):
-        reached.add(name)
-        return False
-
-    register(spy)(lambda *args: DECLINE)
-    try:
+    with operators_reached() as reached:
         faker = Faker()
         for case in CASES:
             faker.observe(case)
-    finally:
-        unregister(spy)
     return {name for name in registry.operators() if name.startswith("cupy.")} - reached
 
 
