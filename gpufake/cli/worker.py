@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import NoReturn
 
 from gpufake.cli import children
@@ -21,6 +21,7 @@ from gpufake.cli.program import Program
 from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_USAGE, UsageError
 from gpufake.installation import install
 from gpufake.machine.settings import Settings
+from gpufake.meta.storage import Storage
 from gpufake.report.failures import Failure, Frame
 from gpufake.report.formatting import plain_text
 from gpufake.sites import UNKNOWN_SITE, Site, call_site
@@ -138,7 +139,9 @@ class Worker:
     def _on_unraisable(self, details: sys.UnraisableHookArgs) -> None:
         if not isinstance(details.exc_value, KeyboardInterrupt):
             self._show_unraisable(details)
-        elif self._main_is_running:
+            return
+        _free_if_skipped(details.exc_traceback)
+        if self._main_is_running:
             # Python drops a Ctrl-C that lands in a finaliser, and every fake allocation has one.
             # Sent again from this thread, it would land in this hook and be dropped too.
             _thread.start_new_thread(os.kill, (os.getpid(), signal.SIGINT))
@@ -155,6 +158,15 @@ class Worker:
         for number in _STOP_SIGNALS:
             if signal.getsignal(number) == self._on_stop_signal:
                 signal.signal(number, signal.SIG_DFL)
+
+
+def _free_if_skipped(traceback: TracebackType | None) -> None:
+    """Run a storage's finaliser that was interrupted as it began, or its bytes would stay live."""
+    if traceback is None or traceback.tb_lineno != traceback.tb_frame.f_code.co_firstlineno:
+        return
+    storage = traceback.tb_frame.f_locals.get("self")
+    if isinstance(storage, Storage):
+        storage.__del__()  # type: ignore[attr-defined]
 
 
 def _show(traceback: str) -> None:

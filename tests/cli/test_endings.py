@@ -159,6 +159,19 @@ def test_ctrl_c_inside_a_finaliser_is_not_lost(tmp_path):
     assert process.returncode == 130
 
 
+def test_ctrl_c_at_the_start_of_a_storages_finaliser_still_frees_it(tmp_path):
+    source = (
+        "import sys, time\ndef interrupt(frame, event, arg):\n"
+        " if frame.f_code.co_name == '__del__': raise KeyboardInterrupt\n"
+        "b = a + a\ntry:\n sys.settrace(interrupt); del b\n"
+        " for _ in range(5000): time.sleep(0.01)\n"
+        "except KeyboardInterrupt:\n a + a; print('ready')"
+    )
+    process = start(tmp_path, source)
+    process.communicate(timeout=60)
+    assert read_report(tmp_path)["devices"][0]["peak_allocated"] == 2**21
+
+
 def test_killing_the_supervisor_leaves_nothing_behind(tmp_path):
     process = start(tmp_path, "import time\nprint('ready')\ntime.sleep(60)\nprint('survived')")
     process.kill()
