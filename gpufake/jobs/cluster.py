@@ -123,7 +123,7 @@ class ClusterPool(Pool):
                 # A result can still be lost with its worker, and is then computed again.
                 if is_done.wait(_WATCH_SECONDS):
                     with contextlib.suppress(TimeoutError):
-                        return pickle.loads(self._ask(future.result))
+                        return pickle.loads(self._result(future))
                 self._scope.check()
                 if self._client.status != "running":
                     raise self._scheduler_lost()
@@ -134,6 +134,17 @@ class ClusterPool(Pool):
                     )
         finally:
             future.release()
+
+    def _result(self, future: Any) -> Any:
+        try:
+            return self._ask(future.result)
+        except TimeoutError:
+            raise
+        except OSError:
+            if future.status == "error":  # The job's own.
+                raise
+            # Fetching can find the scheduler gone before the client has noticed.
+            raise self._scheduler_lost() from None
 
     def _scheduler_lost(self) -> PoolError:
         return PoolError(f"lost the connection to the scheduler at {self._address}")

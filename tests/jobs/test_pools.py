@@ -16,6 +16,7 @@ import psutil
 from support.cluster import (
     Cluster,
     descendants,
+    fail_to_open,
     is_alive,
     kill_own_worker,
     loaded_modules,
@@ -207,6 +208,20 @@ def test_losing_the_scheduler_keeps_the_results(tmp_path, doomed):
     status, line = _cut_short(tmp_path, doomed, lambda run: doomed.scheduler.kill())
     assert status == 2
     assert line.endswith(f"lost the connection to the scheduler at {doomed.address}")
+
+
+def test_a_scheduler_that_is_lost_as_a_result_is_fetched(monkeypatch, shared):
+    from distributed.comm import CommClosedError
+
+    async def hang_up(*arguments, **options):
+        raise CommClosedError
+
+    with open_pool(shared.address) as pool:
+        with pytest.raises(FileNotFoundError):
+            pool.submit("the job's own error", fail_to_open).result(60)
+        monkeypatch.setattr("distributed.Client._gather_remote", hang_up)
+        with pytest.raises(PoolError, match="lost the connection to the scheduler"):
+            pool.submit("modules", loaded_modules).result(60)
 
 
 def test_a_worker_ends_the_jobs_of_a_pool_that_has_gone_silent(tmp_path, monkeypatch):

@@ -103,5 +103,9 @@ def kill_own_worker(scope):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def fail_to_open(scope):
+    raise FileNotFoundError("data.bin")
+
+
 def loaded_modules(scope):
     return set(sys.modules)
