@@ -5,9 +5,7 @@ A child that never touches the GPU, such as a DataLoader's worker, says nothing.
 
 from __future__ import annotations
 
-import _thread
 import atexit
-import contextlib
 import functools
 import os
 import signal
@@ -16,12 +14,12 @@ import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from types import FrameType
 from typing import Any
 
 from gpufake.analysis.findings import Finding
 from gpufake.cli.hooks import before_exec, before_exit, until_shutdown
 from gpufake.cli.mailbox import ChildLetter, Mailbox
+from gpufake.cli.stop_signals import before_dying_of
 from gpufake.cli.tasks import Tasks
 from gpufake.errors import UnsupportedError
 from gpufake.machine.log import ALLOCATE, CHUNK_SIZE, EXHAUSTED, LAUNCH, Entry
@@ -30,6 +28,8 @@ from gpufake.session import Machine
 from gpufake.sites import Site, call_site
 
 _WORK = (LAUNCH, ALLOCATE, EXHAUSTED)
+#: How long a call into C may put off SIGTERM. The parent may be waiting, with no limit of its own.
+_PATIENCE_SECONDS = 30
 
 
 class Child:
@@ -58,8 +58,6 @@ class Child:
         self._findings: tuple[Finding, ...] = ()
         self._failure: Failure | None = None
         self._is_at_work = self._is_finishing = self._is_over = False
-        if signal.getsignal(signal.SIGTERM) == self._on_terminate:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def consume(self, entries: Iterator[Entry]) -> None:
         if self._is_at_work or self._is_over or self._is_finalizing():
@@ -72,9 +70,7 @@ class Child:
         self._log.chunk_size = CHUNK_SIZE
         self._send()
         # Only now, since a handler in Python delays the signal. A Pool ends its workers with it.
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            with contextlib.suppress(ValueError):  # Only the main thread may.
-                signal.signal(signal.SIGTERM, self._on_terminate)
+        before_dying_of(signal.SIGTERM, lambda _: self._finish(), self._is_busy, _PATIENCE_SECONDS)
 
     def _new_work(self, entries: Iterable[Entry]) -> Site | None:
         own = islice(entries, self._inherited_entries, None)
@@ -127,16 +123,10 @@ class Child:
         self.on_uncaught(sys.exception())  # As in `try: work()`, `finally: os._exit(0)`.
         self._finish()
 
-    def _on_terminate(self, number: int, frame: FrameType | None) -> None:
+    def _is_busy(self) -> bool:
+        """Whether the analyses are not fit to be read."""
         with self._log.lock:
-            if self._log._flushing or self._is_finishing:  # The analyses are not fit to be read.
-                _thread.start_new_thread(os.kill, (os.getpid(), number))
-                return
-        try:
-            self._finish()
-        finally:
-            signal.signal(number, signal.SIG_DFL)
-            os.kill(os.getpid(), number)
+            return self._log._flushing or self._is_finishing
 
     def _finish(self, *, may_go_on: bool = False) -> None:
         """An `exec` may fail. After any other ending, what daemon threads do is left out."""

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from types import FrameType, TracebackType
+from types import TracebackType
 
 from gpufake.cli import children
 from gpufake.cli.child import Child
@@ -22,6 +22,7 @@ from gpufake.cli.limiter import Limiter, LimitReached
 from gpufake.cli.limits import Limits
 from gpufake.cli.mailbox import Letter, Mailbox
 from gpufake.cli.program import Program
+from gpufake.cli.stop_signals import STOP_SIGNALS, before_dying_of
 from gpufake.cli.supervisor import interruptions_held
 from gpufake.cli.tasks import Tasks
 from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_USAGE, UsageError
@@ -35,7 +36,6 @@ from gpufake.report.formatting import plain_text
 from gpufake.report.model import Report
 from gpufake.sites import UNKNOWN_SITE, Site, call_site, charge_thread_to
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 # Each line that takes an address costs one report, so their number is bounded.
 _MAX_EXPOSURE_REPORTS = 100
 
@@ -121,15 +121,13 @@ class Worker:
         self._show_unraisable = sys.unraisablehook
         sys.unraisablehook = until_shutdown(self._on_unraisable, self._show_unraisable)
         threading.excepthook = self._on_thread_error
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, self._on_stop_signal)
+        for number in STOP_SIGNALS:
+            before_dying_of(number, self._on_stop_signal, self._is_analysing)
         if not faulthandler.is_enabled():
             self._crash_file = os.open(self._mailbox.crash_path, os.O_WRONLY | os.O_CREAT, 0o600)
             faulthandler.enable(self._crash_file, all_threads=False)
         self._machine._runtime.on_exposure = until_shutdown(self._on_exposure)
         os.register_at_fork(after_in_child=self._on_fork)
-        _hold_stop_signals_over_forks()
 
     def _send_report(self, *, is_final: bool = True) -> None:
         if not self._reports:
@@ -164,15 +162,15 @@ class Worker:
             if not self._limiter.is_reached:
                 self._hand_over(replace(self._last_report(), figures="partial"))
 
-    def _on_stop_signal(self, number: int, frame: FrameType | None) -> None:
+    def _is_analysing(self) -> bool:
+        with (log := self._machine._runtime.log).lock:
+            return log._flushing
+
+    def _on_stop_signal(self, number: int) -> None:
         site = call_site()
         frames = () if site is UNKNOWN_SITE else (Frame(site, ""),)
         self._machine._failure = Failure("interrupted", signal.Signals(number).name, "", frames)
-        try:
-            self._send_report()
-        finally:
-            signal.signal(number, signal.SIG_DFL)
-            os.kill(os.getpid(), number)
+        self._send_report()
 
     def _on_exposure(self) -> None:
         """Compiled code may be about to follow a fake address, and a crash runs no Python."""
@@ -216,22 +214,6 @@ class Worker:
         self._child = Child(self._machine, self._mailbox, self._tasks)
         if self._crash_file is not None:
             faulthandler.disable()
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) == self._on_stop_signal:
-                signal.signal(number, signal.SIG_DFL)
-
-
-def _hold_stop_signals_over_forks() -> None:
-    """Python drops a signal that reaches a new child while it still has our handler."""
-    forking = threading.local()
-
-    def hold() -> None:
-        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-
-    def release() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
-
-    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release)
 
 
 def _free_if_skipped(traceback: TracebackType | None) -> None:
