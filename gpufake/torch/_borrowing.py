@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,25 +17,25 @@ from gpufake.torch._dtypes import TO_TORCH
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import meta_of
 
-#: An operator with no meta kernel is tried on CPU tensors of zeros, up to this many bytes.
-_MAX_CPU_BYTES = 64 << 20
-
 
 def borrow(operator: Operator, arguments: dict[str, Any]) -> Result:
     if _depends_on_values(operator):
         raise UnsupportedError(operator.qualified_name, "the size of its result depends on values")
-    try:
-        with _determinism.suspended():
-            return _run_on("meta", operator, arguments)
-    except NotImplementedError as error:
-        if "not implemented for" in str(error):  # A type that the operator refuses.
-            raise
-    if sum(meta.nbytes for meta in _tensors(list(arguments.values()))) <= _MAX_CPU_BYTES:
+    for lender in lenders(operator):
         try:
-            return _run_on("cpu", operator, arguments)
-        except NotImplementedError:
-            pass
+            with _determinism.suspended():
+                return _run_on_meta(lender, arguments)
+        except NotImplementedError as error:
+            if "not implemented for" in str(error):  # A type that the operator refuses.
+                raise
     raise UnsupportedError(operator.qualified_name)
+
+
+def lenders(operator: Operator) -> Iterator[Operator]:
+    """Some `out=` forms lack the meta kernel that their functional form has."""
+    yield operator
+    if operator.form == "out" and operator.functional:
+        yield operator.functional
 
 
 def _depends_on_values(operator: Operator) -> bool:
@@ -45,8 +46,8 @@ def _depends_on_values(operator: Operator) -> bool:
     )
 
 
-def _run_on(device: str, operator: Operator, arguments: dict[str, Any]) -> Result:
-    stand_ins = {name: _stand_in(value, device) for name, value in arguments.items()}
+def _run_on_meta(operator: Operator, arguments: dict[str, Any]) -> Result:
+    stand_ins = {name: _stand_in(value) for name, value in arguments.items()}
     passed = [(each, stand_ins[each.name]) for each in operator.arguments]
     args = [value for each, value in passed if not each.kwarg_only]
     kwargs = {
@@ -55,7 +56,7 @@ def _run_on(device: str, operator: Operator, arguments: dict[str, Any]) -> Resul
         if each.kwarg_only and value is not each.default_value
     }
     try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[], enabled=device == "cpu"):
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             returned = operator.overload_for(args)(*args, **kwargs)
     except (AssertionError, ValueError, TypeError, ZeroDivisionError) as error:
@@ -72,21 +73,17 @@ def _run_on(device: str, operator: Operator, arguments: dict[str, Any]) -> Resul
     return with_work(operator.name, arguments, result)
 
 
-def _stand_in(value: Any, device: str) -> Any:
+def _stand_in(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [_stand_in(item, device) for item in value]
+        return [_stand_in(item) for item in value]
     if isinstance(value, Host):
         return torch.ones((), dtype=TO_TORCH[value.meta.dtype], device="cpu")
     if isinstance(value, torch.device):
-        return torch.device(device)
+        return torch.device("meta")
     if not isinstance(value, TensorMeta):
         return value
-    tensor = torch.empty_strided(
-        value.shape, steps(value), dtype=TO_TORCH[value.dtype], device=device
-    )
-    if device == "cpu":
-        tensor.untyped_storage().fill_(0)  # type: ignore[attr-defined]
-    return tensor
+    dtype = TO_TORCH[value.dtype]
+    return torch.empty_strided(value.shape, steps(value), dtype=dtype, device="meta")
 
 
 def _layout(value: Any) -> Any:

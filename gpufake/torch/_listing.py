@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from gpufake.torch import _borrowing
+from gpufake.torch._distributed import collectives
 from gpufake.torch._execution import HANDLERS
 from gpufake.torch._handlers import layouts
 from gpufake.torch._operators import _IN_SHIM, Operator, cuda_operators, operator_named
@@ -33,12 +34,13 @@ def _source(operator: Operator) -> str:
     if operator.name in HANDLERS:
         refuses = HANDLERS[operator.name] in (layouts.quantize, layouts.nest)
         return "unsupported" if refuses else "own handler"
+    if operator.qualified_name.removeprefix("c10d::") in collectives.KERNELS:
+        return "own handler"
     if has_own_rule(operator):
         return "own rule"
     if _borrowing._depends_on_values(operator):
         return "unsupported"
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    name = operator.qualified_name
-    if any(has_kernel(name, key) for key in _KEYS_THAT_SERVE_META):
-        return "borrowed meta kernel"
-    return "borrowed CPU kernel, for small inputs" if has_kernel(name, "CPU") else "unsupported"
+    names = [each.qualified_name for each in _borrowing.lenders(operator)]
+    has_meta = any(has_kernel(name, key) for name in names for key in _KEYS_THAT_SERVE_META)
+    return "borrowed meta kernel" if has_meta else "unsupported"

@@ -34,7 +34,6 @@ _SOLVERS: dict[str, tuple[str, str | None, str]] = {
     "cholesky_inverse": ("self", None, "potrs"),
     "linalg_solve_triangular": ("self", "B", "trsm"),
     "triangular_solve": ("A", "self", "trsm"),
-    "geqrf": ("self", None, "geqrf"),
     "linalg_qr": ("A", None, "geqrf orgqr"),
     "linalg_householder_product": ("input", None, "orgqr"),
     "ormqr": ("self", "input3", "ormqr"),
@@ -124,7 +123,6 @@ def _search(arguments: _Arguments, result: Result) -> Result:
 
 _OTHERS: dict[str, Callable[[_Arguments, Result], Result]] = {
     **dict.fromkeys(("_fft_c2c", "_fft_r2c", "_fft_c2r"), _transform),
-    **dict.fromkeys(("_cummax_helper", "_cummin_helper", "_logcumsumexp"), _scan),
     **dict.fromkeys(("cumsum", "cumprod"), _scan),
     **dict.fromkeys(("median", "nanmedian", "kthvalue"), _along_lines(selection_effort)),
     **dict.fromkeys(("searchsorted", "bucketize"), _search),

@@ -208,6 +208,12 @@ def _fused_sgd(call: Call, *arguments: Any) -> Result:
     return result
 
 
+@aten_rule("_fused_adagrad_", "_fused_adagrad_.tensor_lr")
+def _fused_adagrad(call: Call, *arguments: Any) -> Result:
+    *_, grad_scale, _found_inf = arguments
+    return _fused_step(call, arguments[:3], grad_scale, 8)
+
+
 def _check_single(dtype: DType, **tensors: TensorMeta | Host) -> None:
     for name, tensor in tensors.items():
         if isinstance(tensor, Host) or tensor.size != 1 or tensor.dtype is not dtype:

@@ -1,10 +1,9 @@
-"""Operators that turn a dense tensor into a sparse, quantized or nested one."""
+"""Operators that turn a dense tensor into a quantized or nested one."""
 
 from __future__ import annotations
 
 from typing import Any, NoReturn
 
-import torch
 from torch import Tensor
 
 from gpufake.errors import UnsupportedError
@@ -12,19 +11,6 @@ from gpufake.torch._execution import handler
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import known
-
-
-@handler(
-    "_to_sparse",
-    "_to_sparse.sparse_dim",
-    "_to_sparse_csr",
-    "_to_sparse_csc",
-    "_to_sparse_bsr",
-    "_to_sparse_bsc",
-)
-def to_sparse(operator: Operator, *args: Any, **kwargs: Any) -> Any:
-    """The CPU and CUDA share these kernels, which only call other operators."""
-    return operator.overload._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
 
 
 @handler(
