@@ -107,7 +107,7 @@ class HostCopies:
         is_held: bool = False,
     ) -> None:
         """Follow the copy just launched. A download has a `store`, which writes its values."""
-        writes = store is not None
+        writes, block.was_copied = store is not None, True
         party = Party(call_site(), writes, stream)
         with self._runtime.log.lock:
             self._drop_freed(party.site)

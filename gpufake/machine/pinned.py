@@ -22,6 +22,9 @@ class PinnedBlock:
     is_freed: bool = False
     #: It may be called in a finaliser.
     on_free: Callable[[PinnedBlock], None] | None = None
+    #: Whether an asynchronous copy has ever used it, and the cache that is told so at its free.
+    was_copied: bool = False
+    give_back: Callable[[bool], None] | None = None
 
 
 class PinnedRanges:
@@ -30,12 +33,13 @@ class PinnedRanges:
         self._blocks: dict[int, PinnedBlock] = {}
         self._lock = threading.RLock()
 
-    def add(self, address: int, nbytes: int, memory: object = None) -> None:
+    def add(self, address: int, nbytes: int, memory: object = None) -> PinnedBlock:
         block = PinnedBlock(address, nbytes, call_site(), memory=memory)
         with self._lock:
             if address not in self._blocks:
                 insort(self._starts, address)
             self._blocks[address] = block
+        return block
 
     # `find` is bound as a default, because finalisers call this when globals may be gone.
     def remove(self, address: int, find: Callable[[list[int], int], int] = bisect_left) -> None:
@@ -45,6 +49,8 @@ class PinnedRanges:
                 block.is_freed = True
                 if (on_free := block.on_free) is not None:
                     on_free(block)
+                if block.give_back is not None:
+                    block.give_back(block.was_copied)
 
     def overlaps(self, address: int, nbytes: int) -> bool:
         later = bisect_right(self._starts, address)

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import ACTIVE, Context, Runtime
 from gpufake.machine.streams import Event, Stream, StreamKind
 from gpufake.machine.torch_allocator import AllocationFailure, AllocatorConfig, CachingAllocator
+from gpufake.machine.torch_allocator.config import settings_in_environment
+from gpufake.machine.torch_allocator.host_cache import HostCache
 from gpufake.meta.storage import Storage
 from gpufake.sites import (
     UNKNOWN_SITE,
@@ -52,6 +55,15 @@ class OutOfMemoryError(torch.OutOfMemoryError, DeviceMemoryError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return torch.OutOfMemoryError, self.args
+
+
+class AcceleratorError(torch.AcceleratorError, DeviceMemoryError):
+    """How cudaMalloc's failure reaches a program that has turned caching off."""
+
+    __module__ = "torch"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return torch.AcceleratorError, self.args
 
 
 def priority_of(stream_id: int) -> int:
@@ -100,6 +112,9 @@ class TorchState:
             runtime.note("placeholder", "note", message)
         config = AllocatorConfig.from_environment()
         self.allocators = [CachingAllocator(gpu, config) for gpu in runtime.installed]
+        for allocator in self.allocators:
+            allocator.driver_error = partial(AcceleratorError, "CUDA error: out of memory")
+        self.host_cache = HostCache(config)
         #: By device and PyTorch's stream id, which is 0 for the default stream.
         self.streams: dict[tuple[int, int], Stream] = {
             (gpu.index, 0): gpu.default_stream for gpu in runtime.installed
@@ -109,7 +124,7 @@ class TorchState:
         #: The line and thread of the latest call to `backward`, for autograd's own threads.
         self.backward_site = UNKNOWN_SITE
         self.backward_thread = 0
-        self.allocator_settings = ""
+        self.allocator_settings = settings_in_environment()
         self.sync_debug_mode = 0
         runtime.check_wait = self._check_wait
         runtime.refit_listeners.append(self._leave_absent_device)

@@ -146,7 +146,7 @@ def test_calls_for_outside_profilers_are_harmless():
         (lambda: torch.cuda.Event(interprocess=True).ipc_handle(), "ipc_handle"),
         (lambda: torch.cuda.ExternalStream(1234), "ExternalStream"),
         (lambda: torch.cuda.current_blas_handle(), "BlasHandle"),
-        (lambda: torch.cuda.MemPool(), "MemPool"),
+        (lambda: torch.cuda.MemPool(allocator=object()), "MemPool with an allocator"),
     ],
 )
 def test_what_needs_a_driver_is_unsupported(call, name):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from gpufake.machine.gpu import Gpu
+from gpufake.errors import UnsupportedError
+from gpufake.machine.gpu import DriverMemoryError, Gpu
 from gpufake.machine.ledger import Ledger
 from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, NOTE, OFFER, SYNCHRONIZE, Entry
 from gpufake.machine.streams import Stream
@@ -30,7 +32,9 @@ from gpufake.machine.torch_allocator.config import (
     AllocatorConfig,
     segment_size,
 )
-from gpufake.machine.torch_allocator.failure import AllocationFailure, describe_failure
+from gpufake.machine.torch_allocator.failure import EXABYTE, AllocationFailure, describe_failure
+from gpufake.machine.torch_allocator.history import History, Recording
+from gpufake.machine.torch_allocator.private_pools import Filter, PrivatePools
 from gpufake.machine.torch_allocator.segments import Segments
 from gpufake.machine.torch_allocator.snapshot import describe_segments
 from gpufake.machine.torch_allocator.statistics import (
@@ -83,10 +87,15 @@ class CachingAllocator:
         self._segments = Segments(gpu, self._statistics, config)
         self._completion = gpu.runtime.extension(Completion)
         self._ordinary = PoolGroup(None)
-        self._private: dict[Hashable, PoolGroup] = {}
-        self._captures: list[PoolGroup] = []
+        self._private = PrivatePools(self._ordinary)
         #: Where allocations go now.
-        self._group = self._ordinary
+        self._group = self._private.destination()
+        #: None until the program first asks for one.
+        self.history: History | None = None
+        #: Each is given the device, the bytes wanted, the most allowed, and the bytes free.
+        self.out_of_memory_observers: list[Callable[[int, int, int, int], object]] = []
+        #: Makes the error of a failed cudaMalloc, which reaches a program that has no cache.
+        self.driver_error: Callable[[], Exception] = DriverMemoryError
         #: Freed, but not yet looked at.
         self._returned: deque[Block] = deque()
         #: Freed, and waiting for other streams.
@@ -109,6 +118,7 @@ class CachingAllocator:
             self._collect()
             self._segments.config = config
             self._max_split = config.max_split_size
+            self._is_caching = config.is_caching
             self._rounds_by_powers = any(config.roundup_power2_divisions)
             #: A large block is split only if more than this would be left.
             self._large_slack = SMALLEST_BLOCK - 1 if config.expandable_segments else SMALL_LIMIT
@@ -134,6 +144,8 @@ class CachingAllocator:
             return self._ledger.allocate(nbytes, stream, site, meta)
         if not nbytes:
             return self.gpu.empty_storage()
+        if not self._is_caching and nbytes < EXABYTE:
+            return self._allocate_uncached(nbytes, stream, site, meta)
         if self._rounds_by_powers:
             size = self.config.block_size(nbytes)
         else:
@@ -161,11 +173,16 @@ class CachingAllocator:
                 splits = split_bytes = 0
             else:
                 splits, split_bytes = -1, -found
-            if found != size and (
-                found - size >= SMALLEST_BLOCK
-                if is_small
-                else found - size > self._large_slack
-                and (size < self._max_split or block.base is not None)
+            pool = block.pool
+            if (
+                found != size
+                and pool.group.splits_blocks
+                and (
+                    found - size >= SMALLEST_BLOCK
+                    if is_small
+                    else found - size > self._large_slack
+                    and (size < self._max_split or block.base is not None)
+                )
             ):
                 pool.insert(block.cut(size))
                 splits += 1
@@ -177,6 +194,8 @@ class CachingAllocator:
             self._journal += is_small, TAKEN, size, nbytes, splits, split_bytes
             if size >= self._max_split:
                 self._statistics.oversize_allocations.change(1)
+            if self.history is not None:
+                self.history.allocated(block)
         gpu = self.gpu
         storage = CachedStorage()
         storage.allocator = self
@@ -188,9 +207,19 @@ class CachingAllocator:
         storage.device = gpu
         storage.nbytes = nbytes
         self._entries.append(entry)
-        if self._unoffered and not self._captures:
+        if self._unoffered and not self._private.is_capturing:
             self._offer_pending(storage, pool, found)
         return storage
+
+    def _allocate_uncached(
+        self, nbytes: int, stream: Stream, site: Site, meta: TensorMeta | None
+    ) -> Storage:
+        if self.gpu.runtime.captures.by_stream:
+            raise UnsupportedError("an allocation with caching off while a CUDA graph is captured")
+        try:
+            return self.gpu.malloc(nbytes, stream, site, meta)
+        except DriverMemoryError:
+            raise self.driver_error() from None
 
     def retake(self, pool: Pool, address: int, size: int, nbytes: int, site: Site) -> Storage:
         """Allocate the very block that an earlier storage had. All of it must be free."""
@@ -268,27 +297,63 @@ class CachingAllocator:
 
         Their memory stays reserved until `release_pool` has been called once for each capture.
         """
-        with self._lock:
-            group = self._private.setdefault(key, PoolGroup(key))
-            if any(capture is group for capture in self._captures):
-                raise RuntimeError("beginAllocateToPool: already recording to mempool_id")
-            group.holders += 1
-            self._captures.append(group)
-            self._group = group
+        self.begin_routing(key, None, is_capture=True)
         try:
             yield
         finally:
-            with self._lock:
-                self._captures = [capture for capture in self._captures if capture is not group]
-                self._group = self._captures[-1] if self._captures else self._ordinary
+            self.end_routing(key)
+
+    def begin_routing(self, key: Hashable, accepts: Filter | None, *, is_capture: bool) -> None:
+        """Send what `accepts` takes, or everything, to a private pool. This also holds the pool."""
+        with self._lock:
+            self._private.begin(key, accepts, is_capture=is_capture)
+            self._group = self._private.destination()
+
+    def end_routing(self, key: Hashable) -> None:
+        with self._lock:
+            self._private.end(key)
+            self._group = self._private.destination()
+
+    def hold_pool(self, key: Hashable) -> PoolGroup:
+        """Make a private pool if need be, and keep its memory until one more `release_pool`."""
+        with self._lock:
+            return self._private.hold(key)
 
     def release_pool(self, key: Hashable) -> None:
-        """One graph no longer needs the pool. Safe in a finaliser."""
+        """Safe in a finaliser."""
         with self._lock:
-            group = self._private.get(key)
-            if group is None or not group.holders:
-                raise ValueError(f"no graph holds the private pool {key!r}")
-            group.holders -= 1
+            self._private.release(key)
+
+    def discard_pool(self, key: Hashable) -> None:
+        """Release a pool and, if nothing else holds it, give the driver what is free in it.
+
+        A finaliser that runs in the middle of an allocation leaves that to the next emptying.
+        """
+        is_busy = self._lock._is_owned()  # type: ignore[attr-defined]
+        with self._lock:
+            group = self._private.groups[key]
+            group.takes_overflow = False
+            self._private.release(key)
+            if not (group.holders or is_busy or self._private.is_capturing):
+                self._collect()
+                self._await([block for block in self._pending if block.pool.group is group])
+                self._release_private(group)
+                self._log_waits(call_site(), "the end of a torch.cuda.MemPool")
+
+    def record_history(self, recording: Recording | None, *, clears: bool = False) -> None:
+        with self._lock:
+            self._collect()
+            if self.history is None and recording is not None:
+                self.history = self._segments.history = History()
+            if self.history is not None:
+                self.history.record(recording, clears=clears)
+
+    @contextmanager
+    def settled(self) -> Iterator[History]:
+        """Keeps other threads out, with every free so far in the history."""
+        with self._lock:
+            self._collect()
+            yield self.history or History()
 
     def stats(self) -> dict[str, Any]:
         """What `torch.cuda.memory_stats_as_nested_dict` returns."""
@@ -307,11 +372,13 @@ class CachingAllocator:
             self._collect()
             self._statistics.reset_accumulated()
 
-    def snapshot(self) -> list[dict[str, Any]]:
+    def snapshot(self, key: Hashable | None = None) -> list[dict[str, Any]]:
         """What `torch.cuda.memory_snapshot` returns, with streams given by their numbers."""
-        with self._lock:
-            self._collect()
-            return describe_segments([self._ordinary, *self._private.values()])
+        with self.settled() as history:
+            groups = (self._ordinary, *self._private.groups.values())
+            segments = describe_segments((g for g in groups if key in (None, g.key)), history)
+            history.snapshot_taken(key or (0, 0), sum(each["active_size"] for each in segments))
+            return segments
 
     def _collect(self) -> None:
         returned = self._returned
@@ -319,6 +386,8 @@ class CachingAllocator:
             block = returned.popleft()
             if block.size >= self._max_split:
                 self._statistics.oversize_allocations.change(-1)
+            if self.history is not None:
+                self.history.freed(block)
             if block.users is None:
                 self._cache(block, FREED)
             else:
@@ -332,6 +401,8 @@ class CachingAllocator:
 
     def _cache(self, block: Block, event: int) -> None:
         """`Pool.merge_and_insert` with its statistics, written out because every free runs it."""
+        if self.history is not None:
+            self.history.cached(block)
         pool, size, requested = block.pool, block.size, block.requested
         keys, blocks = pool.keys, pool.blocks
         after, before = block.next, block.previous
@@ -357,7 +428,7 @@ class CachingAllocator:
         self._journal += pool.is_small, event, size, requested, splits, split_bytes
 
     def _recycle_completed(self) -> None:
-        if self._captures:  # CUDA forbids polling events during a capture.
+        if self._private.is_capturing:  # CUDA forbids polling events during a capture.
             return
         self._pending_checked_at = self._completion.latest
         blocks, self._pending = self._pending, []
@@ -387,38 +458,52 @@ class CachingAllocator:
         """New memory. Like PyTorch, it gives back oversize blocks, then the cache, to get it."""
         segments = self._segments
         segments.collect_garbage(self._ordinary)
-        block = segments.obtain(pool, size)
+        block = segments.obtain(pool, size) or self._overflow(pool, size)
         if block is None and segments.release_oversize(pool, size):
             block = segments.obtain(pool, size)
-        if block is None and not self._captures:
+        if block is None and not self._private.is_capturing:
             self._release_cached()
             self._statistics.counters["num_alloc_retries"] += 1
             # A real GPU would have finished with some pending blocks by now, and reused them.
             block = pool.take(size, self.config) or segments.obtain(pool, size)
         self._log_waits(site, "the allocator, which frees cached memory to make room")
         if block is None:
-            raise self._failure(size, site)
+            raise self._failure(pool, size, site)
         if not self._has_noted_bound and any(_could_serve(b, pool, size) for b in self._pending):
             self._has_noted_bound = True
             self._entries.append((NOTE, site, "estimate", "note", _UPPER_BOUND))
         return block
 
+    def _overflow(self, pool: Pool, size: int) -> Block | None:
+        if pool.group is not self._ordinary:
+            return None
+        config = replace(self.config, expandable_segments=False)
+        spare = (group for group in self._private.groups.values() if group.takes_overflow)
+        blocks = (group[pool.stream][pool.is_small].take(size, config) for group in spare)
+        return next(filter(None, blocks), None)
+
     def _release_cached(self) -> None:
         self._collect()
-        if self._captures:
+        if self._private.is_capturing:
             return
+        self._await(self._pending)
+        self._segments.release_cached(self._ordinary)
+        for group in list(self._private.groups.values()):
+            if not group.holders:
+                self._release_private(group)
+
+    def _await(self, pending: list[Block]) -> None:
         self._statistics.counters["num_sync_all_streams"] += 1
-        for block in self._pending:
+        for block in pending:
             for stream in self._unfinished_users(block):
                 self._segments.awaited[stream] = None
                 self._completion.synchronized(stream)
         self._recycle_completed()
-        self._segments.release_cached(self._ordinary)
-        for key, group in list(self._private.items()):
-            if not group.holders:
-                self._segments.release_cached(group)
-                if not any(pool.segments for pool in group.pools()):
-                    del self._private[key]
+
+    def _release_private(self, group: PoolGroup) -> None:
+        self._segments.release_cached(group)
+        if not any(pool.segments for pool in group.pools()):
+            del self._private.groups[group.key]
 
     def _log_waits(self, site: Site, reason: str) -> None:
         # Not `Runtime.synchronize`: that may run the log's consumers, and the lock is held.
@@ -431,19 +516,24 @@ class CachingAllocator:
             self._completion.synchronized(target)
         awaited.clear()
 
-    def _failure(self, size: int, site: Site) -> AllocationFailure:
+    def _failure(self, pool: Pool, size: int, site: Site) -> AllocationFailure:
         wanted = segment_size(size)
         self._statistics.counters["num_ooms"] += 1
         self._entries.append((EXHAUSTED, site, self.gpu.index, wanted))
-        pools = [pool for group in self._private.values() for pool in group.pools()]
+        if self.history is not None:
+            self.history.exhausted(pool, size, self.gpu.free_bytes)
+        pools = [each for group in self._private.groups.values() for each in group.pools()]
         message = describe_failure(
             self.gpu,
             wanted,
             allowed=self._segments.allowed,
             allocated=self.stats()["allocated_bytes"]["all"]["current"],
             reserved=self._statistics.reserved_bytes,
-            private=sum(block.size for pool in pools for block in pool.blocks),
+            private=sum(block.size for each in pools for block in each.blocks),
         )
+        limit = self._segments.allowed or self.gpu.memory_bytes
+        for observer in self.out_of_memory_observers[:]:
+            observer(self.gpu.index, wanted, limit, self.gpu.free_bytes)
         return AllocationFailure(message)
 
 

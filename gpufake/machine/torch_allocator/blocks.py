@@ -152,13 +152,18 @@ def _reach(block: Block) -> int:
 
 
 class PoolGroup(dict[Stream, tuple[Pool, Pool]]):
-    """Each stream's large and small pool: the ordinary ones, or those private to CUDA graphs."""
+    """Each stream's large and small pool: the ordinary ones, or those of a private pool."""
 
     def __init__(self, key: Hashable | None) -> None:
         super().__init__()
         self.key = key
-        #: The graphs that still need this memory to stay where it is.
+        #: As snapshots give it.
+        self.id = (0, 0) if key is None else key
+        #: How many graphs and `MemPool`s still need this memory to stay where it is.
         self.holders = 0
+        self.splits_blocks = True
+        #: Whether its free blocks serve ordinary allocations when the driver has no more.
+        self.takes_overflow = False
         #: Searches of the large pools while garbage collection is on; its measure of age.
         self.searches = 0
 
@@ -167,4 +172,6 @@ class PoolGroup(dict[Stream, tuple[Pool, Pool]]):
         return self.setdefault(stream, pools)
 
     def pools(self) -> list[Pool]:
-        return [pool for pair in self.values() for pool in pair]
+        """In the order in which PyTorch releases them."""
+        order = (False, True) if self.key is None else (True, False)
+        return [pair[is_small] for is_small in order for pair in self.values()]

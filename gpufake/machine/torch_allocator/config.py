@@ -35,8 +35,6 @@ _IGNORED_FLAGS: Final = (
     "release_lock_on_hipmalloc",
 )
 _IGNORED_NUMBERS: Final = (
-    "pinned_max_cached_size_mb",
-    "pinned_max_round_threshold_mb",
     "pinned_num_register_threads",
     "pinned_reserve_segment_size_mb",
 )
@@ -53,11 +51,14 @@ class AllocatorConfig:
     roundup_power2_divisions: tuple[int, ...] = _NO_DIVISIONS
     garbage_collection_threshold: float = 0.0
     per_process_memory_fraction: float = 1.0
+    pinned_max_round_threshold: int = UNLIMITED
+    pinned_max_cached_size: int = UNLIMITED
+    #: If not, each request goes straight to the driver.
+    is_caching: bool = True
 
     @classmethod
     def from_environment(cls) -> AllocatorConfig:
-        """Only the first variable that is set counts, as in PyTorch."""
-        return cls.parse(next((os.environ[name] for name in _VARIABLES if name in os.environ), ""))
+        return cls.parse(settings_in_environment(), cls(is_caching=environment_allows_caching()))
 
     @classmethod
     def parse(cls, text: str, previous: AllocatorConfig | None = None) -> AllocatorConfig:
@@ -76,6 +77,21 @@ class AllocatorConfig:
                 tokens.take()
         return replace(previous or cls(), **fields)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Under the names that a memory snapshot gives them."""
+        limits = {
+            "max_split_size": self.max_split_size,
+            "max_round_threshold": self.pinned_max_round_threshold,
+            "max_cached_size": self.pinned_max_cached_size,
+        }
+        divisions = enumerate(self.roundup_power2_divisions)
+        return {
+            **{name: -1 if size == UNLIMITED else size for name, size in limits.items()},
+            "garbage_collection_threshold": self.garbage_collection_threshold,
+            "expandable_segments": self.expandable_segments,
+            "roundup_power2_divisions": {str(1 << power): count for power, count in divisions},
+        }
+
     def block_size(self, nbytes: int) -> int:
         """What a request is rounded up to."""
         power = nbytes.bit_length() - 1
@@ -83,6 +99,15 @@ class AllocatorConfig:
         if divisions > 1 and nbytes > SMALLEST_BLOCK * divisions:
             return round_up(nbytes, (1 << power) // divisions)
         return round_up(nbytes, SMALLEST_BLOCK)
+
+
+def settings_in_environment() -> str:
+    """Only the first variable that is set counts, as in PyTorch."""
+    return next((os.environ[name] for name in _VARIABLES if name in os.environ), "")
+
+
+def environment_allows_caching() -> bool:
+    return os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") != "1"
 
 
 def round_up(size: int, step: int) -> int:
@@ -150,6 +175,8 @@ def _read_option(key: str, tokens: _Tokens) -> dict[str, Any]:
                 f"CachingAllocator option {key} too small, must be >= {LARGE_SEGMENT // MIB}"
             )
         return {key.removesuffix("_mb"): min(size, UNLIMITED // MIB * MIB)}
+    if key in ("pinned_max_round_threshold_mb", "pinned_max_cached_size_mb"):
+        return {key.removesuffix("_mb"): min(tokens.integer() * MIB, UNLIMITED)}
     if key == "roundup_power2_divisions":
         return {key: _read_divisions(tokens)}
     if key == "garbage_collection_threshold":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpufake.errors import DeviceMemoryError
 from gpufake.machine.gpu import Gpu
 
-_EXABYTE = 1 << 60
+EXABYTE = 1 << 60
 
 
 class AllocationFailure(DeviceMemoryError):
@@ -23,7 +23,7 @@ def describe_failure(
     gpu: Gpu, wanted: int, *, allowed: int | None, allocated: int, reserved: int, private: int
 ) -> str:
     """`private` is the free memory that private pools keep, which PyTorch counts as allocated."""
-    if wanted >= _EXABYTE:
+    if wanted >= EXABYTE:
         return "CUDA out of memory. Tried to allocate more than 1EB memory."
     limit = "" if allowed is None else f"{format_size(allowed)} allowed; "
     pools = f"with {format_size(private)} allocated in private pools (e.g., CUDA Graphs), "

@@ -15,6 +15,7 @@ from gpufake.machine.torch_allocator.config import (
     round_up,
     segment_size,
 )
+from gpufake.machine.torch_allocator.history import History
 from gpufake.machine.torch_allocator.statistics import Statistics
 
 
@@ -25,6 +26,7 @@ class Segments:
         self.allowed: int | None = None
         #: What the host has had to wait for: cudaFree waits for the device, unmapping for a stream.
         self.awaited: dict[Stream | Gpu, None] = {}
+        self.history: History | None = None
         self._gpu = gpu
         self._statistics = statistics
 
@@ -84,9 +86,14 @@ class Segments:
         self.awaited[self._gpu] = None
 
     def _count_segment(self, block: Block, change: int) -> None:
-        self._statistics.count_reservation(block.pool, change * block.size, change)
+        self._count_reservation(block, change, change)
         if block.size >= self.config.max_split_size:
             self._statistics.oversize_segments.change(change)
+
+    def _count_reservation(self, block: Block, change: int, segments: int) -> None:
+        self._statistics.count_reservation(block.pool, change * block.size, segments)
+        if self.history is not None:
+            (self.history.reserved if change > 0 else self.history.released)(block)
 
     def _expand(self, pool: Pool, size: int) -> Block | None:
         if size > self._gpu.memory_bytes:
@@ -98,9 +105,9 @@ class Segments:
             nbytes = min(round_up(size - held, _page_size(pool)), gap.size)
             if self._gpu.reserve(nbytes) is None:
                 return None
-            self._statistics.count_reservation(pool, nbytes, 0)
             if nbytes < gap.size:
                 gap.cut(nbytes)
+            self._count_reservation(gap, 1, 0)
             block = pool.merge_and_insert(gap)
         pool.remove(block)
         return block
@@ -124,6 +131,7 @@ class Segments:
             pool.insert(before)
         if block.size > stop - start:
             pool.insert(block.cut(stop - start))
+        self._count_reservation(block, -1, 0)
         block.state = UNMAPPED
         if block.next is not None and block.next.state == UNMAPPED:
             block.absorb(block.next)
@@ -132,7 +140,6 @@ class Segments:
         if pool.segments[base].next is None:
             del pool.segments[base]
         self._gpu.release(stop - start)
-        self._statistics.count_reservation(pool, start - stop, 0)
         self.awaited[pool.stream] = None
 
 

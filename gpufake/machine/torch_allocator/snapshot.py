@@ -14,6 +14,7 @@ from gpufake.machine.torch_allocator.blocks import (
     Block,
     PoolGroup,
 )
+from gpufake.machine.torch_allocator.history import History
 
 _STATE_NAMES = {
     FREE_STATE: "inactive",
@@ -22,10 +23,10 @@ _STATE_NAMES = {
 }
 
 
-def describe_segments(groups: Iterable[PoolGroup]) -> list[dict[str, Any]]:
+def describe_segments(groups: Iterable[PoolGroup], history: History) -> list[dict[str, Any]]:
     """In order of address. Each mapped stretch of an expandable segment is listed on its own."""
     segments = [
-        _describe_segment(list(blocks))
+        _describe_segment(list(blocks), history)
         for group in groups
         for pool in group.pools()
         for first in pool.segments.values()
@@ -35,7 +36,7 @@ def describe_segments(groups: Iterable[PoolGroup]) -> list[dict[str, Any]]:
     return sorted(segments, key=lambda segment: segment["address"])
 
 
-def _describe_segment(blocks: list[Block]) -> dict[str, Any]:
+def _describe_segment(blocks: list[Block], history: History) -> dict[str, Any]:
     first, pool = blocks[0], blocks[0].pool
     active = [block for block in blocks if block.state != FREE_STATE]
     return {
@@ -47,16 +48,16 @@ def _describe_segment(blocks: list[Block]) -> dict[str, Any]:
         "requested_size": sum(block.requested for block in active),
         "stream": pool.stream.number,
         "segment_type": "small" if pool.is_small else "large",
-        "segment_pool_id": (0, 0) if pool.group.key is None else pool.group.key,
+        "segment_pool_id": pool.group.id,
         "is_expandable": first.base is not None,
-        "frames": [],
+        "frames": history.frames_of_segment(first.address),
         "blocks": [
             {
                 "address": block.address,
                 "size": block.size,
                 "requested_size": 0 if block.state == FREE_STATE else block.requested,
                 "state": _STATE_NAMES[block.state],
-                "frames": [],
+                "frames": history.frames_of_block(block.address),
             }
             for block in blocks
         ],

@@ -68,6 +68,12 @@ class Figure:
         self.allocated += added
         self.freed += added - net
 
+    def reset_peak(self) -> None:
+        self.peak = self.current
+
+    def reset_accumulated(self) -> None:
+        self.allocated = self.freed = 0
+
 
 def _by_pool() -> dict[str, Figure]:
     return {"all": Figure(), "small_pool": Figure(), "large_pool": Figure()}
@@ -139,12 +145,12 @@ class Statistics:
 
     def reset_peaks(self) -> None:
         for figure in self._every_figure():
-            figure.peak = figure.current
+            figure.reset_peak()
 
     def reset_accumulated(self) -> None:
         self.counters.update(dict.fromkeys(_COUNTERS, 0))
         for figure in self._every_figure():
-            figure.allocated = figure.freed = 0
+            figure.reset_accumulated()
 
     def _every_figure(self) -> list[Figure]:
         self.fold_journal()

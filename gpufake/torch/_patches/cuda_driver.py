@@ -113,5 +113,6 @@ def apply() -> None:
         setattr(torch.cuda._utils, loader, refusal("compiling or launching a kernel by hand"))
     assign(torch.cuda.nvtx, _nvtx=_Ranges())
     _answer_without_nvml()
-    for kind in (torch.cuda.MemPool, torch.cuda.CUDAPluggableAllocator):
-        assign(kind, __new__=refusal(f"torch.cuda.{kind.__name__}", ""))
+    assign(
+        torch.cuda.CUDAPluggableAllocator, __new__=refusal("torch.cuda.CUDAPluggableAllocator", "")
+    )

@@ -7,7 +7,6 @@ do not own. Before a further capture, the pool is put back as it was after the l
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -16,10 +15,10 @@ from gpufake.machine.graphs import unowned_memory
 from gpufake.machine.torch_allocator.allocator import CachedStorage
 from gpufake.sites import call_site
 from gpufake.torch._loading import shim
+from gpufake.torch._patches.cuda_pools import PoolId
 from gpufake.torch._state import live, state
 from gpufake.torch._supplying import assign, do_nothing, supply
 
-_Pool = tuple[int, int]
 _construct_storage = torch._C._construct_storage_from_data_pointer
 
 
@@ -28,27 +27,13 @@ class _PoolState:
         self.blocks = [(s.block.pool, s.address, s.block.size, int(s.nbytes)) for s in storages]
 
 
-def _open_pools() -> dict[tuple[int, _Pool], ExitStack]:
-    return {}
-
-
-def _begin_allocating(device: int, pool: _Pool) -> None:
-    stack = ExitStack()
-    stack.enter_context(state().allocators[device].private_pool(tuple(pool)))
-    state().runtime.extension(_open_pools)[device, pool] = stack
-
-
-def _end_allocating(device: int, pool: _Pool) -> None:
-    state().runtime.extension(_open_pools).pop((device, pool)).close()
-
-
-def _in_pool(device: int, pool: _Pool) -> list[CachedStorage]:
+def _in_pool(device: int, pool: PoolId) -> list[CachedStorage]:
     allocator = state().allocators[device]
     storages = (each for each in list(live.values()) if isinstance(each, CachedStorage))
     return [s for s in storages if s.allocator is allocator and s.block.pool.group.key == pool]
 
 
-def _get_state(device: int, pool: _Pool) -> _PoolState:
+def _get_state(device: int, pool: PoolId) -> _PoolState:
     for storage in (storages := _in_pool(device, pool)):
         unowned_memory(state().runtime).keep_place_of(storage)
     return _PoolState(storages)
@@ -94,9 +79,6 @@ def apply() -> None:
     assign(torch._C, _cuda_CUDAAllocator_AllocatorState=_PoolState)
     supply(
         "_cuda_",
-        beginAllocateCurrentThreadToPool=_begin_allocating,
-        endAllocateToPool=_end_allocating,
-        releasePool=lambda device, pool: state().allocators[device].release_pool(pool),
         getCheckpointState=_get_state,
         setCheckpointPoolState=_set_state,
         checkPoolLiveAllocations=lambda device, pool, addresses: (

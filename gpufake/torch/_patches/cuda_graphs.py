@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import warnings
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -18,11 +19,14 @@ from gpufake.rules.plan import Engine
 from gpufake.sites import program_stack_level
 from gpufake.torch._capture import TORCH
 from gpufake.torch._loading import shim
+from gpufake.torch._patches.cuda_pools import PoolId
 from gpufake.torch._state import TorchContext, enter
 from gpufake.torch._supplying import assign, do_nothing, rebuild_classes, refusal, supply
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
 _pool_numbers = itertools.count(1)
+#: By the id of the capture that each holds.
+_graphs: weakref.WeakValueDictionary[int, _CUDAGraph] = weakref.WeakValueDictionary()
 
 
 def _current() -> TorchContext:
@@ -34,15 +38,16 @@ class _CUDAGraph:
     #: Set from the start of a capture to its end.
     _open: ExitStack | None = None
     _pool = (0, 0)
-    _release_pool: Any = None
+    #: The pools that it holds, its own first, each with what releases it.
+    _held_pools: dict[PoolId, Callable[[], object]]
     _has_graph_exec = False
 
     def __new__(cls, keep_graph: bool = False) -> Self:
-        return super().__new__(cls)
+        graph = super().__new__(cls)
+        graph._held_pools = {}
+        return graph
 
-    def capture_begin(
-        self, pool: tuple[int, int] | None = None, capture_error_mode: str = "global"
-    ) -> None:
+    def capture_begin(self, pool: PoolId | None = None, capture_error_mode: str = "global") -> None:
         if capture_error_mode not in _ERROR_MODES:
             raise RuntimeError(
                 "Unknown capture error mode. Expected `global`, `thread_local`, or `relaxed`, "
@@ -66,8 +71,25 @@ class _CUDAGraph:
             stack.callback(captures.abandon, context.stream)
             stack.enter_context(allocator.private_pool(self._pool))
             self._open = stack.pop_all()
-        self._release_pool = weakref.finalize(self, allocator.release_pool, self._pool)
+        self._held_pools[self._pool] = weakref.finalize(self, allocator.release_pool, self._pool)
         self._capture = context.capturing[context.stream].graph
+        _graphs[id(self._capture)] = self
+
+    @staticmethod
+    def get_currently_capturing_graph() -> _CUDAGraph:
+        context = _current()
+        capture = context.capturing.get(context.stream)
+        if capture is None or id(capture.graph) not in _graphs:
+            raise RuntimeError("The current stream is not currently capturing.")
+        return _graphs[id(capture.graph)]
+
+    def _retain_pool(self, pool: PoolId) -> None:
+        if self._capture is None or self._open is None:
+            raise RuntimeError("CUDAGraph::retain_pool may only be called during capture.")
+        if pool not in self._held_pools:
+            allocator = _current().state.allocators[self._capture.origin.device.index]
+            allocator.hold_pool(pool)
+            self._held_pools[pool] = weakref.finalize(self, allocator.release_pool, pool)
 
     def capture_end(self) -> None:
         _CUDAGraph.capture_end_pre(self)
@@ -103,16 +125,18 @@ class _CUDAGraph:
     def reset(self) -> None:
         if self._open is not None:
             self._open.close()
-        if self._release_pool is not None:
-            self._release_pool()
+        while self._held_pools:
+            self._held_pools.popitem()[1]()
+        _graphs.pop(id(self._capture), None)
         self._capture, self._open, self._has_graph_exec = None, None, False
 
-    def pool(self) -> tuple[int, int]:
+    def pool(self) -> PoolId:
         self._finished("pool()")
         return self._pool
 
-    def pools(self) -> list[tuple[int, int]]:
-        return [_CUDAGraph.pool(self)]
+    def pools(self) -> list[PoolId]:
+        self._finished("pools()")
+        return list(self._held_pools)
 
     def _finished(self, method: str) -> Graph:
         if self._capture is None or self._open is not None:
@@ -126,13 +150,11 @@ class _CUDAGraph:
     raw_cuda_graph = refusal("torch.cuda.CUDAGraph.raw_cuda_graph")
     raw_cuda_graph_exec = refusal("torch.cuda.CUDAGraph.raw_cuda_graph_exec")
     begin_capture_to_if_node = refusal("conditional nodes of CUDA graphs")
-    get_currently_capturing_graph = refusal("torch.cuda.CUDAGraph.get_currently_capturing_graph")
 
 
 def apply() -> None:
     supply(
         "_",
-        graph_pool_handle=lambda: (0, next(_pool_numbers)),
         cuda_isCurrentStreamCapturing=lambda: (
             torch.cuda._initialized and _current().stream in _current().capturing
         ),

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from gpufake.errors import UnsupportedError
-from gpufake.machine.runtime import current
 from gpufake.machine.torch_allocator import AllocatorConfig, CachingAllocator
+from gpufake.machine.torch_allocator.config import environment_allows_caching
 from gpufake.torch import _state
 from gpufake.torch._loading import shim
 from gpufake.torch._state import enter, live, state
-from gpufake.torch._supplying import do_nothing, refusal, supply
+from gpufake.torch._supplying import supply
+
+_HOST_ESTIMATE = (
+    "host_memory_stats takes every copy for done, and has no times and none of the pinned buffers "
+    "that operators such as item() use; a real run may hold more"
+)
 
 
 def _allocator(device: int) -> CachingAllocator:
@@ -34,34 +39,17 @@ def _empty_cache() -> None:
         allocator.empty_cache()
 
 
-def _snapshot(request: tuple[Any, ...] | None = None) -> dict[str, Any]:
+def _host_stats() -> dict[str, Any]:
     machine = state()
-    pool = tuple(request[:2]) if request else (0, 0)
-    handles = {stream.number: _state.stream_handle(*key) for key, stream in machine.streams.items()}
-    return {
-        "segments": [
-            segment | {"stream": handles[segment["stream"]]}
-            for allocator in machine.allocators
-            for segment in allocator.snapshot()
-            if pool in ((0, 0), segment["segment_pool_id"])
-        ],
-        "device_traces": [[] for _ in machine.runtime.gpus],
-        "allocator_settings": {"PYTORCH_CUDA_ALLOC_CONF": machine.allocator_settings},
-        "external_annotations": [],
-    }
-
-
-def _record_history(enabled: object, *options: object) -> None:
-    if enabled:
-        message = "memory history is not recorded, so snapshots have segments but no traces"
-        current().runtime.note("estimate", "note", message)
+    machine.runtime.note("estimate", "note", _HOST_ESTIMATE)
+    return machine.host_cache.stats()
 
 
 def _set_settings(text: str) -> None:
     machine = state()
     for allocator in machine.allocators:
         allocator.config = AllocatorConfig.parse(text, allocator.config)
-    machine.allocator_settings = text
+    machine.allocator_settings, machine.host_cache.config = text, machine.allocators[0].config
 
 
 def _raw_allocate(nbytes: int, handle: int) -> int:
@@ -78,8 +66,13 @@ def _raw_delete(address: int) -> None:
 
 
 def _enable_caching(is_enabled: bool) -> None:
-    if not is_enabled:
-        raise UnsupportedError("torch.cuda.caching_allocator_enable(False)")
+    is_caching = bool(is_enabled) and environment_allows_caching()
+    for allocator in state().allocators:
+        allocator.config = replace(allocator.config, is_caching=is_caching)
+
+
+def _empty_host_cache() -> None:
+    state().host_cache.empty()
 
 
 def apply() -> None:
@@ -91,20 +84,16 @@ def apply() -> None:
         emptyCache=_empty_cache,
         getMemoryFraction=lambda device: _allocator(device).memory_fraction,
         setMemoryFraction=lambda part, device: _allocator(device).set_memory_fraction(part),
-        memorySnapshot=_snapshot,
-        record_memory_history=_record_history,
-        record_memory_history_legacy=_record_history,
-        isHistoryEnabled=lambda: False,
-        attach_out_of_memory_observer=refusal("out-of-memory observers", ""),
         getAllocatorBackend=lambda: "native",
         clearCublasWorkspaces=lambda: state().workspaces.clear(),
         cudaCachingAllocator_set_allocator_settings=_set_settings,
         cudaCachingAllocator_raw_alloc=_raw_allocate,
         cudaCachingAllocator_raw_delete=_raw_delete,
         cudaCachingAllocator_enable=_enable_caching,
-        cudaCachingAllocator_is_enabled=lambda: True,
-        resetPeakHostMemoryStats=do_nothing,
-        resetAccumulatedHostMemoryStats=do_nothing,
+        cudaCachingAllocator_is_enabled=lambda: state().allocators[0].config.is_caching,
+        hostMemoryStats=_host_stats,
+        resetPeakHostMemoryStats=lambda: state().host_cache.reset_peak_stats(),
+        resetAccumulatedHostMemoryStats=lambda: state().host_cache.reset_accumulated_stats(),
     )
     supply(
         "_accelerator_",
@@ -113,9 +102,9 @@ def apply() -> None:
         resetPeakStats=lambda device: _allocator(device).reset_peak_stats(),
         resetAccumulatedStats=lambda device: _allocator(device).reset_accumulated_stats(),
         emptyCache=_empty_cache,
-        emptyHostCache=do_nothing,
+        emptyHostCache=_empty_host_cache,
         getMemoryInfo=memory_info,
         getAllocatorSettings=lambda: state().allocator_settings,
         setAllocatorSettings=_set_settings,
     )
-    supply("_host_", emptyCache=do_nothing)  # Pinned memory is never cached here.
+    supply("_host_", emptyCache=_empty_host_cache)

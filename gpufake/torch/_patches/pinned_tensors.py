@@ -16,9 +16,9 @@ from gpufake.machine.host_copies import activity_listeners
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.pinned_array import PinnedArray
 from gpufake.machine.runtime import ACTIVE
+from gpufake.torch import _state
 from gpufake.torch._attachment import register_kernel
 from gpufake.torch._loading import shim
-from gpufake.torch._state import collect_released
 from gpufake.torch._supplying import assign
 from gpufake.torch._tensors import host_view
 
@@ -35,8 +35,11 @@ class _Memory:
 
 
 def _pinned(address: int, nbytes: int) -> None:
-    collect_released()
-    PINNED.add(address, nbytes, _Memory(address))
+    _state.collect_released()
+    block = PINNED.add(address, nbytes, _Memory(address))
+    if nbytes and ACTIVE.runtime is not None and not _state.is_bad_fork:
+        cache = _state.state().host_cache
+        block.give_back = functools.partial(cache.give_back, cache.take(nbytes))
 
 
 def _accessed(

@@ -29,6 +29,10 @@ _UNREPLAYABLE = {
     (_C, "_cuda_memoryStats"): "it reads the allocator's figures",
     (_C, "_cuda_emptyCache"): "it empties the allocator's cache",
     (_C, "_cuda_resetPeakMemoryStats"): "it resets the allocator's figures",
+    (_C, "_cuda_hostMemoryStats"): "it reads the allocator's figures",
+    (_C, "_cuda_memorySnapshot"): "it reads the allocator's figures",
+    (_C, "_cuda_cudaCachingAllocator_enable"): "it switches the allocator's cache",
+    (torch.cuda.memory, "_cuda_beginAllocateCurrentThreadToPool"): "it uses a memory pool",
     (torch.utils, "swap_tensors"): "it swaps tensors",
 }
 

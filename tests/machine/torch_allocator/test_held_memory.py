@@ -90,7 +90,7 @@ def test_private_pools_keep_their_memory_until_every_graph_has_gone():
         rig.allocator.empty_cache()
         private = rig.allocator.stats()["reserved_bytes_by_private_pools"][key]["large_pool"]
         assert rig.reserved_mib() == private["current"] / MIB == reserved
-    with pytest.raises(ValueError, match="no graph holds"):
+    with pytest.raises(RuntimeError, match="nothing holds"):
         rig.allocator.release_pool(key)
 
 
