@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpufake.torch import _cpu_attention, _cpu_draws, _cpu_recurrent
+from gpufake.torch import _cpu_attention, _cpu_draws, _cpu_recurrent, _cpu_regions
 
 _aten = torch.ops.aten
 _BILINEAR_WITH_ZEROS = (0, 0, True)
@@ -93,6 +93,7 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     **_cpu_attention.EQUIVALENTS,
     **_cpu_draws.EQUIVALENTS,
     **_cpu_recurrent.EQUIVALENTS,
+    **_cpu_regions.EQUIVALENTS,
     **{f"{name}.dtype": product for name, product in _PRODUCTS.items()},
     **{f"{name}.dtype_out": _with_out(product) for name, product in _PRODUCTS.items()},
     "linalg_lstsq.out": _least_squares,

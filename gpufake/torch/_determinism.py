@@ -50,6 +50,12 @@ _KERNELS: dict[str, _Kernel] = {
     "max_unpool2d": _Kernel("max_unpooling2d_forward_out"),
     "max_unpool3d": _Kernel("max_unpooling3d_forward_out"),
     "_ctc_loss_backward": _Kernel("ctc_loss_backward_gpu"),
+    **{
+        f"torchvision::_{name}_backward": _Kernel(
+            f"{name}_backward_kernel", lambda given: given["grad"].numel() > 0
+        )
+        for name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
+    },
     "put": _Kernel("put_"),
     "nll_loss2d_forward": _Kernel(
         "nll_loss2d_forward_out_cuda_template", lambda given: given["reduction"] != _NO_REDUCTION

@@ -1,4 +1,4 @@
-"""Operators from outside PyTorch, such as torchvision's, which run by their fake kernels."""
+"""Operators from outside PyTorch, which run by our rules or else by their fake kernels."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
 from gpufake.rules.aten.base import NAMESPACE
 from gpufake.torch import _attachment
-from gpufake.torch._execution import kernel_for
+from gpufake.torch._execution import HANDLERS, kernel_for
 from gpufake.torch._importing import when_imported
 from gpufake.torch._operators import Operator
+from gpufake.torch._planning import has_own_rule
 from gpufake.torch._supplying import assign, refusal
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -53,7 +54,7 @@ def _replacing_kernels(load: Callable[..., Any]) -> Callable[..., Any]:
         _seen.update(added := _with_cuda_kernels() - _seen)
         for name in sorted(filter(_is_compiled, added)):
             with warnings.catch_warnings(action="ignore"):
-                _attachment.register_kernel(name, _by_fake_kernel(name))
+                _attachment.register_kernel(name, _replacement(name))
         return loaded
 
     return loading
@@ -78,12 +79,14 @@ def _without_kernel(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = overload.name()
     if name.startswith(NAMESPACE):  # PyTorch has no CUDA kernel for it either.
         raise NotImplementedError(f"Could not run '{name}' with arguments from the 'CUDA' backend.")
-    return _by_fake_kernel(name)(*args, **kwargs)
+    return _replacement(name)(*args, **kwargs)
 
 
 @functools.lru_cache(maxsize=1024)
-def _by_fake_kernel(name: str) -> Callable[..., Any]:
-    perform = kernel_for(Operator(name))
+def _replacement(name: str) -> Callable[..., Any]:
+    perform = kernel_for(operator := Operator(name))
+    if name in HANDLERS or has_own_rule(operator):
+        return perform
     note = f"{name} ran by its fake kernel, so its temporaries and its cost are not modelled"
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

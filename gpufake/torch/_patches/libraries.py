@@ -14,6 +14,7 @@ _STAND_INS = {
     "bitsandbytes.cextension": "bitsandbytes",
     "deepspeed.ops.op_builder.builder": "deepspeed",
     "flash_attn": "flash_attn",
+    "torchvision": "torchvision",
 }
 
 
