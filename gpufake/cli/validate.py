@@ -22,6 +22,7 @@ from gpufake.cli.usage import (
     emit,
 )
 from gpufake.jobs import Pool, PoolError, open_pool
+from gpufake.machine.profiles import ProfileError, builtin_profiles, load_profile
 from gpufake.report.files import check_replaceable, check_writable, write_output
 from gpufake.report.progress import Progress
 from gpufake.validate.cases import Case, with_values
@@ -46,6 +47,7 @@ _MAX_DEFAULT_TORCH_JOBS = 4
 _MAX_DEFAULT_GPU_JOBS = 12
 _ORACLES = (*LIVE_ORACLES, *catalogue.ORACLES)
 _SHRINK_SECONDS = 60.0
+_DEFAULT_GPU = "h100"
 
 
 def main(arguments: list[str]) -> int:
@@ -54,7 +56,7 @@ def main(arguments: list[str]) -> int:
         if options.script:
             from gpufake.cli.validate_script import compare_script
 
-            return compare_script(options.against, options.script, options.report)
+            return compare_script(options.against, options.script, options.report, options.gpu)
         validation = _validate(options)
     except KeyboardInterrupt:  # No case has run yet.
         return EXIT_SIGNAL_BASE + signal.SIGINT
@@ -97,6 +99,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--against", required=True, metavar="ORACLE", help=f"{', '.join(_ORACLES)} or a corpus")
     add("--ops", metavar="GLOB", help="only these operations or families; separate with commas")
+    add("--gpu", metavar="NAME", help=f"the GPU that torch-host poses as (default {_DEFAULT_GPU})")
     add("--seed", type=int, metavar="N", help="the same seed gives the same cases (default 0)")
     add(
         "--cases", type=_positive, metavar="N", help=f"default {DEFAULT_CASES:,} for all operations"
@@ -120,8 +123,22 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             raise UsageError(
                 f"--{name} does not apply to a {'script' if options.script else 'corpus'}"
             )
+    if options.against == catalogue.HOST:
+        options.gpu = _builtin_key(options.gpu or _DEFAULT_GPU)
+    elif options.gpu is not None:
+        raise UsageError(f"--gpu applies only to --against {catalogue.HOST}")
     _check_outputs([options.record, options.report], [options.against, *options.script[:1]])
     return options
+
+
+def _builtin_key(gpu: str) -> str:
+    try:
+        profile = load_profile(gpu)
+    except ProfileError as error:
+        raise UsageError(str(error)) from None
+    if builtin_profiles().get(profile.key) != profile:
+        raise UsageError(f"--gpu takes the name of a built-in GPU here, not the file {gpu}")
+    return profile.key
 
 
 def _positive(text: str) -> int:
@@ -189,7 +206,8 @@ def _run_torch(options: argparse.Namespace, pool: Pool | None) -> Validation:
     start, seed = time.monotonic(), options.seed or 0
     most = _MAX_DEFAULT_GPU_JOBS if options.against == "torch-cuda" else _MAX_DEFAULT_TORCH_JOBS
     jobs = options.jobs or min(os.cpu_count() or 1, most)
-    with contextlib.closing(torch_oracle.TorchOracle(options.against, pool or jobs)) as oracle:
+    kind = torch_oracle.HostOracle if options.gpu else torch_oracle.TorchOracle
+    with contextlib.closing(kind(options.against, pool or jobs, options.gpu)) as oracle:
         patterns, may_stop = _patterns(options.ops), options.seconds is not None
         cases = choosing.choose_cases(oracle, patterns, seed, options.cases, may_stop)
         # Loading PyTorch and listing its samples could use up a short allowance.
@@ -253,7 +271,7 @@ def _replay_torch(options: argparse.Namespace, corpus: Corpus, pool: Pool | None
     names = {name for name, family in families.items() if name_matches(name, family, patterns)}
     records = [record for record in corpus.records if record[0].operation in names]
     validation = TorchValidation(corpus.provenance, corpus.seed, options.against)
-    observed = torch_oracle.replay(corpus.provenance.oracle, records, pool)
+    observed = torch_oracle.replay(corpus.provenance, records, pool)
     with contextlib.closing(observed), _progress(validation, len(records)) as progress:
         validation.judge_all(observed, progress.advance)
     return validation

@@ -14,7 +14,7 @@ from gpufake.validate.scripts.comparison import Comparison
 from gpufake.validate.scripts.lockstep import compare_runs
 from gpufake.validate.scripts.reporting import to_dict, to_text
 
-_ORACLES = ("cuda", "cupy-host")
+_ORACLES = ("cuda", "cupy-host", "torch-host")
 _EXIT_STATUSES = {
     "ok": 0,
     "mismatch": EXIT_FAILED,
@@ -24,13 +24,15 @@ _EXIT_STATUSES = {
 }
 
 
-def compare_script(against: str, argv: list[str], report_path: str | None) -> int:
+def compare_script(against: str, argv: list[str], report_path: str | None, gpu: str | None) -> int:
     if against not in _ORACLES:
-        raise UsageError(f"a script runs against {' or '.join(_ORACLES)}, not {against!r}")
+        raise UsageError(
+            f"a script runs against {', '.join(_ORACLES[:-1])} or {_ORACLES[-1]}, not {against!r}"
+        )
     program = path_program(argv[0], argv[1:])
     comparison, start = Comparison(against), time.monotonic()
     try:
-        compare_runs(program, comparison)
+        compare_runs(program, comparison, gpu)
     except KeyboardInterrupt:
         if comparison.status in (None, "ok"):
             comparison.end("interrupted", "Ctrl-C stopped both runs")

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from gpufake.validate.observing import Observation
 
-_TOTALS = ("bytes kept", "peak bytes", "waits")
+TOTALS = ("bytes kept", "peak bytes", "bytes kept by backward", "peak bytes of backward", "waits")
+_BACK_END = "attention back end"
 
 
 class Difference(NamedTuple):
@@ -35,8 +36,10 @@ def differences(expected: Observation, actual: Observation) -> Iterator[Differen
         if expected.get("raises") != actual.get("raises"):
             yield Difference("exception", "", _outcome(expected), _outcome(actual))
         return
+    if expected.get(_BACK_END) != actual.get(_BACK_END):
+        yield Difference(_BACK_END, "", expected.get(_BACK_END), actual.get(_BACK_END))
     yield from compare_results(expected["result"], actual["result"])
-    for aspect in _TOTALS:
+    for aspect in TOTALS:
         if aspect in expected and aspect in actual and expected[aspect] != actual[aspect]:
             yield Difference(aspect, "", expected[aspect], actual[aspect])
 

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
+from gpufake.machine.profiles import builtin_profiles
 from gpufake.report.files import write_atomically
 from gpufake.validate.cases import Case
+from gpufake.validate.comparing import TOTALS
 from gpufake.validate.encoding import CaseFormatError, decode_case, encode
 from gpufake.validate.observing import Observation
 from gpufake.validate.oracles.base import Provenance
@@ -20,8 +22,9 @@ from gpufake.validate.pytorch import catalogue
 from gpufake.validate.recorded_values import decode_values, encode_values
 
 FORMAT = "gpufake-corpus"
-#: Version 2 adds values. A corpus that has none is still written as version 1.
-VERSION = 2
+#: Version 2 adds values, and 3 the oracle torch-host. The oldest that will do is written.
+VERSION = 3
+_VERSION_WITH_VALUES = 2
 MAX_LINE_BYTES = 1 << 20
 MAX_BYTES = 512 << 20
 MAX_DEPTH = 40
@@ -34,6 +37,9 @@ _KEPT = (
     "peak bytes with workspaces",
     "waits",
     "inputs",
+    "bytes kept by backward",
+    "peak bytes of backward",
+    "attention back end",
 )
 
 
@@ -50,7 +56,8 @@ class Corpus:
 
 class CorpusWriter:
     def __init__(self, provenance: Provenance, seed: int) -> None:
-        self._header = {"format": FORMAT, "version": 1, **asdict(provenance), "seed": seed}
+        version = VERSION if provenance.oracle == catalogue.HOST else 1
+        self._header = {"format": FORMAT, "version": version, **asdict(provenance), "seed": seed}
         self._keeps_values = provenance.gpu is not None
         # Known differences from the CPU are told apart by its messages.
         self._kept = (*_KEPT, "message") if provenance.oracle == "torch-cpu" else _KEPT
@@ -64,7 +71,7 @@ class CorpusWriter:
             return
         kept = {key: observation[key] for key in self._kept if key in observation}
         if self._keeps_values and (values := encode_values(observation.get("values", []))):
-            kept["values"], self._header["version"] = values, VERSION
+            kept["values"], self._header["version"] = values, _VERSION_WITH_VALUES
         line = _to_line([case.operation, encode(case.call), kept])
         with contextlib.suppress(CaseFormatError):
             self._decode(*json.loads(line)[:2])
@@ -77,6 +84,8 @@ class CorpusWriter:
 
 
 def _decoder(provenance: Provenance) -> Callable[[Any, Any], Case]:
+    if provenance.oracle == catalogue.HOST:
+        return catalogue.decode_large_case
     return catalogue.decode_case if provenance.oracle in catalogue.ORACLES else decode_case
 
 
@@ -159,7 +168,7 @@ def _read_header(header: Any) -> tuple[Corpus, int]:
         raise CorpusError(f"it is of version {version}, newer than {VERSION}; upgrade gpufake")
     match header:
         case {
-            "version": 1 | 2,
+            "version": 1 | 2 | 3,
             "oracle": str(oracle),
             "library": str(library),
             "gpu": str() | None as gpu,
@@ -167,12 +176,17 @@ def _read_header(header: Any) -> tuple[Corpus, int]:
             "seed": int(seed),
             "cases": int(count),
         } if (gpu is not None) == oracle.endswith("cuda"):
-            return Corpus(Provenance(oracle, library, gpu, driver), seed, []), count
+            profile = str(header.get("profile")) if oracle == catalogue.HOST else None
+            if profile is not None and profile not in builtin_profiles():
+                raise CorpusError(f"it is for {ascii(profile)[:60]}, which is no built-in GPU")
+            return Corpus(Provenance(oracle, library, gpu, driver, profile), seed, []), count
     raise CorpusError("its header is damaged")
 
 
 def _is_observation(value: Any) -> bool:
     if not isinstance(value, dict) or not value.keys() <= {*_KEPT, "message", "values"}:
+        return False
+    if not all(type(value.get(total, 0)) is int for total in TOTALS):
         return False
     return isinstance(value.get("raises"), str) or _is_result(value.get("result"))
 

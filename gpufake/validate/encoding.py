@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -57,14 +57,18 @@ def decode_case(operation: Any, call: Any) -> Case:
 
 
 def decode_call(
-    operation: Any, call: Any, operations: Collection[str], allowed: Collection[str]
+    operation: Any,
+    call: Any,
+    operations: Container[str],
+    allowed: Collection[str],
+    max_elements: int = MAX_HOST_ELEMENTS,
 ) -> Call:
-    """`allowed` holds the targets that it may call."""
+    """`allowed` holds the targets that it may call, and `max_elements` bounds device inputs."""
     if not isinstance(operation, str) or operation not in operations:
         raise CaseFormatError(
             f"{ascii(operation)[:60]} is not an operation that this version knows"
         )
-    decoded = _decode(allowed, call)
+    decoded = _decode(allowed, max_elements, call)
     if not isinstance(decoded, Call):
         raise CaseFormatError("a case is not a call")
     return decoded
@@ -76,8 +80,8 @@ def _allowed_targets() -> frozenset[str]:
     return _HELPER_TARGETS.union(*({target_of(each.name), *each.also_calls} for each in operations))
 
 
-def _decode(allowed: Collection[str], node: Any) -> Any:
-    decode = partial(_decode, allowed)
+def _decode(allowed: Collection[str], max_elements: int, node: Any) -> Any:
+    decode = partial(_decode, allowed, max_elements)
     match node:
         case None | bool() | int() | float() | str():
             return node
@@ -89,7 +93,10 @@ def _decode(allowed: Collection[str], node: Any) -> Any:
             given = {name: decode(value) for name, value in keywords.items()}
             return _checked_call(Call(target, *decode(args), **given))
         case {"array": [int(number), str(dtype), list(axes), list(order), fill, int(device)]}:
-            return _array(number, dtype, axes, order, fill, device)
+            array = _array(number, dtype, axes, order, fill, device)
+            _checked_sizes(array.stored_shape, max_elements)
+            _checked_sizes(array.shape, max_elements)
+            return array
         case {"host": [str(dtype), list(shape), "C" | "F" as order]} if dtype in BY_NAME:
             return Host(dtype, _checked_sizes(shape), order)
         case {"number": [str(dtype), bool() | int() | float() as value]} if dtype in BY_NAME:
@@ -138,8 +145,6 @@ def _array(
         is_ordered and dtype in BY_NAME and fill in (None, *FILLS) and 0 <= device < DEVICE_COUNT
     ):
         raise CaseFormatError(f"input {number} of a case is not a valid array")
-    _checked_sizes(array.stored_shape)
-    _checked_sizes(array.shape)
     return array
 
 
@@ -152,8 +157,8 @@ def _axis(node: Any) -> Axis:
     raise CaseFormatError(f"{ascii(node)[:60]} is not an axis")
 
 
-def _checked_sizes(sizes: Any) -> tuple[int, ...]:
+def _checked_sizes(sizes: Any, most: int = MAX_HOST_ELEMENTS) -> tuple[int, ...]:
     is_valid = len(sizes) <= 32 and all(type(size) is int and size >= 0 for size in sizes)
-    if not is_valid or prod(size or 1 for size in sizes) > MAX_HOST_ELEMENTS:
-        raise CaseFormatError(f"a shape is invalid, or has over {MAX_HOST_ELEMENTS:,} elements")
+    if not is_valid or prod(size or 1 for size in sizes) > most:
+        raise CaseFormatError(f"a shape is invalid, or has over {most:,} elements")
     return tuple(sizes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -16,6 +16,14 @@ from gpufake.rules.plan import Plan
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._state import OutOfMemoryError, enter
 from gpufake.torch._tensors import DeviceTensor, as_fake, as_torch, meta_of, mixed_devices, on_host
+
+#: Each is told the number that an operator learns from the device in order to size its result.
+listeners: list[Callable[[int], None]] = []
+
+
+def announce(number: int) -> None:
+    for listener in listeners:
+        listener(number)
 
 
 def carry_out(

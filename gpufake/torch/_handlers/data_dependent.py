@@ -47,6 +47,8 @@ def unique(operator: Operator, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
             patterns = 2 if tensor.dtype is torch.bool else 256**tensor.itemsize
             most = min(most, int(reads.promised_limit(as_fake(tensor)) or patterns))
         count = _sizes.unknown_size(name, "distinct elements", tensor, 1, most)
+    if tensor.numel():
+        _sizes.announce(count)
     wanted = given["return_inverse"], given.get("return_counts", False)
     plan = infer("aten.unique", meta, axis, count, sorts, *wanted)
     distinct, inverse, counts = _sizes.carry_out(plan, [tensor], results)
@@ -83,6 +85,8 @@ def bincount(
         bins = _sizes.unknown_size(
             "bincount", "largest value", tensor, least, most, minlength or None
         )
+    if tensor.numel():
+        _sizes.announce(bins - 1)
     plan = infer("aten.bincount", bins, *map(meta_of, operands))
     inputs: list[Any] = list(map(known, operands))
     is_small = plan.outputs[0].nbytes <= current().runtime.limits.storage_bytes
@@ -109,6 +113,7 @@ def repeat_interleave(operator: Operator, repeats: Tensor, output_size: int | No
             raise RuntimeError("repeats can not be negative")
         else:
             output_size = int(values.sum())
+        _sizes.announce(output_size)
     elif values is not None and int(values.sum()) != output_size:
         _sizes.note_failed_assertion(
             "the output_size of repeat_interleave is not the sum of repeats"

@@ -41,6 +41,8 @@ def _positions(tensor: Tensor, operation: str, needed: int | None = None) -> Ten
         count = needed
     else:
         count = _sizes.unknown_size(operation, "nonzero elements", tensor, 0, size)
+    if size:
+        _sizes.announce(count)
     (made,) = _sizes.carry_out(infer("aten.nonzero", meta_of(tensor), count), [tensor], results)
     return _sizes.promise_below(made, max(tensor.shape, default=1))
 

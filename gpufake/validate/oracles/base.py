@@ -23,10 +23,13 @@ class Provenance:
     #: These are None unless a real GPU ran the cases.
     gpu: str | None = None
     driver: str | None = None
+    #: The key of the GPU that a null runtime said it was.
+    profile: str | None = None
 
     def __str__(self) -> str:
         if self.gpu is None:
-            return f"{self.oracle} ({self.library}; no GPU was involved)"
+            posing = f" as on {self.profile}" if self.profile else ""
+            return f"{self.oracle} ({self.library}{posing}; no GPU was involved)"
         return f"{self.oracle} ({self.library} on {self.gpu}, driver {self.driver})"
 
 

@@ -1,4 +1,4 @@
-"""The main program of an oracle's worker: `python -m ... MODULE:CLASS DESCRIPTOR`."""
+"""The main program of an oracle's worker: `python -m ... "MODULE:CLASS [ARG...]" DESCRIPTOR`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from gpufake.validate.oracles.base import OracleUnavailableError
 
 def serve(backend_name: str, connection: Connection) -> None:
     try:
-        backend = pkgutil.resolve_name(backend_name)()
+        name, *arguments = backend_name.split()
+        backend = pkgutil.resolve_name(name)(*arguments)
     except OracleUnavailableError as error:
         connection.send(str(error))
         return

@@ -120,7 +120,7 @@ class _Worker:
 
 
 class WorkerOracle(Oracle):
-    """`backend` is the "module:class" that each worker makes and asks to observe.
+    """Each worker makes `backend`, which is "module:class [ARG...]", and asks it to observe.
 
     `check` is called during every wait, and raises to give it up.
     """

@@ -34,7 +34,7 @@ class ListSamples(NamedTuple):
     seed: int
 
 
-def _import_torch() -> Any:
+def import_torch() -> Any:
     if importlib.util.find_spec("torch") is None:
         raise OracleUnavailableError("this oracle needs PyTorch 2.11 or later: pip install torch")
     try:
@@ -45,19 +45,22 @@ def _import_torch() -> Any:
     return torch
 
 
-class _Backend:
-    def observe(self, task: Run | ListOperators | ListSamples) -> Observation:
-        from gpufake.validate.pytorch import opinfo
-
+class Backend:
+    def observe(self, task: Any) -> Observation:
         try:
             if isinstance(task, Run):
                 return self._run(task)
             with warnings.catch_warnings(action="ignore"):
-                if isinstance(task, ListOperators):
-                    return {"listed": list(opinfo.operators())}
-                return {"listed": opinfo.list_samples(*task)}
+                return {"listed": self._list(task)}
         except OracleUnavailableError as error:
             return {"unavailable": str(error)}
+
+    def _list(self, task: Any) -> list[Any]:
+        from gpufake.validate.pytorch import opinfo
+
+        if isinstance(task, ListOperators):
+            return list(opinfo.operators())
+        return [sample.case() for sample in opinfo.list_samples(*task)]
 
     def _run(self, task: Run) -> Observation:
         from gpufake.validate.pytorch.observing import observe
@@ -72,7 +75,7 @@ class _AssertWatcher:
         self.has_seen |= any(entry[0] == NOTE and "device-assert" in entry for entry in entries)
 
 
-class ShimBackend(_Backend):
+class ShimBackend(Backend):
     """Its "cpu" tensors are real, and its "cuda" tensors are gpufake's."""
 
     def __init__(self) -> None:
@@ -80,7 +83,7 @@ class ShimBackend(_Backend):
         self._asserts = _AssertWatcher()
         self._log.consumers.append(self._asserts)
         install_import_hook()
-        self.provenance = Provenance("torch-cpu", f"PyTorch {_import_torch().__version__}")
+        self.provenance = Provenance("torch-cpu", f"PyTorch {import_torch().__version__}")
 
     def _run(self, task: Run) -> Observation:
         self._asserts.has_seen = False
@@ -95,9 +98,9 @@ class ReplayBackend(ShimBackend):
         limit_memory()
 
 
-class GpuBackend(_Backend):
+class GpuBackend(Backend):
     def __init__(self) -> None:
-        torch = self._torch = _import_torch()
+        torch = self._torch = import_torch()
         library = f"PyTorch {torch.__version__}"
         try:
             if not torch.cuda.is_available():

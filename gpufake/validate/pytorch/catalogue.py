@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -14,7 +14,12 @@ from gpufake.validate.drawing import Draw
 from gpufake.validate.encoding import CaseFormatError, decode_call
 from gpufake.validate.operations import Operation
 
-ORACLES = ("torch-cpu", "torch-cuda")
+HOST = "torch-host"
+ORACLES = ("torch-cpu", "torch-cuda", HOST)
+#: How the reason starts when a case is skipped for what torch-host cannot tell.
+NO_TRUTH = "the null runtime"
+#: For an input of torch-host's cases, which takes no memory on either side.
+MAX_LARGE_ELEMENTS = 1 << 34
 FORWARD, BACKWARD, ERRORS, OTHER_DTYPES = OPINFO_FAMILIES = (
     "opinfo",
     "opinfo-backward",
@@ -42,6 +47,20 @@ def constant(name: str) -> Call:
 def with_backward(call: Call) -> Call:
     """The call, then the gradients of its results with respect to its floating inputs."""
     return Call("backward", call)
+
+
+def deterministically(call: Call) -> Call:
+    """The call under `torch.use_deterministic_algorithms(True)`."""
+    return Call("deterministic", call)
+
+
+def unwrapped(call: Call) -> tuple[Call, set[str]]:
+    """The forward call, and which of "backward" and "deterministic" it is wrapped in."""
+    wrappers = set()
+    while call.target in ("backward", "deterministic") and [*map(type, call.args)] == [Call]:
+        wrappers.add(call.target)
+        call = call.args[0]
+    return call, wrappers
 
 
 class TorchDraw(Draw):
@@ -82,10 +101,12 @@ class TorchDraw(Draw):
 
 Generator: TypeAlias = Callable[[TorchDraw, str], Call]
 _operations: dict[str, Operation] = {}
+#: The family whose cases are large as they are drawn, and so are only for torch-host.
+WORKLOADS = "workloads"
 
 
 def cases_for(
-    names: str, *, family: str, prefix: str = "torch.", weight: int = 1
+    names: str, *, family: str, prefix: str = "torch.", weight: int = 1, also_calls: str = ""
 ) -> Callable[[Generator], Generator]:
     """Decorate the generator of operations, whose names are separated by spaces.
 
@@ -94,12 +115,14 @@ def cases_for(
 
     def add(generate: Generator) -> Generator:
         def redrawn(draw: Draw, name: str) -> Call:
-            return generate(TorchDraw(str(draw.random())), name)
+            return generate(TorchDraw(str(draw.random())), name.removeprefix(f"{WORKLOADS}."))
 
         for name in (prefix + each for each in names.split()):
-            if name in _operations:
+            key = f"{WORKLOADS}.{name}" if family == WORKLOADS else name
+            if key in _operations:
                 raise ValueError(f"{name} already has a case generator")
-            _operations[name] = Operation(name, family, redrawn, weight)
+            targets = (name, *also_calls.split())
+            _operations[key] = Operation(key, family, redrawn, weight, also_calls=targets)
         return generate
 
     return add
@@ -128,7 +151,7 @@ class Sample(NamedTuple):
 
 def sample_of(case: Case) -> Sample | None:
     family, _, operator = case.operation.partition(".")
-    return Sample(family, operator, *case.call.args) if family in OPINFO_FAMILIES else None
+    return Sample(family, operator, *case.call.args) if case.call.target == "sample" else None
 
 
 def family_of(operation: str) -> str:
@@ -148,6 +171,14 @@ def decode_case(operation: Any, call: Any) -> Case:
     return Case(operation, decode_call(operation, call, generated_operations(), _allowed_targets()))
 
 
+def decode_large_case(operation: Any, call: Any) -> Case:
+    """One of torch-host's, which spells out the arguments of an OpInfo's call."""
+    is_opinfo = isinstance(operation, str) and operation.partition(".")[0] in OPINFO_FAMILIES
+    known: Container[str] = [operation] if is_opinfo else generated_operations()
+    allowed = _allowed_targets() | {"opinfo", "deterministic"}
+    return Case(operation, decode_call(operation, call, known, allowed, MAX_LARGE_ELEMENTS))
+
+
 @cache
 def _allowed_targets() -> frozenset[str]:
-    return _HELPER_TARGETS.union(generated_operations())
+    return _HELPER_TARGETS.union(*(each.also_calls for each in generated_operations().values()))

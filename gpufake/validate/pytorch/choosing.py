@@ -13,8 +13,6 @@ from gpufake.validate.pytorch.backends import ListSamples
 from gpufake.validate.pytorch.catalogue import OPINFO_FAMILIES, generated_operations
 from gpufake.validate.pytorch.oracle import TorchOracle
 
-#: For each unit of an operation's weight.
-_GENERATED_CASES_EACH = 25
 #: How many cases of each operation have run when each round ends.
 _ROUND_ENDS = (4, 25, 100)
 
@@ -41,7 +39,7 @@ def choose_cases(
 
     `shuffle` is for a run that may be cut short, so that it still covers the operations evenly.
     """
-    everything = generated_operations().values()
+    everything = oracle.operations()
     operators = oracle.opinfo_operators() if _may_choose_samples(patterns) else []
     tables = {
         f"{family}.{operator}": ListSamples(family, operator, seed)
@@ -52,14 +50,14 @@ def choose_cases(
     check_patterns(patterns, [*names, *((each.name, each.family) for each in everything)])
 
     wanted = [table for name, table in tables.items() if name_matches(name, table.family, patterns)]
-    samples = [sample.case() for sample in oracle.samples(wanted)]
+    samples = oracle.samples(wanted)
     operations = [each for each in everything if name_matches(each.name, each.family, patterns)]
-    usual = _GENERATED_CASES_EACH * sum(each.weight for each in operations)
+    usual = oracle.generated_cases_each * sum(each.weight for each in operations)
     cases = [*generate(operations, seed, max(usual, (count or 0) - len(samples))), *samples]
     if shuffle or (count is not None and count < len(cases)):
         random.Random(seed).shuffle(cases)
-        return _in_rounds(cases[:count])
-    return cases[:count]
+        return _in_rounds(oracle.fit_to_run(cases, seed, count))
+    return oracle.fit_to_run(cases, seed, count)
 
 
 def _in_rounds(cases: list[Case]) -> list[Case]:

@@ -9,12 +9,14 @@ from gpufake.validate.cases import Case
 from gpufake.validate.comparing import Difference, differences
 from gpufake.validate.judging import Verdict
 from gpufake.validate.observing import Observation
-from gpufake.validate.pytorch.catalogue import family_of
+from gpufake.validate.pytorch.catalogue import HOST, family_of
 from gpufake.validate.pytorch.cpu_differences import reason_for
 from gpufake.validate.pytorch.oracle import OURS
 
 #: Their results are laid out by code that the CPU and CUDA share.
 _FAMILIES_WITH_SHARED_STRIDES = frozenset({"pointwise", "reduction", "creation", "joining"})
+_BYTES_TOLERATED = 1 << 20
+_SHARE_TOLERATED = 0.02
 _ADDED_AFTER_2_11 = frozenset({"torch._foreach_clone"})
 _DIFFERENTIABLE_AFTER_2_11 = frozenset({"torch.nextafter", "Tensor.nextafter_"})
 
@@ -33,6 +35,8 @@ def judge(oracle: str, case: Case, truth: Observation) -> Verdict:
         return Verdict(skipped=f"PyTorch 2.11 has no {case.operation}")
     if _lacked_derivative(case, truth) and "result" in ours:
         return Verdict(skipped=f"PyTorch 2.11 has no derivative of {case.operation}")
+    if oracle == HOST:
+        return Verdict(difference=next(filter(matters, differences(truth, ours)), None))
     if oracle == "torch-cuda":
         return Verdict(difference=next(differences(truth, ours), None))
     # Every difference needs a reason, or a known one could hide another behind it.
@@ -41,6 +45,14 @@ def judge(oracle: str, case: Case, truth: Observation) -> Verdict:
         if (reason := reason_for(case, difference, ours)) is None:
             return Verdict(difference=difference)
     return Verdict(skipped=reason)
+
+
+def matters(difference: Difference, share: float = _SHARE_TOLERATED) -> bool:
+    """Buffers of a few kilobytes depend on occupancy, which the null runtime cannot know."""
+    if "bytes" not in difference.aspect:
+        return True
+    gap = abs(difference.expected - difference.actual)
+    return bool(gap > max(_BYTES_TOLERATED, share * difference.expected))
 
 
 def _lacked_derivative(case: Case, truth: Observation) -> bool:

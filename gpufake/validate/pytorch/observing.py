@@ -38,9 +38,13 @@ def observe(case: Case, device: str, counts_bytes: bool = False) -> Observation:
             # The oracle's side can get here too, by a CUDA-only function given CPU tensors.
             return {"skipped": str(error)}
         except Exception as error:
-            message = str(error).strip().partition("\n")[0][:200]
-            return observation | {"raises": type(error).__name__, "message": message}
+            return observation | raised(error)
         return observation | {"result": describe(result, inputs)}
+
+
+def raised(error: Exception) -> Observation:
+    message = str(error).strip().partition("\n")[0][:200]
+    return {"raises": type(error).__name__, "message": message}
 
 
 def _bytes_in_use() -> int:
@@ -56,14 +60,18 @@ def _prepare(case: Case, device: str) -> tuple[Callable[[], Any], list[Tensor]]:
             return lambda: with_gradients(call(), tensors), tensors
         return call, tensors
     inputs = {array.number: _make_input(array, device) for array in case.inputs()}
-    return lambda: _evaluate(case.call, device, inputs), list(inputs.values())
+    return lambda: evaluate(case.call, device, inputs), list(inputs.values())
 
 
 def _make_input(array: Array, device: str) -> Tensor:
     pattern = Array(array.number, array.dtype, (), (), array.fill or "full").pattern()
     count = prod(array.stored_shape)
     values = torch.tensor(pattern).repeat(count // len(pattern) + 1)[:count]
-    tensor = values.to(getattr(torch, array.dtype)).to(device, copy=True).view(array.stored_shape)
+    stored = values.to(getattr(torch, array.dtype)).to(device, copy=True)
+    return view_of(array, stored.view(array.stored_shape))
+
+
+def view_of(array: Array, tensor: Tensor) -> Tensor:
     for kind, argument in array.view_steps():
         if kind == "index":
             tensor = tensor[argument]
@@ -72,7 +80,7 @@ def _make_input(array: Array, device: str) -> Tensor:
     return tensor.detach()
 
 
-def _evaluate(node: Any, device: str, inputs: dict[int, Tensor]) -> Any:
+def evaluate(node: Any, device: str, inputs: dict[int, Tensor]) -> Any:
     match node:
         case Array():
             return inputs[node.number]
@@ -85,33 +93,46 @@ def _evaluate(node: Any, device: str, inputs: dict[int, Tensor]) -> Any:
                 raise ValueError(f"torch.{name} is neither a dtype nor a memory format")
             return value
         case Call(target="backward", args=(call,)):
-            for array in Case("", call).inputs():
-                tensor = inputs[array.number]
-                # Zeros are labels and running statistics, which take no gradient.
-                tensor.requires_grad_(tensor.is_floating_point() and array.fill != "zero")
-            return with_gradients(_evaluate(call, device, inputs), list(inputs.values()))
+            require_gradients(call, inputs)
+            return with_gradients(evaluate(call, device, inputs), list(inputs.values()))
         case Call():
             path = node.target.removeprefix("torch.").split(".")
-            function: Any = reduce(getattr, path, torch)
-            args = [_evaluate(arg, device, inputs) for arg in node.args]
-            return function(*args, **{k: _evaluate(v, device, inputs) for k, v in node.kwargs})
+            function: Any = opinfo.call if path == ["opinfo"] else reduce(getattr, path, torch)
+            args = [evaluate(arg, device, inputs) for arg in node.args]
+            return function(*args, **{k: evaluate(v, device, inputs) for k, v in node.kwargs})
         case tuple() | list() | slice():
-            return with_children(node, [_evaluate(each, device, inputs) for each in children(node)])
+            return with_children(node, [evaluate(each, device, inputs) for each in children(node)])
     return node
+
+
+def require_gradients(call: Call, inputs: dict[int, Tensor]) -> None:
+    for array in Case("", call).inputs():
+        tensor = inputs[array.number]
+        # Zeros are labels and running statistics, which take no gradient.
+        tensor.requires_grad_(tensor.is_floating_point() and array.fill != "zero")
 
 
 def with_gradients(result: Any, inputs: list[Tensor]) -> list[Any]:
     """The result, and the gradient of each input that takes one."""
+    return [result, backward_pass(result, inputs)()]
+
+
+def backward_pass(result: Any, inputs: list[Tensor]) -> Callable[[], list[Any]]:
+    """It is ready to run, with the gradients of the results already made."""
     outputs = [each for each in flatten(result) if isinstance(each, Tensor) and each.requires_grad]
     leaves = [each for each in inputs if each.requires_grad]
     if not (outputs and leaves):
-        return [result, []]
+        return list
     seeds = [
         torch.ones_like(each) if each.layout == torch.strided else each.detach() for each in outputs
     ]
-    # Autograd's own thread may let go of tensors late, in the midst of the next case's count.
-    with torch.autograd.set_multithreading_enabled(False):
-        return [result, list(torch.autograd.grad(outputs, leaves, seeds, allow_unused=True))]
+
+    def run() -> list[Any]:
+        # Autograd's own thread may let go of tensors late, in the midst of the next case's count.
+        with torch.autograd.set_multithreading_enabled(False):
+            return list(torch.autograd.grad(outputs, leaves, seeds, allow_unused=True))
+
+    return run
 
 
 def describe(value: Any, inputs: list[Tensor]) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpufake.errors import UnsupportedError
 from gpufake.validate.oracles.base import OracleUnavailableError
 from gpufake.validate.pytorch.catalogue import BACKWARD, DTYPES, ERRORS, OTHER_DTYPES, Sample
 
@@ -19,6 +20,7 @@ from gpufake.validate.pytorch.catalogue import BACKWARD, DTYPES, ERRORS, OTHER_D
 _SAMPLES_OF_OTHER_DTYPES = 2
 #: Its tensor of indices must stay on the host, and OpInfo leaves it there on every device.
 _WITH_HOST_ARGUMENTS = frozenset({"tensor_split"})
+TAKING_SOURCE_CODE = "jiterator"
 
 
 @cache
@@ -30,6 +32,12 @@ def operators() -> dict[str, Any]:
             f"PyTorch's OpInfo samples need `pip install expecttest`: {error}"
         ) from None
     return {each.full_name: each for each in op_db}
+
+
+def call(operator: str, /, *args: Any, **kwargs: Any) -> Any:
+    if operator not in operators() or operator.startswith(TAKING_SOURCE_CODE):
+        raise UnsupportedError(f"OpInfo's {operator}", "this PyTorch has no such call to check")
+    return operators()[operator](*args, **kwargs)
 
 
 def list_samples(family: str, operator: str, seed: int) -> list[Sample]:

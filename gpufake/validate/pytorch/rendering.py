@@ -5,13 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from gpufake.validate.cases import Array, Call, Case, Host
+from gpufake.validate.pytorch.catalogue import unwrapped
+
+_OPINFO_TABLE = (
+    "from torch.testing._internal.common_methods_invocations import op_db\n"
+    "opinfo = {each.full_name: each for each in op_db}"
+)
 
 
 def render_generated(case: Case) -> str:
     """A program that leaves the forward call's value in `result`. Its inputs are ones or zeros."""
-    is_backward = case.call.target == "backward" and len(case.call.args) == 1
-    lines = ["import torch", *(_definition(array, is_backward) for array in case.inputs())]
-    lines.append(f"result = {_expression(case.call.args[0] if is_backward else case.call)}")
+    call, wrappers = unwrapped(case.call)
+    is_backward = "backward" in wrappers
+    lines = ["import torch", *[_OPINFO_TABLE] * (call.target == "opinfo")]
+    lines += (_definition(array, is_backward) for array in case.inputs())
+    lines += ["torch.use_deterministic_algorithms(True)"] * ("deterministic" in wrappers)
+    lines.append(f"result = {_expression(call)}")
     return "\n".join([*lines, *["# Then backward, from every result."] * is_backward])
 
 
@@ -40,8 +49,10 @@ def _expression(node: Any) -> str:
             return f"torch.{name}"
         case Call():
             named = (f"{name}={_expression(value)}" for name, value in node.kwargs)
-            arguments = ", ".join([*map(_expression, node.args), *named])
-            return f"torch.{node.target.removeprefix('torch.')}({arguments})"
+            function, args = f"torch.{node.target.removeprefix('torch.')}", node.args
+            if node.target == "opinfo" and args:
+                function, args = f"opinfo[{args[0]!r}]", args[1:]
+            return f"{function}({', '.join([*map(_expression, args), *named])})"
         case list():
             return f"[{', '.join(map(_expression, node))}]"
         case tuple():

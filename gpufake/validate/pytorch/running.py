@@ -10,7 +10,7 @@ from gpufake.validate.cases import Case
 from gpufake.validate.judging import Verdict
 from gpufake.validate.observing import Observation
 from gpufake.validate.oracles.base import Oracle
-from gpufake.validate.pytorch.catalogue import OPINFO_FAMILIES, family_of, sample_of
+from gpufake.validate.pytorch.catalogue import HOST, NO_TRUTH, OPINFO_FAMILIES, family_of, sample_of
 from gpufake.validate.pytorch.cpu_differences import CPU_DIFFERENCES
 from gpufake.validate.pytorch.judging import judge
 from gpufake.validate.pytorch.oracle import OURS
@@ -47,16 +47,23 @@ class TorchValidation(Validation):
 
     def count(self, case: Case, verdict: Verdict) -> None:
         super().count(case, verdict)
-        if cause := verdict.difference.aspect if verdict.difference else verdict.skipped:
+        cause = verdict.difference.aspect if verdict.difference else verdict.skipped
+        # Where the null runtime has no truth to give, gpufake has not fallen short of it.
+        if cause and not cause.startswith(NO_TRUTH):
             self.unmatched[case.operation][cause] += 1
 
     def _shrink(self, mismatch: Mismatch, oracle: Oracle) -> None:
         # A sample is only a reference, and each try at a crash would cost a new worker.
-        if sample_of(mismatch.case) is None and mismatch.difference.aspect != "crash":
+        # A difference in bytes would shrink only as far as the edge of the tolerance.
+        aspect = mismatch.difference.aspect
+        is_tolerant = self.provenance.oracle == HOST and "bytes" in aspect
+        if sample_of(mismatch.case) is None and aspect != "crash" and not is_tolerant:
             super()._shrink(mismatch, oracle)
 
     def remarks(self) -> list[str]:
         """A sample that was skipped, for whatever reason, counts as not matching."""
+        if self.provenance.oracle == HOST:
+            return self._share_of_calls()
         lines = []
         for family in filter(self.families.__contains__, OPINFO_FAMILIES):
             tally = self.families[family]
@@ -80,6 +87,18 @@ class TorchValidation(Validation):
                 )
             lines.append(f"{share} The rest: {rest}" if rest else share)
         return lines
+
+    def _share_of_calls(self) -> list[str]:
+        total = self.total()
+        agreed = total.cases - total.mismatches
+        if not (calls := agreed + sum(causes.total() for causes in self.unmatched.values())):
+            return []
+        share = f"{agreed:,} of {calls:,} calls agree ({agreed / calls:.2%})."
+        names: Counter[str] = Counter()
+        for operation, causes in self.unmatched.items():
+            names[operation.partition(".")[2].removeprefix("torch.")] += causes.total()
+        rest = ", ".join(f"{name} ({count})" for name, count in sorted(names.items()))
+        return [f"{share} The rest: {rest}" if rest else share]
 
     def to_dict(self) -> dict[str, Any]:
         unmatched = {name: dict(causes) for name, causes in sorted(self.unmatched.items())}

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpufake.validate.comparing import Difference, differences
+from gpufake.validate.pytorch.catalogue import HOST
+from gpufake.validate.pytorch.judging import matters
 from gpufake.validate.scripts.messages import FAKE, Bound, Kind, Place, Setup, Step
 
 USED_BYTES = "pool's used bytes"
@@ -34,6 +36,8 @@ class Comparison:
     difference: Difference | None = None
     #: The real step and the fake one that differ.
     steps: tuple[Step, Step] | None = None
+    #: Of PyTorch's allocator, in the real run and in the faked one.
+    peaks: tuple[int, int] | None = None
     seconds: float = 0.0
 
     def end(self, status: str, reason: str, place: Place | None = None) -> None:
@@ -46,13 +50,15 @@ class Comparison:
     def judge(self, real: Step, fake: Step) -> None:
         self.used_threads |= real.used_threads or fake.used_threads
         self.placeholder = fake.placeholder or self.placeholder
+        if real.peak_allocated is not None and fake.peak_allocated is not None:
+            self.peaks = real.peak_allocated, fake.peak_allocated
         if fake.kind is Kind.UNSUPPORTED:
             self.skipped += 1
             self.end("unsupported", f"gpufake lacks {fake.name}", fake.place)
         elif (obstacle := self._obstacle(real, fake)) is not None:
             self.skipped += 1
             self.end("ok", obstacle, real.place)
-        elif (difference := first_difference(real, fake)) is not None:
+        elif (difference := self.first_difference(real, fake)) is not None:
             self.difference, self.steps = difference, (real, fake)
             self.end("mismatch", "the two runs differ", real.place or fake.place)
         elif real.kind is Kind.END:
@@ -61,8 +67,16 @@ class Comparison:
             self.agreed += 1
             self.agreed_exceptions += "raises" in real.observation
 
+    def first_difference(self, real: Step, fake: Step) -> Difference | None:
+        found = _differences(real, fake)
+        if self.oracle == HOST:
+            found = [each for each in found if matters(each, share=0)]
+        return found[0] if found else None
+
     def _obstacle(self, real: Step, fake: Step) -> str | None:
         """Why the runs cannot be compared from here on, through no fault of gpufake."""
+        if real.kind is Kind.LACKING:
+            return real.name
         if real.kind is Kind.READ:
             return f"{real.name} reads a value, and the null device computes none"
         if not _is_same_point(real, fake) or real.kind is not Kind.OPERATION:
@@ -81,22 +95,23 @@ class Comparison:
         return None
 
 
-def first_difference(real: Step, fake: Step) -> Difference | None:
+def _differences(real: Step, fake: Step) -> list[Difference]:
     if not _is_same_point(real, fake):
-        return Difference("next step", "", _summary(real), _summary(fake))
-    if real.kind is Kind.END:
-        return None
-    found = list(differences(real.observation, fake.observation))
-    if fake.bounds and any(each.aspect == "shape" for each in found):
-        found = [*_beyond_bounds(found, fake.bounds), *found]
-    totals = {
+        return [Difference("next step", "", _summary(real), _summary(fake))]
+    totals: dict[str, tuple[int | None, int | None]] = {
         "length": (real.observation.get("length"), fake.observation.get("length")),
         USED_BYTES: (real.used_bytes, fake.used_bytes),
     }
+    if real.kind is Kind.END:
+        found, totals = [], {"peak allocated bytes": (real.peak_allocated, fake.peak_allocated)}
+    else:
+        found = list(differences(real.observation, fake.observation))
+    if fake.bounds and any(each.aspect == "shape" for each in found):
+        found = [*_beyond_bounds(found, fake.bounds), *found]
     for aspect, (expected, actual) in totals.items():
         if None not in (expected, actual) and expected != actual:
             found.append(Difference(aspect, "", expected, actual))
-    return found[0] if found else None
+    return found
 
 
 def _is_same_point(real: Step, fake: Step) -> bool:

@@ -6,7 +6,8 @@ import contextlib
 import secrets
 from multiprocessing.connection import wait
 
-from gpufake.validate.scripts.comparison import USED_BYTES, Comparison, first_difference
+from gpufake.validate.pytorch.catalogue import HOST
+from gpufake.validate.scripts.comparison import USED_BYTES, Comparison
 from gpufake.validate.scripts.messages import FAKE, Job, Kind, Order, Runnable, Step
 from gpufake.validate.scripts.processes import Run, share_input
 
@@ -16,11 +17,12 @@ class _CrashError(Exception):
         self.side, self.step = side, step
 
 
-def compare_runs(program: Runnable, comparison: Comparison) -> None:
+def compare_runs(program: Runnable, comparison: Comparison, gpu: str | None) -> None:
     """Fills in `comparison`. However this returns or raises, both runs have ended."""
     seed = secrets.randbits(32)
     with contextlib.ExitStack() as stack:
-        real = stack.enter_context(contextlib.closing(Run(Job(comparison.oracle, program, seed))))
+        job = Job(comparison.oracle, program, seed, gpu=gpu)
+        real = stack.enter_context(contextlib.closing(Run(job)))
         comparison.setup = setup = real.await_ready()
         fake = stack.enter_context(contextlib.closing(Run(Job(FAKE, program, seed, setup))))
         fake.await_ready()
@@ -33,8 +35,8 @@ def compare_runs(program: Runnable, comparison: Comparison) -> None:
 
 def _follow(real: Run, fake: Run, comparison: Comparison) -> None:
     while comparison.status is None:
-        steps = _advance(real, fake, Order.GO_ON)
-        difference = first_difference(*steps)
+        steps = _lead(real, fake) if real.side == HOST else _advance(real, fake, Order.GO_ON)
+        difference = comparison.first_difference(*steps)
         if difference is not None and difference.aspect == USED_BYTES:
             # Python collects cycles at different moments in the two processes.
             steps = _advance(real, fake, Order.COLLECT)
@@ -44,6 +46,14 @@ def _follow(real: Run, fake: Run, comparison: Comparison) -> None:
         for run in (fake, real):
             run.tell(Order.GO_ON)
             _unless_crashed(run, run.await_exit())
+
+
+def _lead(real: Run, fake: Run) -> tuple[Step, Step]:
+    """gpufake goes first, since the real run needs its answers."""
+    fake.tell(Order.GO_ON)
+    step = _unless_crashed(fake, fake.next_step())
+    real.tell(step.answers or Order.GO_ON)
+    return _unless_crashed(real, real.next_step()), step
 
 
 def _advance(real: Run, fake: Run, order: Order) -> tuple[Step, Step]:

@@ -34,6 +34,8 @@ class Job(NamedTuple):
     #: For the host's global random generators.
     seed: int
     setup: Setup | None = None
+    #: What torch-host poses as.
+    gpu: str | None = None
 
 
 class Place(NamedTuple):
@@ -49,11 +51,24 @@ class Bound(NamedTuple):
     chosen: int
 
 
+class Answers(NamedTuple):
+    """What gpufake told the program in a step, for the null runtime to say too."""
+
+    operation: str
+    #: Each size that depended on values, in order.
+    sizes: tuple[int, ...]
+    #: The bytes behind each argument on the device; none where they are too many.
+    contents: tuple[bytes, ...]
+    is_true: bool
+
+
 class Kind(Enum):
     OPERATION = auto()
     #: The program asked the null device for a value.
     READ = auto()
     UNSUPPORTED = auto()
+    #: The null runtime cannot do what the program asked.
+    LACKING = auto()
     END = auto()
     CRASH = auto()
 
@@ -71,6 +86,9 @@ class Step:
     #: Where gpufake last answered with a placeholder.
     placeholder: Place | None = None
     bounds: tuple[Bound, ...] = ()
+    answers: Answers | None = None
+    #: The most that PyTorch's allocator has had allocated so far.
+    peak_allocated: int | None = None
 
 
 class Order(Enum):

@@ -11,7 +11,7 @@ import threading
 from multiprocessing.connection import Pipe
 
 from gpufake.validate.oracles.base import OracleUnavailableError
-from gpufake.validate.scripts.messages import FAKE, Job, Kind, Order, Setup, Step
+from gpufake.validate.scripts.messages import FAKE, Answers, Job, Kind, Order, Setup, Step
 
 # No more than a pipe takes in one piece, so neither run waits for input that the other holds up.
 _INPUT_CHUNK = 4096
@@ -52,7 +52,7 @@ class Run:
             raise OracleUnavailableError(answer)
         return answer
 
-    def tell(self, message: Job | Order) -> None:
+    def tell(self, message: Job | Order | Answers) -> None:
         with contextlib.suppress(OSError):  # A dead run is noticed when it is next read.
             self.connection.send(message)
 

@@ -7,33 +7,40 @@ import gc
 import os
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
 from gpufake.sites import UNKNOWN_SITE, Site, call_site
-from gpufake.validate.observing import Observation, describe
-from gpufake.validate.scripts.messages import Kind, Order, Place, Step
+from gpufake.validate.observing import Observation
+from gpufake.validate.scripts.messages import Answers, Kind, Order, Place, Step
 
 #: Only this many items of a sequence are looked at, so that a step stays small.
-_MAX_ITEMS = 256
-_MAX_NESTING = 3
+MAX_ITEMS = 256
+MAX_NESTING = 3
 
 
 def place_of(site: Site | None) -> Place | None:
     return None if site is None or site is UNKNOWN_SITE else Place(site.file, site.line)
 
 
-class Recorder:
+def items_of(kind: type, values: Sequence[Any], nesting: int = MAX_NESTING) -> Iterator[Any]:
+    for value in values[:MAX_ITEMS]:
+        if isinstance(value, kind):
+            yield value
+        elif nesting and isinstance(value, list | tuple):
+            yield from items_of(kind, value, nesting - 1)
+
+
+class Recorder(ABC):
     """It holds no array, and no exception, once a call has returned."""
 
-    def __init__(self, xp: Any, connection: Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         #: Adds what only one side knows to each step.
         self.annotate: Callable[[Step], None] = lambda step: None
-        self._xp = xp
-        self._pool = xp.get_default_memory_pool()
+        #: What the other side has learnt from values in the step that comes next.
+        self.answers: Answers | None = None
         self._connection = connection
         self._main_thread = threading.get_ident()
         self._sending = threading.RLock()
@@ -41,6 +48,13 @@ class Recorder:
         self._used_threads = False
         self._is_on = True
         os.register_at_fork(after_in_child=self.close)
+
+    @abstractmethod
+    def used_bytes(self) -> int: ...
+
+    @abstractmethod
+    def observe(self, result: Any, arguments: list[Any]) -> Observation | None:
+        """None for a call that had nothing to do with the device."""
 
     def watch(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -58,8 +72,9 @@ class Recorder:
                 raised = {"raises": type(error).__name__, "message": _first_line(error)}
                 self.send(Step(Kind.OPERATION, name, place_of(call_site()), raised))
                 raise
-            observation = self._observe(result, [*args, *(kwargs[key] for key in sorted(kwargs))])
-            self.send(Step(Kind.OPERATION, name, place_of(call_site()), observation))
+            observation = self.observe(result, [*args, *(kwargs[key] for key in sorted(kwargs))])
+            if observation is not None:
+                self.send(Step(Kind.OPERATION, name, place_of(call_site()), observation))
             return result
         finally:
             self._operation = None
@@ -77,8 +92,9 @@ class Recorder:
             for stream in (sys.stdout, sys.stderr):  # The process may be killed at this step.
                 with contextlib.suppress(AttributeError, OSError, RuntimeError, ValueError):
                     stream.flush()
-            while self._exchange(step) is Order.COLLECT:
+            while (order := self._exchange(step)) is Order.COLLECT:
                 gc.collect()
+            self.answers = order if isinstance(order, Answers) else None
 
     def close(self) -> None:
         self._is_on = False
@@ -87,36 +103,12 @@ class Recorder:
     def _exchange(self, step: Step) -> object:
         step.used_threads = self._used_threads
         if "result" in step.observation and not self._used_threads:
-            step.used_bytes = self._pool.used_bytes()
+            step.used_bytes = self.used_bytes()
         try:
             self._connection.send(step)
             return self._connection.recv()
         except (EOFError, OSError):
             os._exit(1)  # The comparing process has gone.
-
-    def _observe(self, result: Any, arguments: list[Any]) -> Observation:
-        inputs = dict(enumerate(self._arrays_in(arguments, _MAX_NESTING)))
-        observation = {"result": describe(self._comparable(result), self._xp, inputs)}
-        if isinstance(result, list | tuple):
-            observation["length"] = len(result)
-        return observation
-
-    def _arrays_in(self, values: Sequence[Any], nesting: int) -> Iterator[Any]:
-        for value in values[:_MAX_ITEMS]:
-            if isinstance(value, self._xp.ndarray):
-                yield value
-            elif nesting and type(value) in (list, tuple):
-                yield from self._arrays_in(value, nesting - 1)
-
-    def _comparable(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            if type(value) is list and not list(self._arrays_in(value[:1], _MAX_NESTING)):
-                return []  # Values, as from `tolist`.
-            return [self._comparable(item) for item in value[:_MAX_ITEMS]]
-        is_plain = type(value).__module__ == "builtins" and not callable(value)
-        if is_plain or isinstance(value, self._xp.ndarray | np.ndarray | np.generic):
-            return value
-        return object()  # The two libraries may name their helper classes differently.
 
 
 def _first_line(error: BaseException) -> str:

@@ -30,12 +30,15 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     if comparison.placeholder is not None and comparison.status in ("mismatch", "unsupported"):
         yield "  This may be no fault: gpufake did not know a value and gave a placeholder at"
         yield f"  {_quote(comparison.placeholder)}"
+    if comparison.peaks is not None:
+        real, fake = (f"{peak / 2**20:,.1f} MiB" for peak in comparison.peaks)
+        yield f"peak allocated: {real} on {comparison.oracle}, and {fake} on {FAKE}"
     if comparison.agreed_exceptions:
         count = counted(comparison.agreed_exceptions, "operation")
         yield f"note: {count} raised the same exception in both runs, which counts as agreeing"
     if comparison.used_threads:
         yield (
-            "note: other threads used CuPy; only the main thread was compared, "
+            "note: other threads used the GPU; only the main thread was compared, "
             "and the pool's used bytes only until then"
         )
 
@@ -89,6 +92,8 @@ def to_dict(comparison: Comparison, argv: list[str]) -> dict[str, Any]:
         "skipped": comparison.skipped,
         "ended": {"reason": comparison.reason, "location": _location(comparison.place)},
         "placeholder_read": _location(comparison.placeholder),
+        "peak_allocated": comparison.peaks
+        and dict(zip(("real", "fake"), comparison.peaks, strict=True)),
         "other_threads": comparison.used_threads,
         "mismatches": mismatches,
     }

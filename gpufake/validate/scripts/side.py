@@ -18,9 +18,11 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine.profiles import builtin_profiles
 from gpufake.sites import call_site, is_user_file
 from gpufake.validate.oracles.base import OracleUnavailableError, Provenance
+from gpufake.validate.pytorch.catalogue import HOST
 from gpufake.validate.real_cuda import load_on_gpu
+from gpufake.validate.scripts.cupy_recording import CupyRecorder
 from gpufake.validate.scripts.instrumenting import Instrumenter, find_targets
-from gpufake.validate.scripts.messages import FAKE, Bound, Job, Kind, Place, Setup, Step
+from gpufake.validate.scripts.messages import Bound, Job, Kind, Place, Setup, Step
 from gpufake.validate.scripts.recording import Recorder, place_of
 
 
@@ -40,7 +42,7 @@ def nearest_profile(properties: dict[str, Any]) -> str:
 def _start_real(oracle: str, connection: Connection) -> tuple[Recorder, Setup]:
     if oracle == "cuda":
         cupy, provenance = load_on_gpu()
-        recorder = Recorder(cupy, connection)
+        recorder: Recorder = CupyRecorder(cupy, connection)
     else:
         recorder, provenance = _start_null_device(connection)
     runtime = sys.modules["cupy"].cuda.runtime
@@ -52,7 +54,7 @@ def _start_null_device(connection: Connection) -> tuple[Recorder, Provenance]:
     from gpufake.validate.oracles.real_cupy import HostBackend
 
     backend = HostBackend()
-    recorder = Recorder(sys.modules["cupy"], connection)
+    recorder = CupyRecorder(sys.modules["cupy"], connection)
 
     def read(nbytes: int) -> bytes:
         recorder.report_read()
@@ -68,7 +70,7 @@ def _start_fake(setup: Setup, connection: Connection) -> Recorder:
     from gpufake.machine.values import UnknownSize
 
     runtime = install(setup.gpu, setup.gpus)._runtime
-    recorder = Recorder(importlib.import_module("cupy"), connection)
+    recorder = CupyRecorder(importlib.import_module("cupy"), connection)
     bounds: list[Bound] = []
 
     def choose_size(size: UnknownSize) -> int:
@@ -84,9 +86,49 @@ def _start_fake(setup: Setup, connection: Connection) -> Recorder:
     return recorder
 
 
+def _start_null_runtime(gpu: str, connection: Connection) -> tuple[Recorder, Setup]:
+    from gpufake.validate.pytorch.host.sides import NullSide
+
+    side = NullSide(gpu)
+    from gpufake.validate.scripts.torch_recording import NullRecorder
+
+    return NullRecorder(side, connection), Setup(side.provenance, gpu, 1, [])
+
+
+def _start_fake_torch(setup: Setup, connection: Connection) -> Recorder:
+    from gpufake.installation import install
+    from gpufake.validate.pytorch.host.sides import FakeSide
+
+    runtime = install(setup.gpu, setup.gpus)._runtime
+    from gpufake.validate.scripts.torch_recording import FakeRecorder
+
+    recorder = FakeRecorder(FakeSide(runtime), connection)
+
+    def annotate(step: Step) -> None:
+        step.placeholder = place_of(runtime.placeholder_read)
+
+    recorder.annotate = annotate
+    return recorder
+
+
+def _start(job: Job, connection: Connection) -> tuple[Recorder, Setup]:
+    if job.gpu is not None:
+        return _start_null_runtime(job.gpu, connection)
+    if job.setup is None:
+        recorder, setup = _start_real(job.side, connection)
+    elif job.setup.provenance.oracle == HOST:
+        return _start_fake_torch(job.setup, connection), job.setup
+    else:
+        recorder, setup = _start_fake(job.setup, connection), job.setup
+    Instrumenter(recorder.watch).install(setup.targets)
+    return recorder, setup
+
+
 def _run(job: Job, recorder: Recorder) -> None:
     random.seed(job.seed)
     np.random.seed(job.seed)
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.default_generator.manual_seed(job.seed)
     # The program may catch the error, but what follows would then prove nothing.
     UnsupportedError._listener = lambda error: recorder.send(
         Step(Kind.UNSUPPORTED, error.name, place_of(call_site()))
@@ -134,12 +176,7 @@ def serve(descriptor: int, lifeline: int) -> None:
     connection = Connection(descriptor)
     job: Job = connection.recv()
     try:
-        if job.side == FAKE:
-            assert job.setup is not None
-            recorder, setup = _start_fake(job.setup, connection), job.setup
-        else:
-            recorder, setup = _start_real(job.side, connection)
-        Instrumenter(recorder.watch).install(setup.targets)
+        recorder, setup = _start(job, connection)
     except OracleUnavailableError as error:
         connection.send(str(error))
         return

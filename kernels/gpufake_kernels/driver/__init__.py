@@ -32,16 +32,15 @@ def load() -> ctypes.CDLL:
     """From now on, the loader gives it to whatever asks for the driver or NVML by name."""
     if sys.platform != "linux":
         raise BuildError(f"{_TITLE} needs Linux")
-    if _is_loaded(_SONAME):
-        raise BuildError("the real driver is already loaded")
+    refuse_if_loaded()
     files = [_FOLDER / "stand_in.c", _FOLDER / "names.h"]
     options = (f"-Wl,-soname,{_SONAME}", "-Wl,-Bsymbolic", "-ldl")
     path = Library("driver", _TITLE, C_COMPILER, files, options).built()
-    aliases = [_alias(soname, path) for soname in _ALIASES]
+    aliases = [alias(soname, path) for soname in _ALIASES]
     try:
         library = ctypes.CDLL(str(path), os.RTLD_GLOBAL)
-        for alias in aliases:
-            ctypes.CDLL(str(alias))
+        for each in aliases:
+            ctypes.CDLL(str(each))
     except OSError as error:
         raise BuildError(f"{_TITLE} cannot be loaded: {error}") from None
     library.gpufake_file_at.argtypes = (ctypes.c_void_p,)
@@ -49,15 +48,16 @@ def load() -> ctypes.CDLL:
     return library
 
 
-def _alias(soname: str, target: Path) -> Path:
+def alias(soname: str, target: Path) -> Path:
+    """A library that answers to another name with the target's functions."""
     options = (f"-Wl,-soname,{soname}", "-Wl,--no-as-needed", str(target))
     files = [_FOLDER / "alias.c"]
     return Library("driver-alias", _TITLE, C_COMPILER, files, options, soname.encode()).built()
 
 
-def _is_loaded(soname: str) -> bool:
+def refuse_if_loaded() -> None:
     try:
-        ctypes.CDLL(soname, os.RTLD_NOLOAD)
+        ctypes.CDLL(_SONAME, os.RTLD_NOLOAD)
     except OSError:
-        return False
-    return True
+        return
+    raise BuildError("the real driver is already loaded")

@@ -1,0 +1,121 @@
+"""What torch-host's workers run."""
+
+from __future__ import annotations
+
+import random
+from typing import Any, NamedTuple
+
+from gpufake.session import Machine
+from gpufake.torch._loading import install_import_hook
+from gpufake.validate.cases import Case, flatten
+from gpufake.validate.observing import Observation
+from gpufake.validate.oracles.base import Provenance
+from gpufake.validate.pytorch.backends import Backend, ListSamples, Run, import_torch
+from gpufake.validate.pytorch.catalogue import (
+    HOST,
+    NO_TRUTH,
+    WORKLOADS,
+    deterministically,
+    family_of,
+)
+from gpufake.validate.pytorch.host.enlarging import growths
+from gpufake.validate.pytorch.host.sides import FakeSide, NullSide
+from gpufake.validate.replaying import limit_memory
+
+#: Powers of two between which the elements of a case's largest input lie.
+_LEAST_POWER, _MOST_POWER = 21, 25
+#: A growth is tried at this size first. It is also all that an outer product can take.
+_TRIAL_ELEMENTS = 1 << 12
+#: Well within the smallest GPU, so that no case turns on the size of its context.
+_MAX_PEAK_BYTES = 4 << 30
+_LEAST_BYTES = 1 << 20
+#: A call that gains more kernels or results than this in the trial loops over what has grown.
+_MAX_GAINED = 24
+_DETERMINISTIC_SHARE = 0.1
+
+
+class Enlarge(NamedTuple):
+    """Asks for the case at a realistic size, or as it is if it raises."""
+
+    case: Case
+    seed: int
+
+
+class NullBackend(Backend):
+    def __init__(self, gpu: str) -> None:
+        self._side = NullSide(gpu)
+        self.provenance = self._side.provenance
+        from gpufake.validate.pytorch.host import measuring
+
+        measuring.take_workspaces()
+
+    def _run(self, task: Run) -> Observation:
+        return self._measure(task.case)
+
+    def _measure(self, case: Case) -> Observation:
+        """PyTorch's checks of values pass on a read of either false or true, so both are tried."""
+        from gpufake.validate.pytorch.host import measuring
+
+        state = self._side.state
+        for truth in (-1, 1):
+            import_torch().cuda.empty_cache()  # Or what earlier cases uploaded could be read.
+            state.truth, state.reads, state.launches, state.lacking = truth, 0, 0, None
+            observation = measuring.measure(case, self._side.waits)
+            if state.lacking:
+                return {"skipped": f"{NO_TRUTH} lacks {state.lacking.decode()}"}
+            if "raises" not in observation or not state.reads:
+                return observation
+        return {"skipped": f"{NO_TRUTH} has none of the values that this call checks"}
+
+    def _list(self, task: Any) -> list[Any]:
+        from gpufake.validate.pytorch.host import samples
+
+        if isinstance(task, Enlarge):
+            return self._enlarged(task.case, random.Random(f"{task.seed}/{task.case}"))
+        return samples.list_cases(*task) if isinstance(task, ListSamples) else super()._list(task)
+
+    def _enlarged(self, case: Case, draw: random.Random) -> list[Case]:
+        if family_of(case.operation) == WORKLOADS or "result" not in (small := self._measure(case)):
+            return [case]
+        most = self._count(small) + _MAX_GAINED
+        elements = round(2 ** draw.uniform(_LEAST_POWER, _MOST_POWER))
+        is_deterministic = draw.random() < _DETERMINISTIC_SHARE
+        for growth in growths(case, draw):
+            trial = growth.apply(case, _TRIAL_ELEMENTS)
+            if "result" not in (found := self._measure(trial)) or self._count(found) > most:
+                continue
+            for each in (growth.apply(case, elements), trial):
+                if _is_realistic(each, self._measure(each)):
+                    call = deterministically(each.call) if is_deterministic else each.call
+                    return [each._replace(call=call)]
+        return []
+
+    def _count(self, observation: Observation) -> int:
+        return int(self._side.state.launches) + len(flatten(observation["result"]))
+
+
+def _is_realistic(case: Case, observation: Observation) -> bool:
+    peak = max(observation.get(each, 0) for each in ("peak bytes", "peak bytes of backward"))
+    largest = max([peak, *(array.size for array in case.inputs())])
+    return "result" in observation and largest >= _LEAST_BYTES and peak <= _MAX_PEAK_BYTES
+
+
+class ShimBackend(Backend):
+    def __init__(self, gpu: str) -> None:
+        self._side = FakeSide(Machine(gpu).__enter__()._runtime)
+        install_import_hook()
+        self.provenance = Provenance(HOST, f"PyTorch {import_torch().__version__}", profile=gpu)
+        from gpufake.validate.pytorch.host import measuring
+
+        measuring.take_workspaces()
+
+    def _run(self, task: Run) -> Observation:
+        from gpufake.validate.pytorch.host import measuring
+
+        return measuring.measure(task.case, self._side.waits)
+
+
+class ReplayBackend(ShimBackend):
+    def __init__(self, gpu: str) -> None:
+        super().__init__(gpu)
+        limit_memory()
