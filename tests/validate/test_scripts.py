@@ -218,7 +218,7 @@ def test_stopping_the_command_leaves_no_process(tmp_path, number):
     ("oracle", "script", "cause"),
     [
         ("cupy-host", "absent.py", "cannot open the script"),
-        ("numpy", "program.py", "cuda or cupy-host"),
+        ("numpy", "program.py", "cuda, cupy-host or torch-host"),
         ("cuda", "program.py", "GPU"),
     ],
 )

@@ -90,7 +90,7 @@ def _start_null_runtime(gpu: str, connection: Connection) -> tuple[Recorder, Set
     from gpufake.validate.pytorch.host.sides import NullSide
 
     side = NullSide(gpu)
-    from gpufake.validate.scripts.torch_recording import NullRecorder
+    from gpufake.validate.pytorch.host.recording import NullRecorder
 
     return NullRecorder(side, connection), Setup(side.provenance, gpu, 1, [])
 
@@ -100,7 +100,7 @@ def _start_fake_torch(setup: Setup, connection: Connection) -> Recorder:
     from gpufake.validate.pytorch.host.sides import FakeSide
 
     runtime = install(setup.gpu, setup.gpus)._runtime
-    from gpufake.validate.scripts.torch_recording import FakeRecorder
+    from gpufake.validate.pytorch.host.recording import FakeRecorder
 
     recorder = FakeRecorder(FakeSide(runtime), connection)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -21,11 +22,12 @@ def _elements(tensor: Any, *_: Any, **__: Any) -> int:
     return int(tensor.numel())
 
 
-def _slices(tensor: Any, dim: int, *_: Any, **__: Any) -> int:
+def _slices(tensor: Any, dim: int, *_: Any) -> int:
     return int(tensor.size(dim)) if tensor.ndim else 0
 
 
-def _runs(tensor: Any, inverse: bool = False, counts: bool = False, dim: int | None = None) -> int:
+def _runs(tensor: Any, *options: Any) -> int:
+    dim = options[2] if len(options) > 2 else None
     return _elements(tensor) if dim is None else _slices(tensor, dim)
 
 
@@ -39,7 +41,7 @@ def _none(*_: Any, **__: Any) -> int:
 
 #: The operators that ask the device how large their result is, and the most that it could answer
 #: for a case, whose integers are zeros.
-_LARGEST_COUNTS: dict[str, Callable[..., int]] = {
+_LARGEST_COUNTS: dict[str, Any] = {
     "nonzero": _elements,
     "nonzero.out": _elements,
     "_unique": _distinct,
@@ -71,6 +73,8 @@ class NullSide:
         state.total_memory = profile.memory_bytes
         state.free_memory = profile.memory_bytes - profile.context_bytes
 
+        # A few operators would go to kernels of Triton's, which needs a whole driver.
+        os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"
         torch = import_torch()
         library = f"PyTorch {torch.__version__}"
         if not str(torch.version.cuda).startswith("13."):
