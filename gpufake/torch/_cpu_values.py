@@ -65,7 +65,7 @@ def compute_on_cpu(
         except UnsupportedError:
             raise
         except (IndexError, RuntimeError) as error:
-            _explain(operator, error)
+            explain(operator, error)
 
 
 def _compute(
@@ -158,7 +158,7 @@ def _deliver(operator: Operator, target: Tensor, result: Any, types: dict[Any, A
     _refuse(operator, f"the CPU computed {found}, and the rule says {wanted}", ComputationError)
 
 
-def _explain(operator: Operator, error: Exception) -> NoReturn:
+def explain(operator: Operator, error: Exception) -> NoReturn:
     runtime, text = current().runtime, str(error).partition("\n")[0]
     if _ASSERTIONS.search(text):
         is_index = "out of" in text or "index" in text

@@ -25,8 +25,9 @@ def test_sparse_tensors_move_and_take_memory(options):
     assert torch.cuda.memory_allocated() == 512 * (2 if moved.is_sparse else 3)
     assert torch.equal(moved.clone().to("cuda:1").cpu().to_dense(), dense)
     assert "cuda" in repr(moved)
-    with pytest.raises(UnsupportedError, match="sparse"):
-        moved @ dense.cuda()
+    if "blocksize" in options:
+        with pytest.raises(UnsupportedError, match="sparse"):
+            moved @ dense.cuda()
 
 
 @pytest.mark.parametrize("options", LAYOUTS)

@@ -11,7 +11,6 @@ from gpufake.rules.aten.checks import require, require_dtype, require_kernel, re
 from gpufake.rules.aten.promotion import opmath_type, promote_types
 from gpufake.rules.indexed import indexed_work
 from gpufake.rules.plan import PARTIAL, READ
-from gpufake.rules.registry import DECLINE
 
 _SUM, _MEAN, _MAX = range(3)
 #: Up to this many indices, the gradient is summed without sorting them.
@@ -78,9 +77,7 @@ def embedding_bag(
 @aten_rule("_embedding_bag_backward", "_embedding_bag_dense_backward")
 def embedding_bag_backward(call: Call, grad: TensorMeta, indices: TensorMeta, *rest: Any) -> Any:
     if call.name == "_embedding_bag_backward":
-        rows, scales_by_frequency, mode, sparse = rest[4:8]
-        if sparse:
-            return DECLINE
+        rows, scales_by_frequency, mode = rest[4:7]
     else:
         rows, scales_by_frequency, mode = rest[3:6]
     scratch = contiguous_copies(grad)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ import torch
 from gpufake.errors import UnsupportedError
 from gpufake.torch._attachment import register_kernel
 from gpufake.torch._operators import Operator, declared_for, operator_named
+from gpufake.torch._sparse import arithmetic, products, reductions, structure  # noqa: F401
+from gpufake.torch._sparse.launching import KERNELS, by_shared_kernel
 
 _KINDS = {
     "SparseCUDA": "sparse COO",
@@ -17,15 +20,21 @@ _KINDS = {
     "QuantizedCUDA": "quantized",
     "NestedTensorCUDA": "strided nested",
 }
-#: What builds, takes apart and copies sparse tensors. The CPU and CUDA share these kernels, which
-#: reach data only through operators on the dense parts.
-_STRUCTURAL = frozenset(
+#: The CPU and CUDA share these sparse kernels, in all their forms but those in `KERNELS`. They
+#: reach data only through other operators.
+_SHARED = frozenset(
     """
-    empty.memory_format empty_like zeros.out zero_ clone copy_ copy_sparse_to_sparse_ resize_
+    empty empty_like zeros zero clone copy copy_sparse_to_sparse resize fill normal
     _sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors
-    sparse_resize_ sparse_resize_and_clear_ resize_as_sparse_
-    sparse_dim dense_dim _dimI _dimV _nnz is_coalesced _coalesced_ is_pinned
+    sparse_resize sparse_resize_and_clear resize_as_sparse
+    sparse_dim dense_dim _dimI _dimV _nnz is_coalesced _coalesced is_pinned
     indices _indices values _values crow_indices col_indices ccol_indices row_indices
+    _to_dense _to_sparse sparse_mask view_as_real view_as_complex
+    cat permute unsqueeze narrow_copy _sparse_broadcast_to
+    add sub mul div floor_divide pow mm mv addmm sum any norm native_norm linalg_vector_norm
+    abs angle asin asinh atan atanh ceil conj_physical _conj_physical deg2rad erf erfinv expm1 floor
+    frac isinf isnan isneginf isposinf log1p nan_to_num neg rad2deg relu round sgn sign signbit sin
+    sinh sqrt tan tanh threshold_backward trunc
     """.split()  # noqa: SIM905
 )
 
@@ -36,21 +45,23 @@ def apply() -> None:
         for operator in map(operator_named, sorted(declared_for(key))):
             if operator.qualified_name not in existing:
                 continue
-            is_shared = key.startswith("Sparse") and operator.name in _STRUCTURAL
-            kernel = _shared(operator, key) if is_shared else _refusal(operator, kind)
+            perform = KERNELS.get((key, operator.name))
+            family = operator.name.partition(".")[0].removesuffix("_")
+            if perform is None and key.startswith("Sparse") and family in _SHARED:
+                perform = partial(by_shared_kernel, key)
+            kernel = _refusal(operator, kind) if perform is None else _kernel(operator, perform)
             register_kernel(operator.qualified_name, kernel, key)
 
 
-def _shared(operator: Operator, key: str) -> Callable[..., Any]:
-    on_cpu = getattr(torch._C.DispatchKey, key.replace("CUDA", "CPU"))
-
+def _kernel(operator: Operator, perform: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             # The parts of a new sparse tensor go to the current device.
-            device = kwargs.get("device") or getattr(args[0], "device", None)
+            first = args[0][0] if operator.name == "cat" else args[0]
+            device = kwargs.get("device") or getattr(first, "device", None)
             index = device.index if device is not None and device.type == "cuda" else None
             with torch.cuda.device(-1 if index is None else index):
-                return operator.overload._op_dk(on_cpu, *args, **kwargs)
+                return perform(operator, *args, **kwargs)
 
     return kernel
 

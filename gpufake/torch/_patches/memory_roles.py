@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gpufake.machine.roles import Role, label, labellers
+from gpufake.torch._sparse.parts import parts_of
 from gpufake.torch._steps import optimizers
 from gpufake.torch._tensors import allocation_of
 
@@ -91,7 +92,9 @@ def _label_parameters(parameters: Iterable[Tensor | None]) -> None:
 
 def _label(values: Iterable[Any], role: Role) -> None:
     for value in list(values):
-        if type(value) in _PLAIN:
+        if type(value) in _PLAIN and value.is_cuda and value.layout is not torch.strided:
+            _label(parts_of(value), role)
+        elif type(value) in _PLAIN:
             if (storage := allocation_of(value)) is not None:
                 label(storage, role)
         elif isinstance(value, dict | list | tuple):
