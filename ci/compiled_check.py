@@ -9,10 +9,11 @@ has no GPU, so it only runs gpufake's side.
 from __future__ import annotations
 
 import json
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from both_sides import measured_on_both_sides
 
 PEAK_TOLERANCE = 0.03
 
@@ -62,26 +63,10 @@ def measure() -> None:
     print(json.dumps(figures))
 
 
-def modelled_gpu() -> str:
-    import torch
-
-    from gpufake.machine.profiles import builtin_profiles
-
-    name = torch.cuda.get_device_name()
-    return next(each.key for each in builtin_profiles().values() if each.name == name)
-
-
 def main() -> int:
     is_rehearsal = "--rehearse" in sys.argv
     side = [__file__, "--measure", *["--few"] * is_rehearsal]
-    gpu = "h100" if is_rehearsal else modelled_gpu()
-    commands = {"gpufake": ["-m", "gpufake", "run", "--quiet", "--gpu", gpu, *side]}
-    commands |= {} if is_rehearsal else {"gpu": side}
-    running = {
-        name: subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE)
-        for name, words in commands.items()
-    }
-    sides = {name: json.loads(process.communicate()[0]) for name, process in running.items()}
+    sides = measured_on_both_sides(side, is_rehearsal)
     Path(sys.argv[-1]).write_text(json.dumps(sides))
     differences = 0
     for name, ours in sides["gpufake"].items():

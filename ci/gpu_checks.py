@@ -82,10 +82,11 @@ def plan(rehearse: bool) -> list[Step]:
         steps.append(validate(name, 45, oracle, script, *words.split(), gpus=gpus))
     torch_oracle = "torch-cpu" if rehearse else "torch-cuda"
     amount = "--ops mm,softmax,nonzero --jobs 1" if rehearse else "--seconds 60"
-    compiled = [str(ROOT / "ci/compiled_check.py"), *["--rehearse"] * rehearse, "compiled.json"]
+    for name, seconds in (("estimates", 60), ("compiled", 110)):
+        script = str(ROOT / f"ci/{name}_check.py")
+        steps.append(Step(name, seconds, [script, *["--rehearse"] * rehearse, f"{name}.json"]))
     return [
         *steps,
-        Step("compiled", 110, compiled),
         validate("replay", 45, corpus),
         validate("torch", 200, torch_oracle, *amount.split(), "--record", f"{torch_oracle}.corpus"),
     ]

@@ -32,8 +32,10 @@ from gpufake.machine.values import PLACEHOLDER_LIMITS, REAL_LIMITS
 from gpufake.meta.device import Device
 from gpufake.report.accepting import accepted_by_comments
 from gpufake.report.failures import Failure, failure_from
+from gpufake.report.margins import Margin
 from gpufake.report.model import DeviceReport, Report
 from gpufake.report.symbols import with_symbols
+from gpufake.sites import UNKNOWN_SITE
 from gpufake.symbolic.errors import SymbolicError
 
 if TYPE_CHECKING:
@@ -145,6 +147,8 @@ class Machine:
             runtime.log.flush()
             for device in self._memory.devices:
                 device.restart()
+            for gpu in runtime.installed:
+                gpu.restart_headroom()
             self._clock.restart()
             self._notes.restart()
             self._races.restart()
@@ -209,16 +213,23 @@ class Machine:
             if self._symbols is None:
                 return report
             env, formulas = self._symbols
-            profiles = [gpu.profile for gpu in self._runtime.gpus]
-            capacities = [each.memory_bytes - each.context_bytes for each in profiles]
-            return with_symbols(report, env, formulas.devices[: len(profiles)], capacities)
+            capacities = [self._margin(device).usable_bytes for device in self.devices]
+            return with_symbols(report, env, formulas.devices[: len(capacities)], capacities)
 
     def _findings(self) -> tuple[Finding, ...]:
         findings = self._notes.findings(self._races.needless_waits()) + self._races.findings()
         findings += host_findings(self._runtime.host_copies)
         if self._trace is not None:
             findings += self._trace.findings()
+        if self._failure is None or self._failure.status != "out-of-memory":
+            for device in self.devices:
+                site = self._memory.devices[device.index].peak_site or UNKNOWN_SITE
+                findings += self._margin(device).findings(device.name, site)
         return accepted_by_comments(findings)
+
+    def _margin(self, device: Device) -> Margin:
+        gpu, memory = self._runtime.gpus[device.index], self._memory.devices[device.index]
+        return Margin.of(gpu.profile, gpu.headroom, memory.peak_allocated)
 
     def record_timeline(self, *, trace: bool = True) -> None:
         """Keep the predicted times of all that happens from now on.
@@ -291,6 +302,7 @@ class Machine:
             peak_site=memory.peak_site,
             peak_holders=memory.holders_at_peak(),
             peak_split=self._split.split(device.index) if self._split else None,
+            margin=self._margin(device),
         )
 
 

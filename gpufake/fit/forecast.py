@@ -6,6 +6,7 @@ seen even while a constant one holds the peak. A forecast only chooses which val
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +14,7 @@ from typing import Any
 
 from gpufake.errors import DeviceMemoryError
 from gpufake.fit.growth import Points, size_at
-from gpufake.fit.requests import CUPY, DRIVER, EMPTY, FREE, OPTIONS, TAKE, Requests
+from gpufake.fit.requests import CUPY, DRIVER, EMPTY, FREE, NCCL, OPTIONAL, OPTIONS, TAKE, Requests
 from gpufake.machine.cupy_pool import CupyPool
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Stream, StreamKind
@@ -35,7 +36,8 @@ class Forecast:
         self._requests = runs[reference]
         self._events = self._requests.events
         self._points = _points(runs, reference)
-        self._devices = 1 + max((e[3] for e in self._events if e[0] == OPTIONS), default=0)
+        used = (e[3] if e[0] == OPTIONS else e[1] for e in self._events if e[0] in (OPTIONS, NCCL))
+        self._devices = 1 + max(used, default=0)
         self._verdicts: dict[int, bool] = {}
         #: How many values may be tried beyond those of a bisection.
         self.affordable_replays = min(_REPLAY_BUDGET // len(self._events), _MAX_REPLAYS)
@@ -65,12 +67,18 @@ class Forecast:
         allocators: dict[int, _Allocator] = {}
         live, remaining = {}, iter(sizes)
         for event in self._events:
-            if event[0] == TAKE:
+            if event[0] == TAKE and event[3].startswith(OPTIONAL):
+                with contextlib.suppress(AllocationFailure):
+                    allocators[event[1]].take(next(remaining), event[2])
+            elif event[0] == TAKE:
                 live[event[4]] = allocators[event[1]].take(next(remaining), event[2])
             elif event[0] == FREE:
                 live.pop(event[1], None)
             elif event[0] == EMPTY:
                 allocators[event[1]].empty()
+            elif event[0] == NCCL:
+                if not runtime.gpus[event[1]].lend_to_nccl(event[2]):
+                    raise DeviceMemoryError
             else:
                 _, number, kind, device, options = event
                 if number not in allocators:

@@ -35,6 +35,10 @@ TAKE = "take"
 FREE = "free"
 #: [EMPTY, allocator], when the program gives its cache back.
 EMPTY = "empty"
+#: [NCCL, device, bytes], which it takes from the driver or, if negative, gives back.
+NCCL = "nccl"
+#: Opens the label of a workspace that is freed at once, and that its taker can do without.
+OPTIONAL = "optional "
 CUPY, TORCH, DRIVER = "cupy", "torch", "driver"
 
 
@@ -56,7 +60,9 @@ class Requests:
         totals: defaultdict[int, int] = defaultdict(int)
         live, remaining = {}, iter(sizes)
         for event in self.events:
-            if event[0] == TAKE:
+            if event[0] == TAKE and event[3].startswith(OPTIONAL):
+                next(remaining)
+            elif event[0] == TAKE:
                 device, size = live[event[4]] = devices[event[1]], next(remaining)
                 counts[device] += 1
                 totals[device] += size
@@ -79,10 +85,12 @@ class Requests:
 def record(path: str) -> None:
     """Write this process's requests there as they happen, so that any ending keeps them."""
     recorder = _Recorder(path)
-    wrappers = {
+    wrappers: dict[tuple[type, str], Callable[[Any], Any]] = {
         (CupyPool, "allocate"): recorder.taking(CUPY),
         (CachingAllocator, "allocate"): recorder.taking(TORCH),
+        (CachingAllocator, "allocate_if_room"): recorder.taking(TORCH, OPTIONAL),
         (Gpu, "malloc"): recorder.taking(DRIVER),
+        (Gpu, "lend_to_nccl"): recorder.lending,
         (CupyPool, "free_all_blocks"): recorder.emptying,
         (CachingAllocator, "empty_cache"): recorder.emptying,
     }
@@ -105,14 +113,17 @@ class _Recorder:
         #: An allocator that is short of memory empties its own cache, which a replay does too.
         self._thread = threading.local()
 
-    def taking(self, kind: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def taking(
+        self, kind: str, prefix: str = ""
+    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         def wrap(allocate: Callable[..., Any]) -> Callable[..., Any]:
             def recorded(allocator: Any, nbytes: Any, *rest: Any, **options: Any) -> Any:
                 is_managed = options.get("managed") or getattr(allocator, "managed", False)
                 if is_managed or type(nbytes) is not int or not self._is_listening():
                     return allocate(allocator, nbytes, *rest, **options)
-                stream, site, meta = rest[:3]
+                stream, site, meta = rest[0], rest[1], None if prefix else rest[2]
                 label = f"{site} {meta.dtype} {meta.ndim}" if meta is not None else str(site)
+                label = prefix + label
                 serial = next(self._serials)
                 number = self._number(kind, allocator)
                 self._take(number, stream.number, label, serial, nbytes)
@@ -123,7 +134,10 @@ class _Recorder:
                     self._thread.is_allocating = False
                 self._alive += 1
                 self._bytes += nbytes
-                weakref.finalize(storage, self._free, serial, nbytes).atexit = False
+                if storage is None:
+                    self._free(serial, nbytes)
+                else:
+                    weakref.finalize(storage, self._free, serial, nbytes).atexit = False
                 return storage
 
             return recorded
@@ -135,6 +149,13 @@ class _Recorder:
             if self._is_listening() and allocator in self._allocators:
                 self._write(EMPTY, self._allocators[allocator][0])
             empty(allocator, *arguments, **options)
+
+        return recorded
+
+    def lending(self, lend: Callable[[Gpu, int], bool]) -> Callable[[Gpu, int], bool]:
+        def recorded(gpu: Gpu, nbytes: int) -> bool:
+            self._write(NCCL, gpu.index, nbytes)
+            return lend(gpu, nbytes)
 
         return recorded
 

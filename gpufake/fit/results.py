@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from gpufake.fit import runs
+from gpufake.fit.margins import largest_with_margin, turns_on_estimate
 from gpufake.fit.runs import Run
 from gpufake.fit.search import ALL_FIT, FOUND, NONE_FITS, UNFINISHED, Search
 from gpufake.fit.sweep import Cell, Sweep
@@ -46,7 +47,7 @@ def document(sweep: Sweep, ending: str | None = None) -> dict[str, Any]:
         "run_options": list(sweep.flags),
         "searched": {"name": sweep.grid.name, "lowest": values[0], "highest": values[-1]},
         "largest": _largest(sweep),
-        "results": [_cell_document(cell, sweep.grid.name) for cell in sweep.cells],
+        "results": [_cell_document(sweep, cell) for cell in sweep.cells],
     }
 
 
@@ -62,21 +63,24 @@ def _largest(sweep: Sweep) -> dict[str, int | None]:
     return largest
 
 
-def _cell_document(cell: Cell, name: str) -> dict[str, Any]:
-    search, best = cell.search, cell.search.best
+def _cell_document(sweep: Sweep, cell: Cell) -> dict[str, Any]:
+    search, best, name = cell.search, cell.search.best, sweep.grid.name
     return {
         "gpu": search.gpu.key,
         "fixed": dict(cell.fixed),
         "status": search.status,
         "message": _verdict(search, name),
         "largest": best.value if best and is_settled(search) else None,
+        "turns_on_estimate": turns_on_estimate(search),
+        "largest_with_margin": largest_with_margin(search, sweep.others(cell)),
         "fits_at": best and best.value,
         "peak_allocated": best and best.peak_allocated,
         "peak_reserved": best and best.peak_reserved,
         "predicted_seconds": best and best.predicted_seconds,
         "memory_bytes": search.gpu.memory_bytes,
         "context_bytes": search.gpu.context_bytes,
-        "caveats": _caveats(search, name),
+        "nccl_bytes": search.nccl_bytes,
+        "caveats": [*_doubt(sweep, cell), *_caveats(search, name)],
         "runs": [_run_document(run) for run in search.runs],
     }
 
@@ -99,6 +103,23 @@ def _verdict(search: Search, name: str) -> str:
 
 def _account(run: Run, name: str) -> str:
     return f"{name}={run.value} {OUTCOMES[run.outcome]}: {run.detail}"
+
+
+def _doubt(sweep: Sweep, cell: Cell) -> Iterator[str]:
+    search, name = cell.search, sweep.grid.name
+    best, ceiling = search.best, search.ceiling
+    if best is not None and best.is_tight:
+        reason = (
+            f"it has {format_bytes(best.spare_bytes)} to spare, and the estimates call for "
+            f"{format_bytes(best.margin_bytes)}"
+        )
+        if best.refused_workspace_bytes:
+            reason = "it has no room for the estimate of cuDNN's workspace"
+        safe = largest_with_margin(search, sweep.others(cell))
+        advice = "" if safe is None else f"; for a margin, take about {safe}"
+        yield f"{name}={best.value} may not fit: {reason}{advice}"
+    elif ceiling is not None and turns_on_estimate(search):
+        yield f"{name}={ceiling.value} may fit: it fails by less than the estimates may be off"
 
 
 def _caveats(search: Search, name: str) -> list[str]:
@@ -156,6 +177,8 @@ def _legend(sweep: Sweep) -> str:
     allowance = ", ".join(f"{size} on {plain_line(key)}" for key, size in gpus.items())
     if len(sizes := set(gpus.values())) == 1:
         allowance = sizes.pop()
+    if nccl := max(cell.search.nccl_bytes for cell in sweep.cells):
+        allowance += f". NCCL takes up to {format_bytes(nccl)} more"
     return (
         "Memory is the peak, and time a prediction for the whole run, at the value shown.\n"
         f"Usable memory leaves an allowance for the CUDA context, as `run` does: {allowance}."
@@ -168,7 +191,8 @@ def _remarks(sweep: Sweep) -> Iterator[str]:
     remarks: dict[tuple[str, str], list[str]] = {}
     for cell in sweep.cells:
         search, ceiling = cell.search, cell.search.ceiling
-        found = [("note", text) for text in _caveats(search, name)]
+        found = [("warning", text) for text in _doubt(sweep, cell)]
+        found += [("note", text) for text in _caveats(search, name)]
         if ceiling is not None and search.status not in (FOUND, UNFINISHED):
             text = _account(ceiling, name)
             if ceiling.outcome == runs.CRASH and not ceiling.has_traceback:
@@ -176,6 +200,8 @@ def _remarks(sweep: Sweep) -> Iterator[str]:
             found.insert(0, ("note" if is_settled(search) else "error", text))
         for remark in found:
             remarks.setdefault(remark, []).append(cell.label())
-    for (severity, text), labels in remarks.items():
+    # A warning is about one row, and they read best together, after the notes that rows share.
+    in_order = sorted(remarks.items(), key=lambda remark: remark[0][0] == "warning")
+    for (severity, text), labels in in_order:
         where = "" if len(labels) == len(sweep.cells) else f"on {', '.join(labels)}: "
         yield f"{severity}: {where}{text}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpufake.fit.requests import Requests
 from gpufake.report.gates import CANNOT_BE_CHECKED
+from gpufake.report.margins import AT_THEIR_HINTS
 
 FITS = "fits"
 OUT_OF_MEMORY = "out-of-memory"
@@ -23,11 +24,12 @@ UNCHECKED = "unchecked"
 #: The run never reported, through no fault of the program.
 LOST = "lost"
 
+_FROM_MARGIN = ("spare_bytes", "margin_bytes", "nccl_bytes", "refused_workspace_bytes")
 _CAVEATS = {
     "placeholder": "the program read placeholder values, and real ones may lead it elsewhere",
     "child-process": "the work of the program's child processes is left out",
     "few-steps": "the answer may be too large: raise --max-steps until each optimizer steps twice",
-    "estimate": "a library's workspace is estimated, or left out as cuDNN's is, so leave a margin",
+    "estimate": "some of the figures are estimates, which `gpufake run` lists",
 }
 
 
@@ -50,11 +52,20 @@ class Run:
     #: Without one, only the output can say why the program failed.
     has_traceback: bool = False
     requests: Requests = field(default=Requests(), repr=False)
+    #: The outcome turns on an estimate: the run only just fits, or only just fails.
+    is_tight: bool = False
+    #: From the `margin` of the device that is shortest of it.
+    spare_bytes: int = 0
+    margin_bytes: int = 0
+    nccl_bytes: int = 0
+    refused_workspace_bytes: int = 0
 
 
 def run_from_report(value: int, report: dict[str, Any], output: str, requests: Requests) -> Run:
     outcome, detail = _outcome(report)
     failed = (report["error"] or {}).get("out_of_memory") if outcome == OUT_OF_MEMORY else None
+    margins = filter(None, (device.get("margin") for device in report["devices"]))
+    margin: dict[str, Any] = max(margins, key=_tightness, default={})
     return Run(
         value,
         outcome,
@@ -68,7 +79,13 @@ def run_from_report(value: int, report: dict[str, Any], output: str, requests: R
         output,
         bool(report["error"] and report["error"]["traceback"]),
         requests,
+        bool(failed["is_near_miss"] if failed else outcome == FITS and margin.get("is_tight")),
+        **{key: margin.get(key, 0) for key in _FROM_MARGIN},
     )
+
+
+def _tightness(margin: dict[str, Any]) -> tuple[bool, int]:
+    return margin["is_tight"], margin["margin_bytes"] - margin["spare_bytes"]
 
 
 def _outcome(report: dict[str, Any]) -> tuple[str, str]:
@@ -92,8 +109,9 @@ def _outcome(report: dict[str, Any]) -> tuple[str, str]:
     if "unchecked" in findings:
         gap = findings["unchecked"]
         return UNCHECKED, gap["message"].partition(CANNOT_BE_CHECKED)[2] + _at(gap["locations"])
-    if "may-not-fit" in findings:
-        return UNDECIDED, findings["may-not-fit"]["message"]
+    for finding in report["findings"]:
+        if finding["kind"] == "may-not-fit" and finding["message"].startswith(AT_THEIR_HINTS):
+            return UNDECIDED, finding["message"]
     return FITS, ""
 
 

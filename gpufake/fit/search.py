@@ -52,7 +52,11 @@ class Search:
 
     @property
     def capacity(self) -> int:
-        return self.gpu.memory_bytes - self.gpu.context_bytes
+        return self.gpu.memory_bytes - self.gpu.context_bytes - self.nccl_bytes
+
+    @property
+    def nccl_bytes(self) -> int:
+        return max((run.nccl_bytes for run in self.runs), default=0)
 
     @property
     def is_seeded(self) -> bool:
@@ -215,7 +219,7 @@ class Search:
         crowds = [(run.value, *run.requests.crowd) for run in self._fitting(donors)]
         if len(crowds) < 2 or not 0 < crowds[0][1] < crowds[1][1]:
             return None
-        return _crossing(tuple((value, size) for value, _, size in crowds), self._usable)
+        return crossing(tuple((value, size) for value, _, size in crowds), self._usable)
 
     def _from_peaks(self, donors: Sequence[Search]) -> int | None:
         """Where a straight line through the peaks, or the failed requests, meets the capacity."""
@@ -227,9 +231,9 @@ class Search:
         if failing and self.best is not None:
             ends = ((self.best.value, self.best.peak_allocated), failing[-1])
             # With no slope in sight, take memory to be proportional to the value.
-            lines.append(ends if _crossing(fitting, self.capacity) else ((0, 0), failing[-1]))
-        crossings = [_crossing(fitting, self._usable)]
-        crossings += [_crossing(line, self.capacity) for line in lines]
+            lines.append(ends if crossing(fitting, self.capacity) else ((0, 0), failing[-1]))
+        crossings = [crossing(fitting, self._usable)]
+        crossings += [crossing(line, self.capacity) for line in lines]
         below = [
             value
             for value in crossings
@@ -264,7 +268,7 @@ def _last(values: Sequence[int], low: int, high: int, holds: Callable[[int], boo
     return bisect_left(values, True, low + 1, high, key=lambda value: not holds(value)) - 1
 
 
-def _crossing(line: tuple[tuple[int, int], ...], level: int) -> int | None:
+def crossing(line: tuple[tuple[int, int], ...], level: int) -> int | None:
     """The last value at which a rising line through two points is within the level."""
     if len(line) < 2:
         return None

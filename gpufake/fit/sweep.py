@@ -63,12 +63,15 @@ class Sweep:
                 cell.search.add(run)
                 on_run(cell, run)
 
+    def others(self, cell: Cell) -> list[Search]:
+        """The searches of the same program on the other GPUs."""
+        return [each.search for each in self.cells if each.fixed == cell.fixed and each is not cell]
+
     def _propose(self) -> list[tuple[Cell, int]]:
         proposals = []
         for row in self._rows:
             for cell in row:
-                donors = [other.search for other in row if other is not cell]
-                if (value := cell.search.propose(donors)) is not None:
+                if (value := cell.search.propose(self.others(cell))) is not None:
                     proposals.append((cell, value))
                 if not row[0].search.is_seeded:
                     break  # The other GPUs start from what the first one's cheap runs show.

@@ -97,13 +97,16 @@ class _Arena:
             insort(self._sizes, block.size)
         blocks[block] = None
 
+    def whole_segments(self) -> list[_Block]:
+        free = (block for blocks in self.by_size.values() for block in blocks)
+        return [block for block in free if block.previous is None and block.next is None]
+
     def drop_whole_segments(self) -> int:
         """Forget the segments that are entirely free, and return their bytes."""
         dropped = 0
-        for blocks in self.by_size.values():
-            for block in [b for b in blocks if b.previous is None and b.next is None]:
-                del blocks[block]
-                dropped += block.size
+        for block in self.whole_segments():
+            del self.by_size[block.size][block]
+            dropped += block.size
         self.by_size = {size: blocks for size, blocks in self.by_size.items() if blocks}
         self._sizes = sorted(self.by_size)
         return dropped
@@ -304,7 +307,11 @@ class CupyPool:
             self.entries.append((EXHAUSTED, site, self.gpu.index, size))
             raise OutOfMemoryError(size, self.total_bytes, self.limit)
         self.total_bytes += size
+        self.gpu.count_room(self._idle_bytes)
         return _Block(self._arenas[stream], address, address, size)
+
+    def _idle_bytes(self) -> int:
+        return sum(b.size for arena in self._arenas.values() for b in arena.whole_segments())
 
     def _reserve(self, size: int) -> int | None:
         if self._limit != 0 and 0 < self.limit < self.total_bytes + size:

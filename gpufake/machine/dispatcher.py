@@ -137,6 +137,7 @@ def _temporaries(plan: Plan, context: Context, site: Site) -> Sequence[Storage]:
         if not plan.workspace_is_exact or (needs and needs != context.gpu.compute_capability):
             message = f"the memory figures include an estimate of the workspace of {plan.name}"
             context.runtime.note("estimate", "note", message, site)
+            context.gpu.headroom.count_workspace(sum(plan.workspace))
     allocator = context.allocator or context.gpu.allocator
     storages = []
     for nbytes in sizes:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from gpufake.errors import DeviceMemoryError
+from gpufake.machine.headroom import Headroom
 from gpufake.machine.ledger import Ledger
 from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, SYNCHRONIZE, Entry, Log
 from gpufake.machine.profiles import GpuProfile
@@ -51,13 +53,39 @@ class Gpu(Device):
         self.log: Log = runtime.log
         self.default_stream = Stream(self, StreamKind.LEGACY, 0)
         self.free_bytes = profile.memory_bytes - profile.context_bytes
+        #: What NCCL holds now. Like the context, it is no part of the reserved memory.
+        self.nccl_bytes = 0
         self._ledger = Ledger(self, rounding=1)
+        self.restart_headroom()
+
+    def restart_headroom(self) -> None:
+        self.headroom = Headroom(self.free_bytes, self.memory_bytes, self.nccl_bytes)
 
     def refit(self, profile: GpuProfile) -> None:
         used = self.profile.memory_bytes - self.profile.context_bytes - self.free_bytes
         self.free_bytes = profile.memory_bytes - profile.context_bytes - used
         self.profile, self.model, self.memory_bytes = profile, profile.key, profile.memory_bytes
         self.compute_capability = profile.compute_capability
+        self.restart_headroom()
+
+    def count_room(self, cached_bytes: Callable[[], int] = int) -> None:
+        """Call it after taking memory. `cached_bytes` is what the taker could give back."""
+        headroom, free = self.headroom, self.free_bytes
+        headroom.least_free = min(headroom.least_free, free)
+        # Walking a cache takes time, and says little while the GPU is far from full.
+        if free < min(headroom.least_obtainable, self.memory_bytes // 4):
+            headroom.least_obtainable = min(headroom.least_obtainable, free + cached_bytes())
+
+    def lend_to_nccl(self, nbytes: int) -> bool:
+        """Whether there was room. A negative size gives memory back."""
+        if nbytes > self.free_bytes:
+            return False
+        self.free_bytes -= nbytes
+        self.nccl_bytes += nbytes
+        self.headroom.nccl_bytes = max(self.headroom.nccl_bytes, self.nccl_bytes)
+        if nbytes > 0:
+            self.count_room()
+        return True
 
     def reserve(self, nbytes: int, *, managed: bool = False) -> int | None:
         """The address of new memory from the driver, or None if it does not fit.
@@ -109,6 +137,7 @@ class Gpu(Device):
         if address is None:
             self.log.add((EXHAUSTED, site, self.index, nbytes))
             raise DriverMemoryError
+        self.count_room()
         identity = next(storage_ids)
         entry = (ALLOCATE, site, stream, identity, self.index, address, nbytes, meta)
         self.log.add(entry)

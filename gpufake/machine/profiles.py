@@ -29,7 +29,11 @@ BENCH_VERSION: Final = 2
 #: Version 3 adds the rate "float4_tensor".
 VERSION: Final = 3
 REHEARSAL_FORMAT: Final = "gpufake-bench-rehearsal"
-DEFAULT_CONTEXT_BYTES: Final = 512 * 2**20
+
+# Most of a context is the local memory that the driver sets aside for every thread that can be
+# resident. This line passes just above the sizes in published out-of-memory messages.
+_CONTEXT_BASE_BYTES: Final = 40 * 2**20
+_CONTEXT_BYTES_PER_THREAD: Final = 2400
 
 _MAX_FILE_BYTES: Final = 2**20
 _MAX_FILE_DEPTH: Final = 16
@@ -80,7 +84,7 @@ class GpuProfile:
     key: str
     name: str
     memory_bytes: int
-    context_bytes: int = DEFAULT_CONTEXT_BYTES
+    context_bytes: int
     compute_capability: tuple[int, int]
     multiprocessors: int
     max_threads_per_multiprocessor: int
@@ -132,6 +136,12 @@ class GpuProfile:
         if "float4_tensor" in self.flops:
             return VERSION
         return BENCH_VERSION if self.measured else 1
+
+
+def estimated_context_bytes(multiprocessors: int, threads_per_multiprocessor: int) -> int:
+    """In whole MiB, as tools report it."""
+    threads = multiprocessors * threads_per_multiprocessor
+    return _CONTEXT_BASE_BYTES + -(-threads * _CONTEXT_BYTES_PER_THREAD // 2**20) * 2**20
 
 
 @functools.cache
@@ -208,8 +218,8 @@ def _check_header(document: object) -> None:
 
 
 def _build(members: Mapping[str, object], base: GpuProfile | None) -> GpuProfile:
-    fields: dict[str, Any] = dict(vars(base)) if base else {"context_bytes": DEFAULT_CONTEXT_BYTES}
-    fields["measured"] = {}
+    fields: dict[str, Any] = dict(vars(base)) if base else {}
+    fields |= {"measured": {}, "context_bytes": None}
     fields |= {
         key: read(key, members[key]) for key, read in FIELD_READERS.items() if key in members
     }
@@ -221,6 +231,10 @@ def _build(members: Mapping[str, object], base: GpuProfile | None) -> GpuProfile
     if missing:
         advice = "" if base else '; give them, or a "base" GPU to take them from'
         raise ProfileError(f"missing {', '.join(missing)}{advice}")
+    if fields["context_bytes"] is None:
+        fields["context_bytes"] = estimated_context_bytes(
+            fields["multiprocessors"], fields["max_threads_per_multiprocessor"]
+        )
     if fields["memory_bytes"] <= fields["context_bytes"]:
         raise ProfileError(
             f"memory_bytes ({fields['memory_bytes']:,}) must exceed context_bytes "

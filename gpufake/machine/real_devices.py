@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpufake.errors import BackingError
-from gpufake.machine.profiles import GpuProfile, builtin_profiles
+from gpufake.machine.profiles import GpuProfile, builtin_profiles, estimated_context_bytes
 
 # Each field of a profile that a device reports as an attribute.
 _ATTRIBUTES = {
@@ -92,4 +92,8 @@ def _describe(runtime: Any, index: int, count: int, rates: GpuProfile | None) ->
     is_same_model = not any(distance(base)[:-1])
     key = base.key if is_same_model else name
     profile = replace(base, key=key, name=name, compute_capability=capability, **facts)
+    if not (is_same_model or rates):
+        threads = profile.max_threads_per_multiprocessor
+        context = estimated_context_bytes(profile.multiprocessors, threads)
+        profile = replace(profile, context_bytes=context)
     return RealDevice(profile, None if is_same_model or rates else base)

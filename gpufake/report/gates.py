@@ -11,7 +11,7 @@ from gpufake.report.accepting import Acceptance, accepted_by_options
 from gpufake.report.budgets import over_budget
 from gpufake.report.formatting import format_bytes
 from gpufake.report.model import DeviceReport, Report
-from gpufake.sites import Site
+from gpufake.sites import UNKNOWN_SITE, Site
 from gpufake.symbolic.errors import NO_HINT
 
 #: Every kind of finding that a run can have.
@@ -88,9 +88,15 @@ class Gates:
             return
         name = f"--max-memory {format_bytes(budget)} ({budget:,} bytes)"
         for device in report.devices:
-            if (peak := int(device.peak_allocated)) > budget:
-                memory = f"the memory allocated on {device.name}"
-                yield over_budget(memory, peak, name, device.peak_holders)
+            peak, memory = int(device.peak_allocated), f"the memory allocated on {device.name}"
+            doubt = _doubt(device, budget)
+            if peak > budget:
+                yield replace(over_budget(memory, peak, name, device.peak_holders), advice=doubt)
+            elif doubt:
+                message = f"{memory} peaks only {format_bytes(budget - peak)} under {name}"
+                sites = (device.peak_site or UNKNOWN_SITE,)
+                close = Finding("may-not-fit", "warning", message, sites, advice=doubt)
+                yield from map(self._raised, accepted_by_options([close], self.accepted))
 
     def _gaps(self, report: Report) -> Iterator[Finding]:
         """No gate passes on work that was not seen, and no run on figures that went missing."""
@@ -100,6 +106,17 @@ class Gates:
             yield unchecked(flags or "the run", *gap)
         for gap in _unseen_memory(report) if gates["--max-memory"] else ():
             yield unchecked("--max-memory", *gap)
+
+
+def _doubt(device: DeviceReport, budget: int) -> str:
+    """Empty unless the budget lies within an estimated workspace of the peak."""
+    estimated = device.margin.workspace_bytes if device.margin else 0
+    excess = int(device.peak_allocated) - budget
+    if excess > 0 and device.peak_split is not None:
+        estimated = min(estimated, device.peak_split.workspace)
+    if not -estimated < excess <= estimated:
+        return ""
+    return f"This turns on an estimate: {format_bytes(estimated)} for a library's workspace."
 
 
 def unchecked(subject: str, reason: str, sites: tuple[Site, ...]) -> Finding:

@@ -15,6 +15,7 @@ from gpufake.analysis.times import TimeBreakdown
 from gpufake.file_layer.layer import let_through
 from gpufake.report.failures import Failure
 from gpufake.report.files import write_atomically
+from gpufake.report.margins import Margin
 from gpufake.report.times import time_document
 from gpufake.sites import Site
 
@@ -42,6 +43,8 @@ class DeviceReport:
     peak_split: PeakSplit | None = None
     #: Of the predicted time, with no kernel or copy under way.
     idle_share: float = 1.0
+    #: None if the figures were lost.
+    margin: Margin | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,16 @@ class Report:
             return "limit"
         return "findings" if any(each.severity == "error" for each in self.findings) else "ok"
 
+    @property
+    def near_miss(self) -> tuple[int, Margin] | None:
+        """By how much memory ran out, if that is within the error of the device's estimates."""
+        if self.failure is None or self.failure.exhaustion is None:
+            return None
+        name, exhaustion = self.failure.exhaustion
+        margin = next((each.margin for each in self.devices if each.name == name), None)
+        short = margin and margin.near_miss(exhaustion)
+        return (short, margin) if margin and short else None
+
     def to_dict(self) -> dict[str, Any]:
         """The document that `gpufake run --report` writes."""
         return {
@@ -123,7 +136,7 @@ class Report:
             "symbols": [_statement(each, "name", "description") for each in self.symbols],
             "guards": [_statement(each, "condition", "kind") for each in self.guards],
             "discarded": self.discarded and _discarded(self.discarded),
-            "error": self.failure and _failure(self.failure),
+            "error": self.failure and _failure(self.failure, self.near_miss is not None),
         }
 
     def to_html(self, title: str = "") -> str:
@@ -175,6 +188,7 @@ def _device(device: DeviceReport) -> dict[str, Any]:
         "peak_holders": _holders(device.peak_holders),
         "peak_formula": device.peak_formula,
         "live_formula": device.live_formula,
+        "margin": device.margin and device.margin.to_dict(),
         **({"peak_split": asdict(device.peak_split)} if device.peak_split else {}),
     }
 
@@ -196,7 +210,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _failure(failure: Failure) -> dict[str, Any]:
+def _failure(failure: Failure, is_near_miss: bool) -> dict[str, Any]:
     out_of_memory = None
     if failure.exhaustion is not None:
         device, exhaustion = failure.exhaustion
@@ -207,6 +221,7 @@ def _failure(failure: Failure) -> dict[str, Any]:
             "allocated": int(exhaustion.allocated),
             "reserved": int(exhaustion.reserved),
             "holders": _holders(exhaustion.holders),
+            "is_near_miss": is_near_miss,
         }
     return {
         "type": failure.type,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.formulas import DeviceFormulas
 from gpufake.report.formatting import format_bytes
+from gpufake.report.margins import AT_THEIR_HINTS
 from gpufake.report.model import DeviceReport, Report, Statement
 from gpufake.symbolic.sizes import Symbolic
 
@@ -54,7 +55,7 @@ def _findings(device: DeviceReport, env: ShapeEnv, peak: Any, capacity: int) -> 
         most = max(most, env._estimate(env._expr_of(peak), needs_hints=False) or 0)
     if most > capacity:
         message = (
-            f"with symbols at their hints or upper bounds, {device.name} needs "
+            f"{AT_THEIR_HINTS}, {device.name} needs "
             f"{format_bytes(most)} and has room for {format_bytes(capacity)}"
         )
         yield Finding("may-not-fit", "warning", message, sites)

@@ -91,16 +91,25 @@ def summary(report: Report) -> str:
 
 
 def _ending(report: Report) -> str:
-    """`limit` alone reads as a success, so it names the errors that fail the run."""
+    """`limit` and `ok` alone read as a success, so it names what stands against that."""
     kinds = sorted({each.kind for each in report.findings if each.severity == "error"})
     if report.status == "limit" and kinds:
         return f"limit, with errors ({', '.join(kinds)})"
+    if report.status in ("ok", "limit") and any(_doubts(report)):
+        return f"{report.status}, but it may not fit in memory"
     return report.status
 
 
+def _doubts(report: Report) -> Iterator[str]:
+    for finding in report.findings:
+        if finding.kind == "may-not-fit" and finding.severity == "warning":
+            yield f"warning: it may not fit in memory: {finding.message}"
+
+
 def errors_only(report: Report) -> str:
-    """Why the run failed, and what may have changed its path. Empty if there is neither."""
-    return _join([_placeholders(report), *_findings(report, ["error"]), _failure(report)])
+    """Why the run failed, and what may have changed its path or its verdict. It may be empty."""
+    warnings = [*_placeholders(report), *islice(_doubts(report), _MAX_ROWS)]
+    return _join([warnings, *_findings(report, ["error"]), _failure(report)])
 
 
 def _placeholders(report: Report) -> Iterator[str]:
@@ -318,6 +327,11 @@ def failure_hint(report: Report) -> str:
     if torchrun.is_missed_by(failure.type, failure.message):
         return "torchrun sets this variable. To play one rank of such a job, add --world-size N."
     hints = [_why_refused(failure, report)]
+    if (near_miss := report.near_miss) is not None:
+        hints.append(
+            f"This failure turns on estimates ({near_miss[1].estimates()}): the request is "
+            f"{format_bytes(near_miss[0])} short. The rest of the program may need more."
+        )
     if failure.placeholder_read is not None:
         hints.append(
             f"The failure may be due to the placeholder read at {failure.placeholder_read}: "
@@ -336,12 +350,14 @@ def _why_refused(failure: Failure, report: Report) -> str:
             f"The memory is fragmented: {format_bytes(unused)} is reserved and unused, "
             "but in pieces that cannot serve this request."
         )
+    if report.near_miss is not None:
+        return ""
     total = next(each.memory_bytes for each in report.devices if each.name == str(name))
     if exhaustion.reserved + exhaustion.requested > total:
         return ""
     return (
         f"Not all of the GPU's {format_bytes(total)} can be reserved: the CUDA context takes a "
-        "share, and any limit that the program sets applies."
+        "share, as NCCL does, and any limit that the program sets applies."
     )
 
 

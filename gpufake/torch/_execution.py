@@ -14,7 +14,7 @@ from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.rules.aten.base import Host, steps
 from gpufake.sites import program_stack_level
-from gpufake.torch import _determinism, _planning, _tf32, _workspaces
+from gpufake.torch import _cudnn, _determinism, _planning, _tf32, _workspaces
 from gpufake.torch._cpu_values import compute_on_cpu
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
@@ -110,6 +110,8 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         made = launch(plan, fakes, DeviceTensor, compute, params, None, context)
         if recipe.libraries:
             _workspaces.ensure(context, recipe.libraries)
+        if recipe.cudnn_workspaces:
+            _cudnn.take_workspaces(context, plan)
     except AllocationFailure as failure:
         raise OutOfMemoryError(str(failure)) from None
     if recipe.returns_its_output:

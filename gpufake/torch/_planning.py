@@ -57,6 +57,7 @@ class Recipe:
     #: The `out=` tensors that must first take another layout, by position.
     resizes: tuple[tuple[int, TensorMeta], ...] = ()
     libraries: tuple[str, ...] = ()
+    cudnn_workspaces: tuple[int, ...] = ()
     #: Under placeholder values, which leave floating-point draws unknown.
     is_computable: bool = False
     #: The positions of the given tensors that it writes, and the types of the new ones.
@@ -135,6 +136,7 @@ def plan_operator(
             returns,
             returns_its_output=len(returns) == 1 and isinstance(returns[0], _Made),
             libraries=result.libraries,
+            cudnn_workspaces=result.cudnn_workspaces,
             hazards=overlaps,
             written=tuple(i for i, (name, _) in enumerate(given) if modes.get(name, READ) & WRITE),
             dtypes=tuple(TO_TORCH[meta.dtype] for meta in outputs),
@@ -158,6 +160,7 @@ def _apply_rule(operator: Operator, arguments: dict[str, Any], settings: Setting
     ]
     for candidate in filter(None, (operator, operator.functional)):
         call = Call(candidate.name, operator.form, FROM_TORCH[settings[0]], *settings[2:])
+        call = call._replace(allows_tf32=settings[1])
         result = registry.try_rule(candidate.qualified_name, call, *inputs)
         if result is not registry.DECLINE:
             return result  # type: ignore[no-any-return]

@@ -14,8 +14,8 @@ from gpufake.torch._versions import RELEASE
 
 _KIB = 1024
 _CUDNN_NOTE = (
-    "the memory figures leave out cuDNN's own workspaces, "
-    "whose sizes depend on the algorithms that it picks on a real GPU"
+    "the memory figures leave out the workspace of cuDNN's attention in the forward pass, "
+    "whose size depends on the plan that it picks on a real GPU"
 )
 
 

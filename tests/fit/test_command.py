@@ -36,7 +36,35 @@ def test_the_boundary_of_a_cupy_script_is_exact_to_the_element(tmp_path):
     assert [len(each["runs"]) for each in report["results"]] == [5, 2]
     assert (done.returncode, done.stdout) == (0, "")
     assert "noise" not in done.stderr
-    assert "CUDA context, as `run` does: 512.00 MiB" in done.stderr
+    assert "CUDA context, as `run` does: 244.00 MiB on l4, 659.00 MiB on h100" in done.stderr
+    for result in report["results"]:
+        assert result["turns_on_estimate"]
+        assert f"n={result['largest']} may not fit" in done.stderr
+        # Eight bytes for each element, and a quarter of the context as the margin.
+        with_margin = (room(result["gpu"]) - result["context_bytes"] // 4) // 8
+        assert result["largest_with_margin"] == pytest.approx(with_margin, rel=1e-5)
+
+
+def test_an_answer_far_from_the_boundary_turns_on_no_estimate(tmp_path):
+    done, report = fit(tmp_path, HEAD + GIB, "--vary n=10,20,30 --gpu l4")
+    (result,) = report["results"]
+    assert (result["largest_with_margin"], result["turns_on_estimate"]) == (20, False)
+    assert "warning" not in done.stderr
+
+
+def test_the_forecast_knows_of_nccl_and_of_workspaces_that_can_be_left_out(tmp_path):
+    pytest.importorskip("torch")
+    source = (
+        "import sys, torch\ntorch.distributed.init_process_group('nccl', device_id=0)\n"
+        "x = torch.empty(int(sys.argv[1]), 64, 512, 512, dtype=torch.half, device='cuda')\n"
+        "torch.conv2d(x, x.new_empty(64, 64, 1, 1))"
+    )
+    done, report = fit(tmp_path, source, "--vary n=1..4096 --gpu l4 --world-size 2")
+    (result,) = report["results"]
+    assert result["largest"] == (room("l4") - (390 + 2) * 2**20) // 2**26
+    assert len(result["runs"]) == 5
+    assert result["largest_with_margin"] < result["largest"] / 2
+    assert "no room for the estimate of cuDNN's workspace" in done.stderr
 
 
 def test_the_boundary_of_a_pytorch_script_is_exact(tmp_path):

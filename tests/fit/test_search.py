@@ -142,10 +142,8 @@ def recorded(program, make_allocator, path):
         path.write_text("")
         with pytest.MonkeyPatch.context() as patch:
             for owner in (CupyPool, CachingAllocator, Gpu):
-                for name in {"allocate", "malloc", "free_all_blocks", "empty_cache"} & {
-                    *vars(owner)
-                }:
-                    patch.setattr(owner, name, getattr(owner, name))  # Undoes `record` afterwards.
+                for name in [name for name in vars(owner) if not name.startswith("_")]:
+                    patch.setattr(owner, name, vars(owner)[name])  # Undoes `record` afterwards.
             record(str(path))
             gpu = Machine(profile)._runtime.gpus[0]
             allocator, outcome = make_allocator(gpu), runs.FITS

@@ -339,3 +339,20 @@ def test_bad_measured_constants_are_refused(tmp_path, measured):
     path.write_text(json.dumps({**HEADER, "version": 2, "base": "t4", "measured": measured}))
     with pytest.raises(ProfileError, match="measured"):
         load_profile(path)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "published_mib"),
+    [("t4", 130), ("l4", 230), ("a100-80", 540), ("h100", 620), ("b200", 720)],
+)
+def test_the_context_is_a_little_above_that_in_out_of_memory_messages(gpu, published_mib):
+    assert 1 <= load_profile(gpu).context_bytes / 2**20 / published_mib < 1.07
+
+
+def test_a_profiles_context_follows_its_own_threads_unless_it_is_given(tmp_path):
+    path = tmp_path / "slice.json"
+    document = {"format": "gpufake-profile", "version": 1, "base": "h100", "multiprocessors": 108}
+    path.write_text(json.dumps(document))
+    assert load_profile(path).context_bytes == load_profile("a100-80").context_bytes
+    path.write_text(json.dumps({**document, "context_bytes": 0}))
+    assert load_profile(path).context_bytes == 0

@@ -90,6 +90,7 @@ def test_out_of_memory_names_the_request_and_the_holders():
         "allocated": 10 * 2**30,
         "reserved": 10 * 2**30,
         "holders": [at(2, bytes=10 * 2**30)],
+        "is_near_miss": False,
     }
     assert "asks for 8.00 GiB" in str(report)
 
@@ -106,7 +107,7 @@ def test_fragmentation_is_named_only_if_it_is_the_cause(request_gib, is_fragment
     assert ("The memory is fragmented: 10.00 GiB" in text) == is_fragmented
 
 
-@pytest.mark.parametrize(("request_mib", "seems_to_fit"), [(14_700, True), (15_000, False)])
+@pytest.mark.parametrize(("request_mib", "seems_to_fit"), [(14_900, True), (15_000, False)])
 def test_the_context_is_named_if_the_request_seems_to_fit(request_mib, seems_to_fit):
     text = str(report_of(f"float(cp.empty(1)[0])\ncp.empty({request_mib} << 20, 'u1')", gpu="t4"))
     assert "may be due to the placeholder read" in text

@@ -46,4 +46,6 @@ class Rig:
         return self.figure("reserved_bytes") / MIB
 
     def findings(self):
-        return Counter(f["kind"] for f in self.machine.report().to_dict()["findings"])
+        """The allocator's own. With so little room, every run also may not fit."""
+        kinds = (each.kind for each in self.machine.report().findings)
+        return Counter(kind for kind in kinds if kind != "may-not-fit")

@@ -419,3 +419,34 @@ def test_a_missing_variable_gets_a_hint(tmp_path):
     result = run(tmp_path)
     assert result.returncode == 1
     assert "KeyError" in result.stderr and "--world-size" in result.stderr
+
+
+def test_each_communicator_takes_memory_until_its_group_is_destroyed(job):
+    x = ones(4)
+    free = torch.cuda.mem_get_info()[0]
+
+    def taken_mib():
+        return (free - torch.cuda.mem_get_info()[0]) / 2**20
+
+    dist.init_process_group("nccl")
+    pair = dist.new_group([0, 1])
+    assert taken_mib() == 0
+    for group, expected in ((None, 390), (None, 390), (pair, 780)):
+        dist.all_reduce(x, group=group)
+        assert taken_mib() == expected
+    assert torch.cuda.memory_reserved() == 2 * 2**20
+    dist.destroy_process_group(pair)
+    assert taken_mib() == 390
+    dist.destroy_process_group()
+    assert taken_mib() == 0
+
+
+def test_nccl_cannot_use_what_the_allocator_has_cached(job, machine):
+    dist.init_process_group("nccl")
+    x = ones(4)
+    torch.empty(torch.cuda.mem_get_info()[0] - 2**27, dtype=torch.uint8, device="cuda")
+    with pytest.raises(dist.DistBackendError, match="out of memory"), machine:
+        dist.all_reduce(x)
+    assert machine.report().status == "out-of-memory"
+    torch.cuda.empty_cache()
+    dist.all_reduce(x)

@@ -12,6 +12,7 @@ from gpufake.analysis.cost.prediction import Cost, sizes_of, traffic_of
 from gpufake.analysis.cost.terms import arithmetic_seconds, kernel_floor, memory_seconds, overlapped
 from gpufake.analysis.times import Basis
 from gpufake.machine.profiles import GpuProfile
+from gpufake.rules.aten.cudnn_workspaces import CHANNEL_BYTES
 from gpufake.rules.plan import Engine, Plan, Work
 
 CONVOLUTION: Final = ParameterGroup(
@@ -23,8 +24,6 @@ CONVOLUTION: Final = ParameterGroup(
         "depthwise_efficiency": 0.12,
     },
 )
-#: Tensor cores take channels in runs of this many bytes.
-_CHANNEL_BYTES: Final = 16
 
 
 def convolution(plan: Plan, profile: GpuProfile) -> Cost:
@@ -44,7 +43,7 @@ def convolution(plan: Plan, profile: GpuProfile) -> Cost:
     assert plan.dtype is not None
     name = plan.dtype.name
     if profile.peak_flops(name, matmul=True) > profile.peak_flops("float32", matmul=False):
-        unit = _CHANNEL_BYTES // plan.dtype.itemsize
+        unit = CHANNEL_BYTES // plan.dtype.itemsize
         taken, made = (ceil(channels / unit) * unit for channels in (taken, made))
         if is_planar:  # Tensor cores want channels last, so cuDNN converts on the way in and out.
             parts += [_pass_over(2 * traffic, profile, kernels=3)] * count

@@ -112,7 +112,9 @@ class _Plan:
         runtime.note("estimate", "note", message)
         itemsize = np.dtype(_CODES[self.fft_type][0].upper()).itemsize
         is_real = not _CODES[self.fft_type].isupper()
-        area = memory.alloc(work_area_bytes(self._lengths, self._batch, itemsize, is_real=is_real))
+        nbytes = work_area_bytes(self._lengths, self._batch, itemsize, is_real=is_real)
+        current().gpu.headroom.count_workspace(nbytes)
+        area = memory.alloc(nbytes)
         label(area._place()[0], Role.WORKSPACE)
         return area
 

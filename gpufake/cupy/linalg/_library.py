@@ -40,7 +40,9 @@ def workspace(routine: str, matrices: ndarray, k: Size = 0, count: Size = 1) -> 
     message = f"the memory figures include an estimate of the workspace of {routine}"
     runtime.note("estimate", "note", message, call_site())
     m, n = matrices.shape[-2:]
-    block = ndarray(workspace_bytes(routine, matrices._meta.dtype, m, n, k, count), np.int8)
+    nbytes = workspace_bytes(routine, matrices._meta.dtype, m, n, k, count)
+    current().gpu.headroom.count_workspace(nbytes)
+    block = ndarray(nbytes, np.int8)
     label(block._storage, Role.WORKSPACE)
     return block
 

@@ -105,6 +105,7 @@ class CachingAllocator:
         self._unoffered: deque[tuple[Block, int, Entry]] = deque(maxlen=_MAX_UNOFFERED)
         self._has_noted_bound = False
         self._has_options = False
+        self._can_do_without = False
         self.config = config
         self.set_memory_fraction(config.per_process_memory_fraction)
 
@@ -220,6 +221,17 @@ class CachingAllocator:
             return self.gpu.malloc(nbytes, stream, site, meta)
         except DriverMemoryError:
             raise self.driver_error() from None
+
+    def allocate_if_room(self, nbytes: int, stream: Stream, site: Site) -> Storage | None:
+        """For a library that catches the failure, so that the program never meets it."""
+        with self._lock:
+            self._can_do_without = True
+            try:
+                return self.allocate(nbytes, stream, site, None)
+            except AllocationFailure:
+                return None
+            finally:
+                self._can_do_without = False
 
     def retake(self, pool: Pool, address: int, size: int, nbytes: int, site: Site) -> Storage:
         """Allocate the very block that an earlier storage had. All of it must be free."""
@@ -469,6 +481,7 @@ class CachingAllocator:
         self._log_waits(site, "the allocator, which frees cached memory to make room")
         if block is None:
             raise self._failure(pool, size, site)
+        self.gpu.count_room(self._ordinary.idle_bytes)
         if not self._has_noted_bound and any(_could_serve(b, pool, size) for b in self._pending):
             self._has_noted_bound = True
             self._entries.append((NOTE, site, "estimate", "note", _UPPER_BOUND))
@@ -519,7 +532,8 @@ class CachingAllocator:
     def _failure(self, pool: Pool, size: int, site: Site) -> AllocationFailure:
         wanted = segment_size(size)
         self._statistics.counters["num_ooms"] += 1
-        self._entries.append((EXHAUSTED, site, self.gpu.index, wanted))
+        if not self._can_do_without:
+            self._entries.append((EXHAUSTED, site, self.gpu.index, wanted))
         if self.history is not None:
             self.history.exhausted(pool, size, self.gpu.free_bytes)
         pools = [each for group in self._private.groups.values() for each in group.pools()]

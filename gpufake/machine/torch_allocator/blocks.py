@@ -175,3 +175,8 @@ class PoolGroup(dict[Stream, tuple[Pool, Pool]]):
         """In the order in which PyTorch releases them."""
         order = (False, True) if self.key is None else (True, False)
         return [pair[is_small] for is_small in order for pair in self.values()]
+
+    def idle_bytes(self) -> int:
+        """About what emptying the cache would give back."""
+        free = (block for pool in self.pools() for block in pool.blocks)
+        return sum(each.size for each in free if each.base is not None or each.is_whole_segment())

@@ -68,9 +68,10 @@ def _words(report: Report) -> tuple[str, str]:
     if errors:
         noun = "race" if all(each.streams for each in errors) else "error"
         return f"The program has {counted(len(errors), noun)}", _sentence(errors[0].message)
-    if report.limit is not None:
-        return f"No errors before --{report.limit} ended the run", _SO_FAR
     kinds = {each.kind for each in report.findings}
+    if report.limit is not None:
+        doubt = ", but it may not fit in memory" * ("may-not-fit" in kinds)
+        return f"No errors before --{report.limit} ended the run{doubt}", _SO_FAR
     if "child-process" in kinds:
         return "No errors were found", "Other processes' GPU work is not in the figures."
     if "out-of-memory" in kinds:

@@ -36,6 +36,8 @@ class Call(NamedTuple):
     threads_per_multiprocessor: int
     #: `torch.use_deterministic_algorithms(True)`, without `warn_only`.
     is_deterministic: bool = False
+    #: Whether this operator's float32 products may run on tensor cores.
+    allows_tf32: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Result(NamedTuple):
     scratch: tuple[Size, ...] = ()
     #: Temporaries whose sizes are estimates.
     workspace: tuple[Size, ...] = ()
+    #: Estimates of the workspaces that cuDNN takes, one after another.
+    cudnn_workspaces: tuple[int, ...] = ()
     #: "cublas" or "cublaslt", each of which keeps a workspace from its first use.
     libraries: tuple[str, ...] = ()
     #: Overrides how the named arguments are used, with modes from rules/plan.py.

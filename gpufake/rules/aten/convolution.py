@@ -1,12 +1,14 @@
-"""Convolution, as cuDNN runs it. Its workspace depends on a search that only a GPU can make."""
+"""Convolution, as cuDNN runs it."""
 
 from __future__ import annotations
 
+from itertools import compress
 from math import prod
 from typing import NamedTuple
 
 from gpufake.meta.dtypes import FLOAT64
 from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten import cudnn_workspaces
 from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type
 from gpufake.rules.aten.checks import per_axis, require, require_kernel, require_on_device
 from gpufake.rules.aten.layout import CONTIGUOUS, in_format, is_contiguous, suggested_format
@@ -42,7 +44,7 @@ def convolution(
         traffic=x.nbytes + weight.nbytes + output.nbytes + bias_bytes,
         work=_work(x, weight, output, options, (True, False, False), bias_bytes),
         scratch=_copies(memory_format, x, weight),
-        libraries=("cudnn",),
+        cudnn_workspaces=(_workspace(call, x, weight, output, options),),
     )
 
 
@@ -69,6 +71,8 @@ def convolution_backward(
         dense((shape[1],), x.dtype),
     )
     bias_bytes = grad.nbytes if wanted[2] else 0
+    workspace = _workspace(call, x, weight, grad, options)
+    workspaces = (workspace, workspace and workspace + cudnn_workspaces.for_weight_gradient(weight))
     return Result(
         tuple(meta if on else None for meta, on in zip(gradients, wanted, strict=True)),
         flops=_flops(x, weight, grad, options) * sum(wanted[:2]),
@@ -77,7 +81,7 @@ def convolution_backward(
         traffic=(x.nbytes + weight.nbytes + grad.nbytes) * sum(wanted[:2]) + bias_bytes,
         work=_work(x, weight, grad, options, (False, *wanted[:2]), bias_bytes),
         scratch=_copies(memory_format, x, weight, grad),
-        libraries=("cudnn",),
+        cudnn_workspaces=tuple(compress(workspaces, wanted)),
     )
 
 
@@ -91,6 +95,20 @@ def _format(x: TensorMeta, weight: TensorMeta) -> str:
 
 def _copies(memory_format: str, *operands: TensorMeta) -> tuple[int, ...]:
     return tuple(meta.nbytes for meta in operands if not is_contiguous(meta, memory_format))
+
+
+def _workspace(
+    call: Call, x: TensorMeta, weight: TensorMeta, output: TensorMeta, options: _Geometry
+) -> int:
+    return cudnn_workspaces.for_convolution(
+        call,
+        x,
+        weight,
+        output,
+        groups=options.groups,
+        is_planar=_format(x, weight) == CONTIGUOUS,
+        has_unit_steps={*options.stride, *options.dilation} == {1},
+    )
 
 
 def _flops(x: TensorMeta, weight: TensorMeta, output: TensorMeta, options: _Geometry) -> int:

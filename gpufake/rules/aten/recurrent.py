@@ -6,6 +6,7 @@ from typing import Any
 
 from gpufake.meta.dtypes import UINT8
 from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten import cudnn_workspaces
 from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
 from gpufake.rules.plan import Engine, Work
@@ -58,7 +59,7 @@ def rnn(
         engine=Engine.MATMUL,
         work=_work(x, weights, hidden, products=1),
         scratch=_copies(order, x),
-        libraries=("cudnn",),
+        cudnn_workspaces=_workspace(x, weights, flat_weights, output),
     )
 
 
@@ -94,7 +95,7 @@ def rnn_backward(
         engine=Engine.MATMUL,
         work=_work(x, weights, hidden, products=1 + wanted[3]),
         scratch=scratch + _copies(order, x, grad),
-        libraries=("cudnn",),
+        cudnn_workspaces=_workspace(x, weights, flat_weights, output),
     )
 
 
@@ -114,6 +115,14 @@ def _copies(order: tuple[int, ...] | None, *operands: _Optional) -> tuple[int, .
 
 def _tokens(x: TensorMeta) -> int:
     return int(x.size // max(x.shape[-1], 1))
+
+
+def _workspace(
+    x: TensorMeta, weights: tuple[TensorMeta, ...], flat_weights: TensorMeta, output: TensorMeta
+) -> tuple[int]:
+    gates, width = weights[1].shape
+    directions = output.shape[-1] // max(width, 1)
+    return (cudnn_workspaces.for_recurrent(_tokens(x), directions, gates, width, flat_weights),)
 
 
 def _flops(x: TensorMeta, weights: tuple[TensorMeta, ...]) -> int:

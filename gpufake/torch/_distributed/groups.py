@@ -20,7 +20,7 @@ import torch
 from gpufake.errors import UnsupportedError
 from gpufake.machine import torchrun
 from gpufake.torch._attachment import register_kernel
-from gpufake.torch._distributed import work
+from gpufake.torch._distributed import communicators, work
 from gpufake.torch._distributed.collectives import KERNELS
 from gpufake.torch._distributed.work import native
 from gpufake.torch._handlers.transfers import copying_back
@@ -115,9 +115,21 @@ def _without_network(initialize: Callable[..., None]) -> Callable[..., None]:
         hook = sys.excepthook
         initialize(*args, **kwargs)
         sys.excepthook = hook
+        group = c10d._get_default_group()
+        if (device := group.bound_device_id) is not None and device.type == "cuda":
+            communicators.connect(group.group_name, device.index)
         return None
 
     return init_process_group
+
+
+def _freeing_communicators(destroy: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(destroy)
+    def destroy_process_group(*args: Any, **kwargs: Any) -> None:
+        destroy(*args, **kwargs)
+        communicators.keep_only(set(c10d._world.pg_names.values()))
+
+    return destroy_process_group
 
 
 def _split_group(
@@ -180,6 +192,7 @@ def patch_groups() -> None:
         if hasattr(c10d, name):
             setattr(c10d, name, ProcessGroupNCCL)
     replace("init_process_group", _without_network(c10d.init_process_group))
+    replace("destroy_process_group", _freeing_communicators(c10d.destroy_process_group))
     replace("split_group", _split_group)
     assign(
         native.FakeProcessGroup,

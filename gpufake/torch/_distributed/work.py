@@ -15,6 +15,7 @@ from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.runtime import current
 from gpufake.meta.storage import Storage
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
+from gpufake.torch._distributed import communicators
 from gpufake.torch._state import enter
 from gpufake.torch._tensors import allocation_of, as_fake, known, mixed_devices, on_host
 
@@ -83,6 +84,7 @@ def enqueue(
     device = tensors[0].device
     if stray := [each.device for each in tensors if each.device != device]:
         raise mixed_devices(device, stray[0])
+    communicators.connect(group.group_name, device.index)
     modes = (READ,) * len(reads) + (WRITE,) * len(writes) + (UPDATE,) * len(updates)
     fakes = [as_fake(each) for each in tensors]
     metas = tuple(fake._meta for fake in fakes)

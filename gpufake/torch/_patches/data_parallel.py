@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 from torch._utils import _flatten_dense_tensors, _take_tensors, _unflatten_dense_tensors
 
+from gpufake.torch._distributed import communicators
 from gpufake.torch._supplying import assign, refusal, supply
 
 _Streams = Sequence[torch.Stream | None] | None
@@ -61,6 +62,8 @@ def _broadcast_coalesced(
 ) -> list[list[Tensor]]:
     if any(tensor.get_device() != devices[0] for tensor in tensors):
         raise RuntimeError(f"All tensors must be on devices[0]: {devices[0]}")
+    for index in devices if len(devices) > 1 else ():  # A GPU would broadcast these with NCCL.
+        communicators.connect(tuple(devices), index)
     replicas: list[dict[int, Tensor]] = [{} for _ in devices[1:]]
     for bucket in _take_tensors(tensors, buffer_size):
         copies = _broadcast(_flatten_dense_tensors(bucket), devices[1:])
