@@ -87,19 +87,28 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     context = enter(device)
     allows_tf32 = operator.name in _tf32.SWITCHES and _tf32.is_allowed(operator.name)
     gpu = context.gpu.profile
+    avoids_atomics = _is_deterministic()
     settings = (
         _default_dtype(),
         allows_tf32,
         gpu.compute_capability,
         gpu.multiprocessors,
         gpu.max_threads_per_multiprocessor,
-        _is_deterministic() and not torch.is_deterministic_algorithms_warn_only_enabled(),
+        avoids_atomics and not torch.is_deterministic_algorithms_warn_only_enabled(),
+        avoids_atomics,
     )
     plan = infer(_planning.RULE, operator, settings, tuple(kwargs), *described)
     recipe: Recipe = plan.detail
     if recipe.resizes:
         for position, meta in recipe.resizes:
             _resize_out(tensors[position], meta)
+        # An `out=` that is also an input can outgrow every size that it is given.
+        described = _describe((*args, *kwargs.values()), operator, [], [])
+        if infer(_planning.RULE, operator, settings, tuple(kwargs), *described).detail.resizes:
+            raise RuntimeError(
+                "unsupported operation: some elements of the input tensor and the written-to "
+                "tensor refer to a single memory location"
+            )
         return run(operator, *args, **kwargs)
     for written, read, may_coincide in recipe.hazards:
         if fakes[written]._storage is fakes[read]._storage:

@@ -10,7 +10,7 @@ import torch
 
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules import registry
-from gpufake.rules.aten.base import Call, Host, Result, can_cast, scalar_type
+from gpufake.rules.aten.base import Borrowed, Call, Host, Result, can_cast, scalar_type
 from gpufake.rules.aten.operands import check_kernel
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
 from gpufake.torch import _borrowing, _tf32
@@ -19,10 +19,11 @@ from gpufake.torch._dtypes import FROM_TORCH, TO_TORCH
 from gpufake.torch._operators import Operator
 from gpufake.torch._overlap import Hazard, hazards
 from gpufake.torch._tensors import mixed_devices
+from gpufake.torch._versions import RELEASE
 
 RULE = "aten.operator"
 #: The default dtype, whether the operator may use TF32, and the rest of a `Call`.
-Settings = tuple[torch.dtype, bool, tuple[int, int], int, int, bool]
+Settings = tuple[torch.dtype, bool, tuple[int, int], int, int, bool, bool]
 
 
 class Listed(NamedTuple):
@@ -160,8 +161,10 @@ def _apply_rule(operator: Operator, arguments: dict[str, Any], settings: Setting
     ]
     for candidate in filter(None, (operator, operator.functional)):
         call = Call(candidate.name, operator.form, FROM_TORCH[settings[0]], *settings[2:])
-        call = call._replace(allows_tf32=settings[1])
+        call = call._replace(allows_tf32=settings[1], release=RELEASE)
         result = registry.try_rule(candidate.qualified_name, call, *inputs)
+        if isinstance(result, Borrowed):
+            return _borrowing.borrow(operator, arguments)._replace(scratch=result.scratch)
         if result is not registry.DECLINE:
             return result  # type: ignore[no-any-return]
     return _borrowing.borrow(operator, arguments)

@@ -7,9 +7,10 @@ from typing import Any
 
 from gpufake.meta.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
 from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten import sort_buffers
 from gpufake.rules.aten.base import (
+    Borrowed,
     Call,
-    Host,
     Result,
     aten_rule,
     contiguous_copies,
@@ -108,14 +109,6 @@ def _scan(call: Call, tensor: TensorMeta, dim: int, dtype: DType | None) -> Any:
     )
 
 
-def _sorting_workspace(values: TensorMeta, length: int) -> tuple[int, ...]:
-    """A radix sort takes the starting indices, and a second buffer for values and indices."""
-    if length <= LONGEST_SORTED_IN_PLACE:
-        return ()
-    indices = values.size * INT64.itemsize
-    return indices, values.nbytes + indices
-
-
 def _check_sortable(tensor: TensorMeta) -> None:
     if tensor.dtype.kind == "c":
         raise RuntimeError("sort does not support complex dtypes on CUDA")
@@ -137,7 +130,7 @@ def _sort(
         FLOAT32,
         traffic=effort.traffic,
         work=effort.work,
-        workspace=_sorting_workspace(values, length),
+        scratch=sort_buffers.sort(tensor, wrap_axis(dim, tensor.ndim)),
     )
 
 
@@ -149,6 +142,12 @@ def _topk(call: Call, tensor: TensorMeta, k: int, dim: int, largest: bool, is_so
     axis = wrap_axis(dim, tensor.ndim)
     shape = tuple(k if each == axis else size for each, size in enumerate(tensor.shape))
     values = dense(shape, tensor.dtype)
+    selecting = contiguous_copies(tensor) + sort_buffers.selection(
+        call, tensor, _line_length(tensor, dim)
+    )
+    sorting: tuple[int, ...] = ()
+    if is_sorted and k > LONGEST_SORTED_IN_PLACE:
+        sorting = values.size * INT64.itemsize, values.nbytes, *sort_buffers.sort(values, axis)
     efforts = [selection_effort(tensor, _line_length(tensor, dim))]
     efforts += [sort_effort(values, k)] * (is_sorted and k > 1)
     return Result(
@@ -157,20 +156,21 @@ def _topk(call: Call, tensor: TensorMeta, k: int, dim: int, largest: bool, is_so
         FLOAT32,
         traffic=sum(each.traffic for each in efforts),
         work=Work("sort", (sum(each.work.sizes[0] for each in efforts),)),
-        scratch=contiguous_copies(tensor),
-        workspace=_sorting_workspace(values, k) if is_sorted else (),
+        scratch=sort_buffers.fullest(selecting, sorting),
     )
 
 
-# The rules below make only the checks that the meta kernels lack. As on CUDA, a call that needs no
-# kernel takes any type.
+# The rules below add only checks and temporaries to the meta kernels. As on CUDA, a call that needs
+# no kernel takes any type.
 
 
 @aten_rule("median", "nanmedian")
 def _overall_median(call: Call, tensor: TensorMeta) -> Any:
     if not tensor.is_empty:
         _check_sortable(tensor)
-    return DECLINE
+    flat = dense((tensor.size,), tensor.dtype)
+    results = flat.nbytes, flat.size * INT64.itemsize
+    return Borrowed(contiguous_copies(tensor) + results + sort_buffers.sort(flat, 0))
 
 
 @aten_rule("median.dim", "nanmedian.dim")
@@ -178,7 +178,7 @@ def _median(call: Call, tensor: TensorMeta, dim: int, keepdim: bool) -> Any:
     check_has_elements(call, tensor, dim)
     if not tensor.is_empty:
         check_kernel(call.name, tensor.dtype, REALS)
-    return DECLINE
+    return Borrowed(contiguous_copies(tensor))
 
 
 @aten_rule("kthvalue")
@@ -188,7 +188,7 @@ def _kth_value(call: Call, tensor: TensorMeta, k: int, dim: int, keepdim: bool) 
         raise RuntimeError(f"kthvalue(): selected number k out of range for dimension {dim}")
     if tensor.ndim and not tensor.is_empty:
         check_kernel(call.name, tensor.dtype, REALS)
-    return DECLINE
+    return Borrowed(contiguous_copies(tensor))
 
 
 @aten_rule("mode", "mode.values")  # The second is declared as a composite, but calls a kernel.
@@ -196,14 +196,7 @@ def _mode(call: Call, tensor: TensorMeta, dim: int, keepdim: bool) -> Any:
     check_has_elements(call, tensor, dim)
     if not tensor.is_empty and _line_length(tensor, dim) > 1:
         check_kernel(call.name, tensor.dtype, REALS | {BOOL})
-    return DECLINE
-
-
-@aten_rule("bucketize.Tensor")
-def _bucketize(
-    call: Call, values: TensorMeta, boundaries: TensorMeta | Host, out_int32: bool, right: bool
-) -> Any:
-    ndim = 0 if isinstance(boundaries, Host) else boundaries.ndim
-    if ndim != 1:
-        raise RuntimeError(f"boundaries tensor must be 1 dimension, but got dim({ndim})")
-    return DECLINE
+    # The kernel wants each line dense, and the lines one after another.
+    is_last = prod(tensor.shape[wrap_axis(dim, tensor.ndim) + 1 :]) == 1
+    is_copied = _line_length(tensor, dim) > 1 and not (is_last and tensor.c_contiguous)
+    return Borrowed((tensor.nbytes,) * is_copied)

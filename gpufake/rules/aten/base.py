@@ -36,6 +36,10 @@ class Call(NamedTuple):
     threads_per_multiprocessor: int
     #: `torch.use_deterministic_algorithms(True)`, without `warn_only`.
     is_deterministic: bool = False
+    #: The same, with or without `warn_only`. Kernels then sort where they would use atomics.
+    avoids_atomics: bool = False
+    #: The installed PyTorch's, as in (2, 14).
+    release: tuple[int, ...] = ()
     #: Whether this operator's float32 products may run on tensor cores.
     allows_tf32: bool = False
 
@@ -75,6 +79,12 @@ class Result(NamedTuple):
     missing_kernel: tuple[str, DType] | None = None
     #: The family and problem sizes, for the cost model.
     work: Work | None = None
+
+
+class Borrowed(NamedTuple):
+    """An answer that takes all but these temporaries from PyTorch's meta kernel."""
+
+    scratch: tuple[Size, ...]
 
 
 def aten_rule(*names: str) -> Callable[[_Rule], _Rule]:

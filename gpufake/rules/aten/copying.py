@@ -9,7 +9,13 @@ from gpufake.rules.shapes import broadcast_shapes
 
 
 @register("aten.copy")
-def copy(engine: Engine, source: TensorMeta, target: TensorMeta, is_pageable: bool = False) -> Plan:
+def copy(
+    engine: Engine,
+    source: TensorMeta,
+    target: TensorMeta,
+    is_pageable: bool = False,
+    non_blocking: bool = False,
+) -> Plan:
     """The plan's operands are those on a device: the source, the target, or both in that order."""
     if broadcast_shapes([source.shape, target.shape]) != target.shape:
         raise RuntimeError(
@@ -37,6 +43,12 @@ def copy(engine: Engine, source: TensorMeta, target: TensorMeta, is_pageable: bo
         on_device.c_contiguous and on_device.shape == target.shape
     )
     nbytes = target.size * on_device.dtype.itemsize
+    temporaries = int(needs_temporary and engine is not Engine.PEER_COPY)
+    if non_blocking and source.dtype is not target.dtype:
+        # A cast on the host would have to wait for the copy, so the device casts.
+        on_host = source if engine is Engine.UPLOAD else target
+        nbytes = target.size * on_host.dtype.itemsize
+        temporaries = 1 + (engine is Engine.DOWNLOAD and not source.c_contiguous)
     return Plan(
         "aten::copy_",
         given,
@@ -45,7 +57,7 @@ def copy(engine: Engine, source: TensorMeta, target: TensorMeta, is_pageable: bo
         traffic=nbytes,
         engine=engine,
         work=PAGEABLE_COPY if is_pageable else None,
-        scratch=(nbytes,) if needs_temporary and engine is not Engine.PEER_COPY else (),
+        scratch=(nbytes,) * temporaries,
         is_empty=target.is_empty,
     )
 

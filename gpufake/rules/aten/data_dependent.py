@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpufake.meta.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, DType
+from gpufake.meta.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import (
     Call,
@@ -19,9 +19,9 @@ from gpufake.rules.aten.base import (
 )
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
 from gpufake.rules.aten.layout import broadcast
-from gpufake.rules.aten.lines import sort_effort
 from gpufake.rules.aten.promotion import real_type
-from gpufake.rules.plan import WRITE, Effort, Plan, Work
+from gpufake.rules.aten.sort_buffers import radix_sort, selection
+from gpufake.rules.plan import WRITE, Plan, Work
 from gpufake.rules.registry import register
 from gpufake.rules.solvers import solver_effort
 
@@ -46,52 +46,6 @@ def nonzero_static(call: Call, source: TensorMeta, size: int, fill_value: int) -
     require(size >= 0, "nonzero_static: 'size' must be an non-negative integer")
     output = dense((size, source.ndim), INT64, (1, 0))
     return Result((output,), source.size, source.dtype, scratch=contiguous_copies(source))
-
-
-@register("aten.unique")
-def unique(
-    source: TensorMeta, axis: int | None, count: int, sorts: bool, inverse: bool, counts: bool
-) -> Plan:
-    """Without an axis, the values and counts have room for every element, and are then shrunk."""
-    length = source.size if axis is None else source.shape[axis]
-    positions = 8 * length
-    scratch: tuple[Any, ...]
-    if axis is None:
-        is_counted = source.dtype is BOOL and sorts  # Counting the true ones needs no sort.
-        count = 2 if is_counted and length else length
-        shape, inverse_shape = (count,), source.shape
-        scratch = (*contiguous_copies(source), *[source.nbytes] * sorts)
-        scratch += (positions,) * (inverse * (2 + sorts))
-        if is_counted:
-            scratch, sorts = contiguous_copies(source), False
-        values = dense(shape, source.dtype)
-    else:
-        require(
-            source.shape.count(0) == (not length),
-            "unique cannot be applied: the only dimension of size 0 must be the selected one",
-        )
-        inverse_shape = (length,)
-        scratch = (positions,) * (1 + 2 * inverse) + ((source.nbytes,) if axis else ())
-        rows = (*source.shape[:axis], count, *source.shape[axis + 1 :])
-        values = dense(rows, source.dtype)
-    outputs = (
-        values,
-        dense(inverse_shape if inverse else (0,), INT64),
-        dense((count if counts else 0,), INT64),
-    )
-    effort = sort_effort(source, length) if sorts else Effort(0, 0, Work("scan", (2, 0)))
-    return Plan(
-        "aten::unique",
-        (source,),
-        outputs,
-        flops=source.size + effort.flops,
-        traffic=effort.traffic + source.nbytes + sum(each.nbytes for each in outputs),
-        dtype=FLOAT32,
-        work=effort.work,
-        scratch=scratch,
-        workspace=(source.nbytes + positions * inverse,) if sorts else (),
-        is_empty=source.is_empty,
-    )
 
 
 @register("aten.bincount")
@@ -150,12 +104,15 @@ def multinomial(
         raise RuntimeError("number of categories cannot exceed 2^24")
     # One draw races exponential noise. Several, with replacement, search a normalised running sum.
     copies = 3 if replacement and samples > 1 else 1
+    scratch = (weights.nbytes,) * copies
+    if samples > 1 and not replacement:
+        scratch += selection(call, weights, weights.shape[-1])
     return Result(
         (dense((*weights.shape[:-1], samples), INT64),),
         flops=4 * weights.size,
         dtype=weights.dtype,
         traffic=(2 + 3 * copies) * weights.nbytes,
-        scratch=(weights.nbytes,) * copies,
+        scratch=scratch,
     )
 
 
@@ -172,8 +129,7 @@ def randperm(target: TensorMeta) -> Plan:
         modes=(WRITE,),
         traffic=2 * (1 + key_bytes) * (target.nbytes + keys),
         work=Work("sort", (5 + key_bytes,)),
-        scratch=(target.nbytes, keys, keys),
-        workspace=(target.nbytes + keys,),
+        scratch=(target.nbytes, keys, keys, radix_sort(count, key_bytes, target.dtype.itemsize)),
         is_empty=target.is_empty,
     )
 

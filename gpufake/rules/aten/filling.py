@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpufake.meta.dtypes import BOOL, INT64, DType
+from gpufake.meta.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Host, Operand, Result, aten_rule, dense, scalar_type
 from gpufake.rules.aten.layout import broadcast, is_permuted_dense
@@ -93,7 +93,9 @@ def _bernoulli_each(call: Call, tensor: TensorMeta, p: TensorMeta | Host, genera
     if isinstance(p, Host) or broadcast(tensor.shape, p.shape) != tensor.shape:
         return DECLINE
     problem = "" if p.dtype.kind == "f" else f"floating probabilities, but got {p.dtype}"
-    return _draw(call, tensor, REALS | {BOOL}, problem)
+    wanted = FLOAT64 if tensor.dtype is FLOAT64 else FLOAT32
+    cast = (p.size * wanted.itemsize,) * (p.dtype is not wanted)
+    return _draw(call, tensor, REALS | {BOOL}, problem)._replace(scratch=cast)
 
 
 @aten_rule("random_", "random_.to", "random_.from")

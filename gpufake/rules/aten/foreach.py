@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from gpufake.meta.dtypes import FLOAT32, INT32, DType
+from gpufake.meta.dtypes import BFLOAT16, FLOAT32, INT32, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import NAMESPACE, Call, Host, Result, aten_rule, steps
 from gpufake.rules.aten.checks import require_on_device
@@ -88,12 +88,13 @@ def _at_each_position(target: str, added: tuple[Any, ...], call: Call, *argument
     if is_fused:
         outputs = list(map(like, next(each for each in arguments if isinstance(each, tuple))))
     lists = sum(isinstance(column[0], TensorMeta) for column in columns) + (call.form != "in-place")
+    is_one_kernel = is_fused or (target == "max" and _is_uniform(arguments[0]))
     return Result(
         (outputs,),
         sum(result.flops for result in results),
         results[0].dtype,
         # Positions that need temporaries run one after another.
-        scratch=() if is_fused else max((result.scratch for result in results), key=sum),
+        scratch=() if is_one_kernel else max((result.scratch for result in results), key=sum),
         casts_result=True,
         work=_over_lists(outputs, lists) if is_fused else Work("tensor lists", (count,)),
         missing_kernel=next(filter(None, (result.missing_kernel for result in results)), None),
@@ -224,7 +225,7 @@ def _check_single(dtype: DType, **tensors: TensorMeta | Host) -> None:
 def _unscale(call: Call, grads: _Tensors, found_inf: TensorMeta, inv_scale: TensorMeta) -> Result:
     _check_single(FLOAT32, found_inf=found_inf, inv_scale=inv_scale)
     for grad in grads:
-        check_kernel(call.name, grad.dtype, FLOATS)
+        check_kernel(call.name, grad.dtype, FLOATS - {BFLOAT16})
     return Result((), 2 * sum(grad.size for grad in grads), FLOAT32, work=_over_lists(grads, 1))
 
 

@@ -19,6 +19,7 @@ from gpufake.rules.aten.base import (
 )
 from gpufake.rules.aten.checks import require_on_device
 from gpufake.rules.aten.layout import iterator_output
+from gpufake.rules.aten.sort_buffers import INDEX_BYTES, radix_sort
 from gpufake.rules.indexed import indexed_work
 from gpufake.rules.plan import PARTIAL, READ, UPDATE, WRITE, Work
 from gpufake.rules.shapes import broadcast_shapes, broadcast_strides
@@ -174,19 +175,21 @@ def index_put(
     run = _run(target, _innermost(target, indices))
     result = _scattered(call, target, written.size, chosen.indices[0], combines=accumulate, run=run)
     result = result._replace(casts_result=False)  # An expanded target only draws a warning.
-    if not accumulate or written.is_empty:
+    if not (accumulate or call.avoids_atomics) or written.is_empty:
         return result._replace(scratch=_index_copies(chosen.indices))
-    # Sums must come out the same every time, so the positions are flattened and then sorted.
-    positions = 8 * chosen.indices[0].size
     is_ready = values.c_contiguous and values.size == written.size
-    scratch = (
-        *contiguous_copies(target),
-        positions,
-        *([] if is_ready else [written.nbytes]),
-        *([target.nbytes] if chosen.is_transposed else []),
-        *[positions] * 3,
-    )
-    return result._replace(scratch=scratch, workspace=(2 * positions,))
+    copies = (written.nbytes,) * (not is_ready) + (target.nbytes,) * chosen.is_transposed
+    return result._replace(scratch=copies + _sorted_writes(target, chosen.indices[0].size))
+
+
+def _sorted_writes(target: TensorMeta, count: int) -> tuple[Size, ...]:
+    """For results that repeat, the positions are flattened and sorted, and written in order."""
+    positions = (count * INDEX_BYTES,) * 4
+    return *contiguous_copies(target), *positions, radix_sort(count, INDEX_BYTES)
+
+
+def _written_into(call: Call, target: TensorMeta) -> TensorMeta:
+    return target if call.form == "in-place" else dense(target.shape, target.dtype)
 
 
 def _slices_shape(call: Call, target: TensorMeta, dim: int, index: TensorMeta) -> Shape:
@@ -231,7 +234,15 @@ def write_slices(
             f"{call.name}(): {index.size} indices along dimension {dim} of self, of shape "
             f"{list(target.shape)}, need a source of shape {list(shape)}, not {list(source.shape)}"
         )
-    return _scattered(call, target, source.size, index, combines=not is_copy, run=_run(target, dim))
+    run = _run(target, dim)
+    result = _scattered(call, target, source.size, index, combines=not is_copy, run=run)
+    if call.name == "index_reduce":
+        return result._replace(scratch=(target.nbytes, source.nbytes) * (options[0] == "mean"))
+    if not call.avoids_atomics or source.is_empty:
+        return result
+    # The source of a sum is first multiplied by `alpha`.
+    copies = contiguous_copies(source) if is_copy else (source.nbytes, *contiguous_copies(source))
+    return result._replace(scratch=copies + _sorted_writes(_written_into(call, target), index.size))
 
 
 @aten_rule("index_fill_.int_Scalar", "index_fill_.int_Tensor")
@@ -302,9 +313,19 @@ def scatter(
     result = _scattered(
         call, target, index.size, index, combines=combines, run=_run(target, dim, index)
     )
+    scratch: tuple[Size, ...] = ()
+    is_float_sum = target.dtype.kind in "fc" and reduce in (None, "add", "sum", "mean")
+    is_sorted = isinstance(source, TensorMeta) and (is_float_sum or not combines)
+    if call.avoids_atomics and is_sorted and not index.is_empty:
+        used = (
+            tensor_meta(index.shape, source.strides, source.dtype)
+            if source.ndim == index.ndim
+            else source
+        )
+        scratch = contiguous_copies(used) + _sorted_writes(_written_into(call, target), index.size)
     if reduce == "mean":  # It scatters ones into counts, and then replaces the counts of zero.
-        return result._replace(scratch=(target.nbytes, source.nbytes, target.size))
-    return result
+        scratch = (target.nbytes, source.nbytes, *(scratch or [target.size]))
+    return result._replace(scratch=scratch)
 
 
 @aten_rule("take")

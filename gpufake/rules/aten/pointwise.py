@@ -45,7 +45,6 @@ _EARLY_REFUSALS: dict[tuple[str, str], type[Exception]] = {
     for names, kind, error in [
         ("sign signbit ceil floor trunc clamp", "c", NotImplementedError),
         ("isposinf isneginf maximum minimum fmax fmin", "c", RuntimeError),
-        ("neg relu", "b", RuntimeError),
     ]
     for name in names.split()
 }
@@ -137,6 +136,8 @@ def _iterate(
     if gives is _Gives.FLOAT:
         common = floating_type(call, common)
     name = call.name.partition(".")[0]
+    if name in ("neg", "relu") and common is BOOL:
+        raise _refusal_of_bool(call, f"{name} is not supported for Bool inputs")
     if error := _EARLY_REFUSALS.get((name, common.kind)):
         raise error(f"{name} is not supported for {scalar_type(common)} inputs")
     # Elsewhere a number becomes a tensor with no axes, and so weighs in the layout.
@@ -181,12 +182,17 @@ def _complex_to_real(call: Call, tensor: TensorMeta) -> Any:
     return Result((output,), tensor.size, output.dtype, scratch=(tensor.nbytes,), casts_result=True)
 
 
+def _refusal_of_bool(call: Call, message: str) -> RuntimeError:
+    return (NotImplementedError if call.release >= (2, 14) else RuntimeError)(message)
+
+
 @aten_rule("add.Tensor", "sub.Tensor")
 def _add(call: Call, first: Operand, second: Operand, alpha: complex) -> Result:
     if call.name == "sub.Tensor" and BOOL in (dtype_of(call, first), dtype_of(call, second)):
-        raise RuntimeError(
+        raise _refusal_of_bool(
+            call,
             "Subtraction, the `-` operator, with a bool tensor is not supported. "
-            "To invert a mask, use `~` or `logical_not()`."
+            "To invert a mask, use `~` or `logical_not()`.",
         )
     common = result_type(call, first, second)
     if isinstance(alpha, bool) and common is not BOOL:
@@ -259,6 +265,12 @@ def _softshrink(call: Call, tensor: TensorMeta, width: float) -> Result:
     return _iterate(call, (tensor,), FLOATS)
 
 
+@aten_rule("ldexp.Tensor")
+def _times_power_of_two(call: Call, tensor: TensorMeta, exponents: Operand) -> Result:
+    """The handler brings only integer exponents of floats, which have a kernel of their own."""
+    return _iterate(call, (tensor, exponents), FLOATS, common=tensor.dtype)
+
+
 @aten_rule("complex", "polar")
 def _from_parts(call: Call, first: Operand, second: Operand) -> Any:
     dtype, other = dtype_of(call, first), dtype_of(call, second)
@@ -268,7 +280,7 @@ def _from_parts(call: Call, first: Operand, second: Operand) -> Any:
             f"{scalar_type(other)} for second argument"
         )
     if dtype is FLOAT16:
-        if call.name == "polar":  # Half passes the check of the arguments, but has no kernel.
+        if call.name == "polar" and call.release < (2, 14):  # Half had no kernel before that.
             check_kernel(call.name, dtype, _WIDE_FLOATS)
         return DECLINE  # Its type has no name in the core.
     if dtype not in _WIDE_FLOATS:

@@ -10,6 +10,7 @@ from gpufake.meta.dtypes import BOOL, FLOAT32, INT64, UINT8, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.strides import merged_axes
 from gpufake.rules.aten.base import (
+    Borrowed,
     Call,
     Result,
     aten_rule,
@@ -122,7 +123,7 @@ def accumulated_type(tensor: TensorMeta, dtype: DType | None) -> DType:
 @aten_rule("sum.dim_IntList", "nansum", "prod.dim_int")
 def _sum(call: Call, tensor: TensorMeta, dims: _Dims, keepdim: bool, dtype: DType | None) -> Any:
     if call.form == "out" and dtype is None:  # The type of `out=` then decides.
-        return DECLINE
+        return Borrowed(_reduce(call, tensor, dims, keepdim).scratch)
     dtype = accumulated_type(tensor, dtype)
     if not tensor.is_empty and dtype.kind != "u":
         check_kernel(call.name, dtype, ORDINARY)
@@ -152,7 +153,18 @@ def _extreme(call: Call, tensor: TensorMeta, dims: _Dims, keepdim: bool) -> Resu
     if not tensor.is_empty:
         check_kernel(call.name, tensor.dtype, _ORDERED)
     second = {"max.dim": [INT64], "min.dim": [INT64], "aminmax": [tensor.dtype]}.get(call.name, [])
+    if call.name == "aminmax" and dims is None and not tensor.c_contiguous:
+        result = _extreme(call, dense(tensor.shape, tensor.dtype), dims, keepdim)
+        return result._replace(scratch=(tensor.nbytes, *result.scratch))
     return _reduce(call, tensor, dims, keepdim, tensor.dtype, *second)
+
+
+@aten_rule("count_nonzero.dim_IntList")
+def _count_nonzero(call: Call, tensor: TensorMeta, dims: _Dims) -> Result:
+    """It sums a mask."""
+    mask = like(tensor, BOOL)
+    result = _reduce(call, mask, dims, False, INT64, through=INT64)
+    return result._replace(scratch=(mask.nbytes, *result.scratch))
 
 
 @aten_rule("max", "min")

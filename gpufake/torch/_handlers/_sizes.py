@@ -55,10 +55,11 @@ def require_one_device(first: Tensor, *others: Tensor) -> None:
             raise mixed_devices(first.device, other.device)
 
 
-def wait_for_summary(operation: str, tensor: Tensor) -> None:
+def wait_for_summary(operation: str, tensor: Tensor, times: int = 1) -> None:
     """Reduce a tensor to one number, and make the host wait for that."""
-    (number,) = carry_out(infer("aten.summary", f"aten::{operation}", meta_of(tensor)), [tensor])
-    download(number, f"torch.{operation}")
+    plan = infer("aten.summary", f"aten::{operation}", meta_of(tensor))
+    for _ in range(times):
+        download(carry_out(plan, [tensor])[0], f"torch.{operation}")
 
 
 def unknown_size(

@@ -13,6 +13,7 @@ from gpufake.machine import reads
 from gpufake.machine.dispatcher import infer
 from gpufake.machine.runtime import current
 from gpufake.rules.aten.base import no_kernel, wrap_axis
+from gpufake.rules.aten.sets import is_found_by_sorting
 from gpufake.sites import call_site
 from gpufake.torch._cpu_draws import host_generator
 from gpufake.torch._execution import handler, run
@@ -35,8 +36,11 @@ def unique(operator: Operator, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
             raise IndexError(f"Dimension specified as {axis} but tensor has no dimensions")
         axis = wrap_axis(axis, tensor.ndim)
     name = "unique" if sorts else "unique_consecutive"
+    wanted = given["return_inverse"], given.get("return_counts", False)
+    # Along an axis the work is Thrust's, each of whose algorithms waits.
+    waits = 1 if axis is None else 2 + sorts + 3 * wanted[0] + wanted[1]
     if tensor.numel():
-        _sizes.wait_for_summary(name, tensor)
+        _sizes.wait_for_summary(name, tensor, waits)
     results = None
     if (values := known(tensor)) is not None:
         results = getattr(torch, name)(values, return_inverse=True, return_counts=True, dim=axis)
@@ -49,13 +53,37 @@ def unique(operator: Operator, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         count = _sizes.unknown_size(name, "distinct elements", tensor, 1, most)
     if tensor.numel():
         _sizes.announce(count)
-    wanted = given["return_inverse"], given.get("return_counts", False)
     plan = infer("aten.unique", meta, axis, count, sorts, *wanted)
     distinct, inverse, counts = _sizes.carry_out(plan, [tensor], results)
     if axis is None:
         distinct.resize_(count)
         counts.resize_(count if wanted[1] else 0)
     return (distinct, _sizes.promise_below(inverse, count), counts)[: len(operator.schema.returns)]
+
+
+@handler("isin.Tensor_Tensor", "isin.Tensor_Tensor_out")
+def is_in(operator: Operator, elements: Tensor, candidates: Tensor, **options: Any) -> Any:
+    found = run(operator, elements, candidates, **options)
+    if elements.is_cuda and is_found_by_sorting(elements.numel(), candidates.numel()):
+        # Each side's `unique` waits, and so does the upload of one flag.
+        _sizes.wait_for_summary("isin", found, 1 if options.get("assume_unique") else 3)
+    return found
+
+
+@handler("segment_reduce")
+def segment_reduce(operator: Operator, data: Tensor, reduce: str, **options: Any) -> Any:
+    lengths = options.get("lengths")
+    if lengths is not None and lengths.is_cuda and not options.get("unsafe"):
+        # That none is negative, and that they add up to the data's length.
+        _sizes.wait_for_summary("segment_reduce", lengths, 2)
+    return run(operator, data, reduce, **options)
+
+
+@handler("searchsorted.Tensor", "searchsorted.Tensor_out")
+def search(operator: Operator, table: Tensor, values: Tensor, **options: Any) -> Any:
+    if (sorter := options.get("sorter")) is not None and sorter.is_cuda and sorter.numel():
+        _sizes.wait_for_summary("searchsorted", sorter, 2)  # Its least and greatest positions.
+    return run(operator, table, values, **options)
 
 
 @handler("bincount")
@@ -74,8 +102,8 @@ def bincount(
     if tensor.numel():
         if weights is not None and weights.shape != tensor.shape:
             raise RuntimeError("weights should be 1-d and have the same length as input")
-        for _ in range(1 + tensor.dtype.is_signed):  # The maximum, and first the minimum.
-            _sizes.wait_for_summary("bincount", tensor)
+        # The maximum, and first the minimum.
+        _sizes.wait_for_summary("bincount", tensor, 1 + tensor.dtype.is_signed)
     if values is not None:
         bins = max(int(values.max()) + 1 if len(values) else 0, minlength)
     else:
@@ -103,8 +131,8 @@ def repeat_interleave(operator: Operator, repeats: Tensor, output_size: int | No
     if not is_valid or not repeats.numel():
         output_size = 0
     elif output_size is None:
-        for _ in range(2):  # The total, and whether any count is negative.
-            _sizes.wait_for_summary("repeat_interleave", repeats)
+        # The total, and whether any count is negative.
+        _sizes.wait_for_summary("repeat_interleave", repeats, 2)
         if values is None:
             limit = _sizes.value_limit(repeats)
             most = None if limit is None else (limit - 1) * len(repeats)
@@ -143,8 +171,8 @@ def padded_to_jagged(
 def histc(operator: Operator, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     given = operator.bind((tensor, *args), kwargs)
     if given["min"] == given["max"] and tensor.is_cuda and tensor.numel():
-        for _ in range(2):  # The range comes from the least and the greatest value.
-            _sizes.wait_for_summary("histc", tensor)
+        # The range comes from the least and the greatest value.
+        _sizes.wait_for_summary("histc", tensor, 2)
     return run(operator, tensor, *args, **kwargs)
 
 

@@ -105,7 +105,8 @@ def _copy_values(
 def _upload(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     fake = as_fake(target)
     context = enter(fake._storage.device.index)
-    plan = infer("aten.copy", Engine.UPLOAD, meta_of(source), fake._meta, _is_pageable(source))
+    layouts = meta_of(source), fake._meta
+    plan = infer("aten.copy", Engine.UPLOAD, *layouts, _is_pageable(source), non_blocking)
     launch(plan, (fake,), type(fake), _store, (source, target), None, context)
     if not (non_blocking or plan.is_empty):
         context.runtime.synchronize(context.stream, "a copy to the GPU")
@@ -142,7 +143,7 @@ def _store(source: Tensor, target: Tensor, view: HostArray) -> None:
 def _download(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     # Only a copy into pinned memory can return before it is done.
     waits = not (non_blocking and target.is_pinned() and _is_copied_in_place(target, source))
-    download(source, "a copy to the CPU" if waits else None, target)
+    download(source, "a copy to the CPU" if waits else None, target, non_blocking)
     if waits:
         _deliver(target, source)
     else:
@@ -161,14 +162,16 @@ def _deliver(target: Tensor, source: Tensor) -> None:
         _host_marks.fill_with_placeholders(target)
 
 
-def download(source: Tensor, reason: str | None, target: Tensor | None = None) -> None:
+def download(
+    source: Tensor, reason: str | None, target: Tensor | None = None, non_blocking: bool = False
+) -> None:
     """Log a copy to the host and, given a reason, the wait for it. No values are read."""
     fake = as_fake(source)
     context = enter(fake._storage.device.index)
     layout = fake._meta if target is None else meta_of(target)
     # PyTorch reads single values through a pinned buffer.
     is_pageable = fake._meta.size > 1 if target is None else _is_pageable(target)
-    plan = infer("aten.copy", Engine.DOWNLOAD, fake._meta, layout, is_pageable)
+    plan = infer("aten.copy", Engine.DOWNLOAD, fake._meta, layout, is_pageable, non_blocking)
     launch(plan, (fake,), context=context)
     if reason is not None and not plan.is_empty:
         context.runtime.synchronize(context.stream, reason)

@@ -63,7 +63,8 @@ class NullBackend(Backend):
             observation = measuring.measure(case, self._side.waits)
             if state.lacking:
                 return {"skipped": f"{NO_TRUTH} lacks {state.lacking.decode()}"}
-            if "raises" not in observation or not state.reads:
+            is_trusted = not state.reads and "INTERNAL ASSERT" not in observation.get("message", "")
+            if "raises" not in observation or is_trusted:
                 return observation
         return {"skipped": f"{NO_TRUTH} has none of the values that this call checks"}
 

@@ -32,7 +32,8 @@ def _runs(tensor: Any, *options: Any) -> int:
 
 
 def _distinct(tensor: Any, *_: Any, **__: Any) -> int:
-    return min(_elements(tensor), int(256**tensor.itemsize))
+    are_zeros = not (tensor.is_floating_point() or str(tensor.dtype) == "torch.bool")
+    return min(_elements(tensor), 1 if are_zeros else int(256**tensor.itemsize))
 
 
 def _none(*_: Any, **__: Any) -> int:
