@@ -100,14 +100,16 @@ class BackedRuntime(Runtime):
             super().synchronize(target, None)
         return status
 
-    def synchronize(self, target: Stream | Event | Gpu, reason: str | None) -> None:
+    def synchronize(
+        self, target: Stream | Event | Gpu, reason: str | None, is_hidden: bool = False
+    ) -> None:
         if isinstance(target, Gpu):
             with self._really_on(target):
                 self.cuda.runtime.deviceSynchronize()
         else:
             with self._really_on(target.device):
                 _real(target).synchronize()
-        super().synchronize(target, reason)
+        super().synchronize(target, reason, is_hidden)
 
     def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
         self.host_copies.stop("all that follows a callback on a real stream")

@@ -184,13 +184,18 @@ class Runtime(_Extensible):
         self.synchronize(target, None)
         return 0
 
-    def synchronize(self, target: Stream | Event | Gpu, reason: str | None) -> None:
-        """The host waits for the target. `reason` is shown to users, as in "ndarray.get"."""
+    def synchronize(
+        self, target: Stream | Event | Gpu, reason: str | None, is_hidden: bool = False
+    ) -> None:
+        """The host waits for the target. `reason` is shown to users, as in "ndarray.get".
+
+        A hidden wait is the driver's or Thrust's, so the front end's own check does not see it.
+        """
         if self.local.context.is_on_trial:
             return
         if self.captures.by_stream and (objection := self.captures.objection(target)):
             objection[0].refuse(objection[1])
-        if self.check_wait is not None:
+        if self.check_wait is not None and not is_hidden:
             self.check_wait(target, reason)
         awaited = target.mark if isinstance(target, Event) else target
         if awaited is not None:

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 from gpufake.validate.observing import Observation
 
-TOTALS = ("bytes kept", "peak bytes", "bytes kept by backward", "peak bytes of backward", "waits")
+TOTALS = (
+    "bytes kept",
+    "peak bytes",
+    "bytes kept by backward",
+    "peak bytes of backward",
+    "waits",
+    "warnings of waits",
+)
 _BACK_END = "attention back end"
 
 

@@ -39,6 +39,7 @@ _KEPT = (
     "inputs",
     "bytes kept by backward",
     "peak bytes of backward",
+    "warnings of waits",
     "attention back end",
 )
 

@@ -19,7 +19,7 @@ from gpufake.rules.aten.base import (
     wrap_axis,
 )
 from gpufake.rules.aten.checks import require_on_device
-from gpufake.rules.aten.layout import iterator_output, like
+from gpufake.rules.aten.layout import iterator_output, like, moved
 from gpufake.rules.aten.lines import (
     LONGEST_SORTED_IN_PLACE,
     scan_work,
@@ -138,6 +138,8 @@ def _sort(
 def _topk(call: Call, tensor: TensorMeta, k: int, dim: int, largest: bool, is_sorted: bool) -> Any:
     if not 0 <= k <= _line_length(tensor, dim):
         raise RuntimeError("selected index k out of range")
+    if tensor.dtype is BOOL and call.release >= (2, 14):
+        raise RuntimeError("topk does not support bool dtypes")
     check_kernel(call.name, tensor.dtype, REALS)
     axis = wrap_axis(dim, tensor.ndim)
     shape = tuple(k if each == axis else size for each, size in enumerate(tensor.shape))
@@ -197,6 +199,5 @@ def _mode(call: Call, tensor: TensorMeta, dim: int, keepdim: bool) -> Any:
     if not tensor.is_empty and _line_length(tensor, dim) > 1:
         check_kernel(call.name, tensor.dtype, REALS | {BOOL})
     # The kernel wants each line dense, and the lines one after another.
-    is_last = prod(tensor.shape[wrap_axis(dim, tensor.ndim) + 1 :]) == 1
-    is_copied = _line_length(tensor, dim) > 1 and not (is_last and tensor.c_contiguous)
-    return Borrowed((tensor.nbytes,) * is_copied)
+    lines = moved(tensor, wrap_axis(dim, tensor.ndim), tensor.ndim - 1) if tensor.ndim else tensor
+    return Borrowed(contiguous_copies(lines) if _line_length(tensor, dim) > 1 else ())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten.layout import is_contiguous, like
 from gpufake.rules.plan import PAGEABLE_COPY, READ, UNCHANGED, WRITE, Engine, Plan
 from gpufake.rules.registry import register
 from gpufake.rules.shapes import broadcast_shapes
@@ -48,7 +49,8 @@ def copy(
         # A cast on the host would have to wait for the copy, so the device casts.
         on_host = source if engine is Engine.UPLOAD else target
         nbytes = target.size * on_host.dtype.itemsize
-        temporaries = 1 + (engine is Engine.DOWNLOAD and not source.c_contiguous)
+        is_permuted = not is_contiguous(like(source))
+        temporaries = 1 + (engine is Engine.DOWNLOAD and is_permuted)
     return Plan(
         "aten::copy_",
         given,

@@ -81,7 +81,8 @@ def histc(call: Call, source: TensorMeta, bins: int, low: float, high: float) ->
         raise RuntimeError(f"range of [{low}, {high}] is not finite")
     if low > high:
         raise RuntimeError("max must be larger than min")
-    return Result((dense((bins,), source.dtype),), flops=source.size, dtype=source.dtype)
+    scratch = contiguous_copies(source) if low == high else ()  # To find the range.
+    return Result((dense((bins,), source.dtype),), source.size, source.dtype, scratch=scratch)
 
 
 @aten_rule("multinomial")

@@ -18,7 +18,7 @@ from gpufake.rules.aten.base import (
     wrap_axis,
 )
 from gpufake.rules.aten.checks import require_on_device
-from gpufake.rules.aten.layout import iterator_output
+from gpufake.rules.aten.layout import iterator_output, like
 from gpufake.rules.aten.sort_buffers import INDEX_BYTES, radix_sort
 from gpufake.rules.indexed import indexed_work
 from gpufake.rules.plan import PARTIAL, READ, UPDATE, WRITE, Work
@@ -175,7 +175,7 @@ def index_put(
     run = _run(target, _innermost(target, indices))
     result = _scattered(call, target, written.size, chosen.indices[0], combines=accumulate, run=run)
     result = result._replace(casts_result=False)  # An expanded target only draws a warning.
-    if not (accumulate or call.avoids_atomics) or written.is_empty:
+    if not (accumulate or (call.avoids_atomics and values.size > 1)) or written.is_empty:
         return result._replace(scratch=_index_copies(chosen.indices))
     is_ready = values.c_contiguous and values.size == written.size
     copies = (written.nbytes,) * (not is_ready) + (target.nbytes,) * chosen.is_transposed
@@ -241,7 +241,9 @@ def write_slices(
     if not call.avoids_atomics or source.is_empty:
         return result
     # The source of a sum is first multiplied by `alpha`.
-    copies = contiguous_copies(source) if is_copy else (source.nbytes, *contiguous_copies(source))
+    copies = (
+        contiguous_copies(source) if is_copy else (source.nbytes, *contiguous_copies(like(source)))
+    )
     return result._replace(scratch=copies + _sorted_writes(_written_into(call, target), index.size))
 
 

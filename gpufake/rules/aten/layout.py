@@ -79,6 +79,14 @@ def like(
     return dense(meta.shape, dtype, _axis_order(meta.shape, [meta.strides]))
 
 
+def moved(meta: TensorMeta, axis: int, position: int) -> TensorMeta:
+    """`Tensor.movedim`."""
+    order = [each for each in range(meta.ndim) if each != axis]
+    order.insert(position, axis)
+    shape, strides = (tuple(each[i] for i in order) for each in (meta.shape, steps(meta)))
+    return strided(shape, strides, meta.dtype)
+
+
 def broadcast(*shapes: Shape) -> Shape:
     result: Shape = ()
     for shape in shapes:

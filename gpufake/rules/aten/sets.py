@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gpufake.meta.dtypes import BOOL, FLOAT32, INT64
-from gpufake.meta.layout import TensorMeta, tensor_meta
+from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten import sort_buffers
 from gpufake.rules.aten.base import Borrowed, Call, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import require
+from gpufake.rules.aten.layout import moved
 from gpufake.rules.aten.lines import sort_effort
 from gpufake.rules.aten.promotion import result_type
 from gpufake.rules.aten.sort_buffers import INDEX_BYTES, radix_sort
@@ -22,6 +23,7 @@ def unique(
 ) -> Plan:
     """Without an axis, the values and counts have room for every element, and are then shrunk."""
     length = source.size if axis is None else source.shape[axis]
+    shape: tuple[int, ...]
     if axis is None:
         is_counted = source.dtype is BOOL and sorts  # Counting the true ones needs no sort.
         count = 2 if is_counted and length else length
@@ -34,7 +36,7 @@ def unique(
             "unique cannot be applied: the only dimension of size 0 must be the selected one",
         )
         shape, inverse_shape = (*source.shape[:axis], count, *source.shape[axis + 1 :]), (length,)
-        held = (*contiguous_copies(_moved_first(source, axis)), length * INDEX_BYTES)
+        held = (*contiguous_copies(moved(source, axis, 0)), length * INDEX_BYTES)
         busiest = length * INDEX_BYTES * max(sorts, 2 * inverse, inverse + 2 * counts)
     outputs = (
         dense(shape, source.dtype),
@@ -55,12 +57,6 @@ def unique(
         scratch=(*held, max(busiest - made, 0)),
         is_empty=source.is_empty,
     )
-
-
-def _moved_first(source: TensorMeta, axis: int) -> TensorMeta:
-    order = [axis, *(each for each in range(source.ndim) if each != axis)]
-    shape, strides = (tuple(each[i] for i in order) for each in (source.shape, source.strides))
-    return tensor_meta(shape, strides, source.dtype)
 
 
 def _flat_buffers(source: TensorMeta, sorts: bool, inverse: bool) -> tuple[tuple[int, ...], int]:

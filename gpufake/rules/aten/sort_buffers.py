@@ -22,10 +22,11 @@ _THREADS, _BLOCKS_RESIDENT = 256, 6
 
 def radix_sort(count: int, key_bytes: int, value_bytes: int = INDEX_BYTES) -> int:
     """A second buffer for keys and values, unless one pass is enough, and each tile's counts."""
-    if count <= _TILES[key_bytes]:
+    tile = _TILES[key_bytes] * (1 if value_bytes else 2)
+    if count <= tile:
         return 0
     second = count * (key_bytes + value_bytes) * (key_bytes > 1)
-    return second + (-(-count // _TILES[key_bytes]) + 2 * key_bytes) * _COUNTS_BYTES
+    return second + (-(-count // tile) + 2 * key_bytes) * _COUNTS_BYTES
 
 
 def sort(tensor: TensorMeta, axis: int) -> tuple[int, ...]:

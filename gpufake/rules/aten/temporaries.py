@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from gpufake.meta.layout import TensorMeta
-from gpufake.rules.aten.base import Borrowed, Call, Host, aten_rule, contiguous_copies
+from gpufake.rules.aten.base import Borrowed, Call, Host, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.layout import like
 from gpufake.rules.aten.promotion import result_type
+from gpufake.rules.aten.reduction_buffers import partial_results
 from gpufake.rules.aten.sort_buffers import INDEX_BYTES
 
 
 @aten_rule("roll")
 def _roll(call: Call, tensor: TensorMeta, shifts: tuple[int, ...], dims: Any) -> Borrowed:
     """Each axis is rolled in turn, and every result lives until the last is made."""
-    return Borrowed(contiguous_copies(tensor) + (tensor.nbytes,) * (len(dims) - 1))
+    return Borrowed((tensor.nbytes,) * max(len(dims) - 1, not tensor.c_contiguous))
 
 
 @aten_rule("_cdist_forward")
@@ -27,8 +29,10 @@ def _distances_backward(
     call: Call, grad: TensorMeta, first: TensorMeta, second: TensorMeta, p: float, result: Any
 ) -> Borrowed:
     """Every pair's gradient is written out in full, and then summed."""
-    pairs = grad.nbytes * first.shape[-1] * (p != 0)
-    return Borrowed((*contiguous_copies(grad, first, second, result), pairs))
+    *batch, rows, width = first.shape
+    pairs = dense((prod(batch), second.shape[-2], rows, width), first.dtype)
+    summing = (pairs.nbytes, *partial_results(call, pairs, [1], first.dtype.itemsize))
+    return Borrowed(contiguous_copies(grad, first, second, result) + summing * (p != 0))
 
 
 @aten_rule("_pdist_backward")

@@ -62,6 +62,14 @@ def wait_for_summary(operation: str, tensor: Tensor, times: int = 1) -> None:
         download(carry_out(plan, [tensor])[0], f"torch.{operation}")
 
 
+def wait_in_thrust(operation: str, tensor: Tensor, times: int) -> None:
+    """Thrust waits for the stream in each of its algorithms, whether or not it reads a result."""
+    context = enter(tensor.get_device())
+    for _ in range(times):
+        carry_out(infer("aten.summary", f"aten::{operation}", meta_of(tensor)), [tensor])
+        context.runtime.synchronize(context.stream, f"torch.{operation}", is_hidden=True)
+
+
 def unknown_size(
     operation: str,
     quantity: str,

@@ -37,10 +37,10 @@ def unique(operator: Operator, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         axis = wrap_axis(axis, tensor.ndim)
     name = "unique" if sorts else "unique_consecutive"
     wanted = given["return_inverse"], given.get("return_counts", False)
-    # Along an axis the work is Thrust's, each of whose algorithms waits.
-    waits = 1 if axis is None else 2 + sorts + 3 * wanted[0] + wanted[1]
-    if tensor.numel():
-        _sizes.wait_for_summary(name, tensor, waits)
+    if tensor.numel() and axis is None:
+        _sizes.wait_for_summary(name, tensor)
+    elif tensor.numel():
+        _sizes.wait_in_thrust(name, tensor, 2 + sorts + 3 * wanted[0] + wanted[1])
     results = None
     if (values := known(tensor)) is not None:
         results = getattr(torch, name)(values, return_inverse=True, return_counts=True, dim=axis)

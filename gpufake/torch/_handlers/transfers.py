@@ -174,7 +174,7 @@ def download(
     plan = infer("aten.copy", Engine.DOWNLOAD, fake._meta, layout, is_pageable, non_blocking)
     launch(plan, (fake,), context=context)
     if reason is not None and not plan.is_empty:
-        context.runtime.synchronize(context.stream, reason)
+        context.runtime.synchronize(context.stream, reason, is_hidden=non_blocking)
 
 
 @handler("_local_scalar_dense")

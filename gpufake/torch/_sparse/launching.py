@@ -59,9 +59,7 @@ def new(shape: Sequence[int], dtype: torch.dtype) -> TensorMeta:
 
 
 def wait(operator: Operator, indices: Tensor, times: int = 1) -> None:
-    """Thrust waits for the stream in each of its algorithms, whether or not it reads a result."""
-    for _ in range(times):
-        _sizes.wait_for_summary(_short_name(operator), indices[..., :1])
+    _sizes.wait_in_thrust(_short_name(operator), indices[..., :1], times)
 
 
 def _short_name(operator: Operator) -> str:

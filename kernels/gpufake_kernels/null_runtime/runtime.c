@@ -77,17 +77,26 @@ static int give_back(size_t nbytes) {
   return 0;
 }
 
+// A copy to pageable memory holds the host, so a wait straight after it is the same wait.
+static __thread int has_just_copied;
+
 static cudaError_t count_wait(void) {
-  __atomic_add_fetch(&gpufake_null.waits, 1, __ATOMIC_RELAXED);
+  __atomic_add_fetch(&gpufake_null.waits, !has_just_copied, __ATOMIC_RELAXED);
+  has_just_copied = 0;
   return cudaSuccess;
 }
 
 #define GIVE(target, value) return *(target) = (value), cudaSuccess
 
+// PyTorch asks for the device at the start of every operation.
+cudaError_t cudaGetDevice(int *device) {
+  has_just_copied = 0;
+  GIVE(device, 0);
+}
+
 // Devices
 
 cudaError_t cudaGetDeviceCount(int *count) { GIVE(count, 1); }
-cudaError_t cudaGetDevice(int *device) { GIVE(device, 0); }
 cudaError_t cudaSetDevice(int device) { return device ? cudaErrorInvalidDevice : cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { GIVE(version, CUDART_VERSION); }
 
@@ -171,7 +180,14 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *found, const 
 cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t nbytes,
                             enum cudaMemcpyKind kind, cudaStream_t stream) {
   int is_read = kind == cudaMemcpyDeviceToHost;
+  struct cudaPointerAttributes found;
+  cudaPointerGetAttributes(&found, target);
   gpufake_null.reads += is_read;
+  has_just_copied = 0;
+  if (is_read && found.type == cudaMemoryTypeUnregistered) {
+    count_wait();
+    has_just_copied = 1;
+  }
   int64_t said = nbytes == 1 ? gpufake_null.truth : gpufake_null.answer;
   if (is_read && said >= 0 && nbytes <= sizeof said) {
     memcpy(target, &said, nbytes);
@@ -184,8 +200,8 @@ cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t nbytes,
 }
 
 cudaError_t cudaMemcpy(void *target, const void *source, size_t nbytes, enum cudaMemcpyKind kind) {
-  if (kind != cudaMemcpyDeviceToDevice) count_wait();
-  return cudaMemcpyAsync(target, source, nbytes, kind, NULL);
+  cudaMemcpyAsync(target, source, nbytes, kind, NULL);
+  return kind == cudaMemcpyDeviceToDevice ? cudaSuccess : count_wait();
 }
 
 cudaError_t cudaMemset(void *target, int value, size_t nbytes) {

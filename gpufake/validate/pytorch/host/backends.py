@@ -32,6 +32,7 @@ _LEAST_BYTES = 1 << 20
 #: A call that gains more kernels or results than this in the trial loops over what has grown.
 _MAX_GAINED = 24
 _DETERMINISTIC_SHARE = 0.1
+_LACKS_VALUES = {"skipped": f"{NO_TRUTH} has none of the values that this call reads"}
 
 
 class Enlarge(NamedTuple):
@@ -50,23 +51,33 @@ class NullBackend(Backend):
         measuring.take_workspaces()
 
     def _run(self, task: Run) -> Observation:
-        return self._measure(task.case)
+        observation = self._measure(task.case)
+        if "result" in observation and self._side.state.reads:
+            other = self._attempt(task.case, answer=1).get("result", observation["result"])
+            if other != observation["result"]:
+                return _LACKS_VALUES
+        return observation
 
     def _measure(self, case: Case) -> Observation:
         """PyTorch's checks of values pass on a read of either false or true, so both are tried."""
+        for truth in (-1, 1):
+            observation = self._attempt(case, truth)
+            is_blind = self._side.state.reads or "INTERNAL ASSERT" in observation.get("message", "")
+            if "raises" not in observation or not is_blind:
+                return observation
+        return _LACKS_VALUES
+
+    def _attempt(self, case: Case, truth: int = -1, answer: int = -1) -> Observation:
         from gpufake.validate.pytorch.host import measuring
 
+        import_torch().cuda.empty_cache()  # Or what earlier cases uploaded could be read.
         state = self._side.state
-        for truth in (-1, 1):
-            import_torch().cuda.empty_cache()  # Or what earlier cases uploaded could be read.
-            state.truth, state.reads, state.launches, state.lacking = truth, 0, 0, None
-            observation = measuring.measure(case, self._side.waits)
-            if state.lacking:
-                return {"skipped": f"{NO_TRUTH} lacks {state.lacking.decode()}"}
-            is_trusted = not state.reads and "INTERNAL ASSERT" not in observation.get("message", "")
-            if "raises" not in observation or is_trusted:
-                return observation
-        return {"skipped": f"{NO_TRUTH} has none of the values that this call checks"}
+        state.truth, state.answer, state.lacking = truth, answer, None
+        state.reads = state.launches = 0
+        observation = measuring.measure(case, self._side.waits)
+        if state.lacking:
+            return {"skipped": f"{NO_TRUTH} lacks {state.lacking.decode()}"}
+        return observation
 
     def _list(self, task: Any) -> list[Any]:
         from gpufake.validate.pytorch.host import samples

@@ -34,16 +34,20 @@ def take_workspaces() -> None:
 def measure(case: Case, waits: Callable[[], int]) -> Observation:
     call, wrappers = unwrapped(case.call)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(record=True, action="always") as caught:
             inputs = {array.number: _make_input(array) for array in case.inputs()}
             torch.use_deterministic_algorithms("deterministic" in wrappers)
-            return _measure(call, inputs, "backward" in wrappers, waits)
+            torch.cuda.set_sync_debug_mode("warn")
+            observation = _measure(call, inputs, "backward" in wrappers, waits)
+        warned = sum("called a synchronizing" in str(each.message) for each in caught)
+        return observation | {"warnings of waits": warned}
     except UnsupportedError as error:
         return {"skipped": str(error)}
     except Exception as error:
         return observing.raised(error)
     finally:
         torch.use_deterministic_algorithms(False)
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def _measure(
