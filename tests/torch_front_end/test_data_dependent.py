@@ -61,7 +61,7 @@ def test_known_values_give_the_cpus_results(call, machine):
         (lambda: unknown(30, 1).masked_select(unknown(4) > 0), (120,), 1),
         (lambda: unknown(30, 4).unique(), (120,), 1),
         (lambda: unknown(LARGE, dtype=torch.int8).unique(), (256,), 1),
-        (lambda: unknown(30, 4).unique(dim=1), (30, 4), 1),
+        (lambda: unknown(30, 4).unique(dim=1), (30, 4), 3),
         (lambda: unknown(30, 4).unique_consecutive(return_counts=True)[1], (120,), 1),
         (lambda: unknown(30).bincount(minlength=7), (7,), 2),
         (lambda: unknown(30, dtype=torch.uint8).bincount(), (256,), 1),

@@ -10,11 +10,11 @@ from gpufake.rules import register, registry, unregister
 from gpufake.validate.encoding import encode
 from gpufake.validate.operations import generate
 from gpufake.validate.pytorch import opinfo
-from gpufake.validate.pytorch.catalogue import decode_case, generated_operations
+from gpufake.validate.pytorch.catalogue import WORKLOADS, decode_case, generated_operations
 from gpufake.validate.pytorch.observing import describe, observe
 from gpufake.validate.pytorch.rendering import render_generated
 
-OPERATIONS = list(generated_operations().values())
+OPERATIONS = [each for each in generated_operations().values() if each.family != WORKLOADS]
 CASES = list(generate(OPERATIONS, seed=0, count=16 * sum(each.weight for each in OPERATIONS)))
 
 

@@ -128,11 +128,12 @@ def _arange(call: Call, *arguments: Any) -> Any:
         raise RuntimeError("step must be nonzero")
     if (end - start) * step < 0:
         raise RuntimeError("upper bound and lower bound inconsistent with step sign")
-    if dtype is INT64:  # Only this type counts in integers.
+    counts_in_integers = dtype is INT64 and (are_integers or call.release < (2, 14))
+    if counts_in_integers:
         start, end, step = int(start), int(end), int(step)
         if not step:
             raise ValueError("step must be nonzero once it is rounded to an integer")
-    count = -((start - end) // step) if dtype is INT64 else math.ceil((end - start) / step)
+    count = -((start - end) // step) if counts_in_integers else math.ceil((end - start) / step)
     return Result((dense((count,), dtype),), count, opmath_type(dtype))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 from gpufake.meta.dtypes import (
     BFLOAT16,
@@ -24,6 +24,8 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Host, Operand, scalar_type
 
 COMPLEX32 = BY_NAME.get("complex32") or DType("complex32", "c", 4, in_numpy=False)
+#: PyTorch 2.14 promotes bfloat16 to it, though hardly any kernel takes it.
+BCOMPLEX32 = BY_NAME.get("bcomplex32") or DType("bcomplex32", "c", 4, in_numpy=False)
 
 INTEGERS = frozenset({UINT8, INT8, INT16, INT32, INT64})
 HALVES = frozenset({FLOAT16, BFLOAT16})
@@ -34,7 +36,7 @@ COMPLEXES = frozenset({COMPLEX32, COMPLEX64, COMPLEX128})
 ORDINARY = INTEGERS | FLOATS | COMPLEXES | {BOOL}
 
 _COMPLEX_OF = {FLOAT16: COMPLEX32, BFLOAT16: COMPLEX64, FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
-_REAL_OF = {COMPLEX32: FLOAT16, COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+_REAL_OF = {COMPLEX32: FLOAT16, BCOMPLEX32: BFLOAT16, COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
 _OPMATH = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32, COMPLEX32: COMPLEX64}
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
@@ -60,6 +62,9 @@ def floating_type(call: Call, dtype: DType) -> DType:
 def promote_types(first: DType, second: DType) -> DType:
     if first is second:
         return first
+    if BCOMPLEX32 in (first, second):
+        real = promote_types(real_type(first), real_type(second))
+        return BCOMPLEX32 if real is BFLOAT16 else complex_type(real)
     low, high = sorted((first, second), key=lambda dtype: (_CATEGORY[dtype.kind], dtype.itemsize))
     if high not in ORDINARY or (low not in ORDINARY and not (low.kind == "u" and high in FLOATS)):
         is_float8 = any(each.name.startswith("float8") for each in (low, high))
@@ -97,12 +102,15 @@ def result_type(call: Call, *operands: Operand | None) -> DType:
             ranks[2 if operand.ndim else 1].append(operand.dtype)
         elif operand is not None:
             ranks[isinstance(operand, Host)].append(dtype_of(call, operand))
-    return reduce(_across_ranks, [reduce(promote_types, rank) for rank in ranks if rank])
+    across = partial(_across_ranks, call)
+    return reduce(across, [reduce(promote_types, rank) for rank in ranks if rank])
 
 
-def _across_ranks(lower: DType, higher: DType) -> DType:
+def _across_ranks(call: Call, lower: DType, higher: DType) -> DType:
     if _CATEGORY[lower.kind] <= _CATEGORY[higher.kind]:
         return higher
+    if lower.kind == "c" and higher is BFLOAT16 and call.release >= (2, 14):
+        return BCOMPLEX32
     if lower.kind == "c":
         return complex_type(higher) if higher.kind == "f" else lower
     return promote_types(higher, lower)

@@ -141,3 +141,26 @@ def bucketize(draw: TorchDraw, name: str) -> Call:
 def sampling(draw: TorchDraw, name: str) -> Call:
     weights = draw.array(draw.sizes(draw.randint(1, 2)), FLOATS)
     return Call(name, weights, draw.randint(1, 3), draw.chance(0.5))
+
+
+@cases_for("searchsorted isin", family="along an axis")
+def looking_up(draw: TorchDraw, name: str) -> Call:
+    table, values = (draw.array(draw.sizes(rank), REALS) for rank in (1, draw.randint(1, 2)))
+    return Call(name, *(table, values)[:: 1 if "search" in name else -1])
+
+
+@cases_for("roll", family="indexing")
+def rolling(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(draw.shape(1))
+    axes = [draw.axis(x.ndim) for _ in range(draw.randint(0, 2))]
+    return draw.sometimes_backward(Call(name, x, [2] * max(len(axes), 1), axes))
+
+
+@cases_for("_chunk_cat", family="indexing")
+def chunks(draw: TorchDraw, name: str) -> Call:
+    return Call(name, [draw.array(draw.sizes(2), "float32") for _ in range(2)], 0, 2)
+
+
+@cases_for("normal", family="data-dependent")
+def drawn_around(draw: TorchDraw, name: str) -> Call:
+    return Call(name, draw.array(dtype=FLOATS), 1.0)

@@ -101,3 +101,9 @@ def fill(draw: TorchDraw, name: str) -> Call:
     value = draw.one_of(draw.scalar(), draw.partner((), target.dtype), UNKNOWN_NUMBER)
     masks = [draw.partner(draw.broadcastable(target.shape), "bool")] * ("masked" in name)
     return Call(name, target, *masks, value)
+
+
+@cases_for("ldexp", family="pointwise")
+def times_power_of_two(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(dtype=FLOATS, layout="C")
+    return Call(name, x, draw.array(x.shape, draw.one_of("int32", x.dtype), layout="C"))

@@ -67,3 +67,22 @@ def selecting(draw: TorchDraw, name: str) -> Call:
     if draw.chance(0.3):
         options["out"] = draw.array((0,), x.dtype), draw.array((0,), "int64")
     return Call(name, x, *ranks, **options)
+
+
+@cases_for("count_nonzero", family="along an axis")
+def counting(draw: TorchDraw, name: str) -> Call:
+    x = draw.array()
+    return Call(name, x, dim=draw.maybe(draw.axis(x.ndim), 0.6))
+
+
+@cases_for("cdist pdist", family="along an axis")
+def distances(draw: TorchDraw, name: str) -> Call:
+    width, dtype = draw.randint(1, 6), draw.one_of("float32", "float64")
+    points = [draw.array((draw.randint(2, 7), width), dtype, layout="C") for _ in range(2)]
+    return draw.sometimes_backward(Call(name, *points[: 1 + ("cdist" in name)], p=1.0))
+
+
+@cases_for("segment_reduce", family="along an axis")
+def segments(draw: TorchDraw, name: str) -> Call:
+    data, lengths = draw.array(draw.sizes(1), "float32"), draw.zeros(draw.sizes(1), "int64")
+    return Call(name, data, "sum", lengths=lengths, unsafe=True, initial=0)
