@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from gpufake.rules.aten.base import Call, dense
 from gpufake.rules.aten.promotion import result_type
 from gpufake.torch._dtypes import FROM_TORCH
+from gpufake.torch._versions import RELEASE
 
 DTYPES = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
 aten = torch.ops.aten
@@ -26,6 +27,7 @@ BINARY = """
 def test_promotion_of_every_pair_of_types_and_ranks():
     types = [*DTYPES, torch.int8, torch.int32, torch.float16, torch.float64, torch.complex128]
     call = Call("add.Tensor", "functional", FROM_TORCH[torch.float32], (9, 0), 132, 2048)
+    call = call._replace(release=RELEASE)
     operands = [(number, number) for number in (True, 1, 1.0, 1j)] + [
         (torch.ones(shape, dtype=dtype), dense(shape, FROM_TORCH[dtype]))
         for dtype, shape in product(types, [(), (2,)])
@@ -143,7 +145,7 @@ def test_dropout_keeps_a_mask_of_bytes():
 def test_the_host_waits_for_a_mask_value_that_is_on_the_gpu(machine, monkeypatch):
     x = torch.arange(3, device="cuda")
     waits = []
-    monkeypatch.setattr(machine._runtime, "synchronize", lambda *args: waits.append(args))
+    monkeypatch.setattr(machine._runtime, "synchronize", lambda *args, **_: waits.append(args))
     x.masked_fill_(x > 1, 7)
     assert not waits
     x.masked_fill_(x == 0, x.max())

@@ -68,7 +68,8 @@ def _normal(call: Call, tensor: TensorMeta, mean: float, std: float, generator: 
 @aten_rule("exponential_", "cauchy_", "log_normal_")
 def _draw_with_scale(call: Call, tensor: TensorMeta, *arguments: Any) -> Result:
     *_, scale, _generator = arguments
-    if call.name != "log_normal_" and tensor.dtype.kind != "f":
+    is_checked = call.name == "cauchy_" or (call.name == "exponential_" and not tensor.is_empty)
+    if is_checked and tensor.dtype.kind != "f":
         raise RuntimeError(
             f"{call.name.strip('_').title()} distribution is a continuous probability "
             f"distribution. dtype must be a floating point but you specified "
