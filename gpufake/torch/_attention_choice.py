@@ -13,7 +13,7 @@ from torch import Tensor
 from gpufake.sites import program_stack_level
 from gpufake.torch._loading import shim
 from gpufake.torch._state import state
-from gpufake.torch._versions import RELEASE
+from gpufake.torch._versions import CUDNN_RELEASE, RELEASE
 
 MATH, FLASH, EFFICIENT, CUDNN = range(4)
 _DEFAULT_ORDER = [FLASH, EFFICIENT, MATH, CUDNN]
@@ -75,7 +75,8 @@ def _holds(condition: bool | torch.SymBool) -> bool:
 
 
 def _prefers_cudnn(problem: Problem) -> bool:
-    """PyTorch does so from cuDNN 9.15.1."""
+    if CUDNN_RELEASE < (9, 15, 1):
+        return False
     is_demoted = os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") == "1"
     return problem.query.is_cuda and _capability()[0] in (9, 10) and not is_demoted
 
@@ -165,9 +166,9 @@ def _efficient_obstacles(problem: Problem) -> Iterator[str]:
 
 
 def _cudnn_takes_wide_heads(problem: Problem, widths: tuple[int, int]) -> bool:
-    if _capability()[0] not in (9, 10):
+    if _capability()[0] not in (9, 10) or CUDNN_RELEASE < (9, 11):
         return False
-    if RELEASE < (2, 14):
+    if RELEASE < (2, 14) or CUDNN_RELEASE < (9, 22, 1):
         return widths == (192, 128)
     return widths in ((192, 128), (256, 256)) if _needs_gradient(problem) else max(widths) <= 256
 

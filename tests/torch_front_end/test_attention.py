@@ -9,6 +9,7 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 import gpufake
+from gpufake.torch import _attention_choice
 from gpufake.torch._versions import RELEASE
 
 MATH, FLASH = SDPBackend.MATH, SDPBackend.FLASH_ATTENTION
@@ -66,6 +67,25 @@ def test_choice_of_kernel(gpu, options, expected):
 def test_choices_that_pytorch_2_14_changed(gpu, options, before, since):
     with gpufake.Machine(gpu):
         assert choice(**options) == (since if IS_2_14 else before)
+
+
+@pytest.mark.parametrize(
+    ("before", "since", "widths"),
+    [((9, 10, 2), (9, 11, 0), (192, 128)), ((9, 22, 0), (9, 22, 1), (256, 256))],
+)
+def test_wide_heads_need_a_late_cudnn(before, since, widths, monkeypatch):
+    """As PyTorch 2.14.1's host code chooses when `cudnnGetVersion` gives these."""
+    q, v = (empty(2, 4, 128, width, dtype=torch.bfloat16) for width in widths)
+    problem = torch.backends.cuda.SDPAParams(q, q, v, None, 0.0, False, False)
+    for release, expected in ((before, False), (since, IS_2_14 or widths == (192, 128))):
+        monkeypatch.setattr(_attention_choice, "CUDNN_RELEASE", release)
+        assert torch.backends.cuda.can_use_cudnn_attention(problem) == expected
+
+
+@pytest.mark.parametrize(("release", "expected"), [((9, 15, 0), FLASH), ((9, 15, 1), CUDNN)])
+def test_only_a_late_cudnn_is_preferred(release, expected, monkeypatch):
+    monkeypatch.setattr(_attention_choice, "CUDNN_RELEASE", release)
+    assert choice() == expected
 
 
 @pytest.mark.skipif(not IS_2_14, reason="efficient attention shares heads from PyTorch 2.14")

@@ -29,6 +29,13 @@ def test_cudnn_is_there():
     assert torch.backends.cudnn.version() >= 90000
 
 
+@pytest.mark.skipif(not hasattr(torch._C, "_cudnn"), reason="needs a CUDA wheel")
+def test_cudnn_is_the_installed_one():
+    major, minor, patch = torch._C._cudnn.getRuntimeVersion()  # From the library itself.
+    expected = major * 10000 + minor * 100 + patch
+    assert torch.backends.cudnn.version() == torch._C._cudnn.getVersionInt() == expected
+
+
 @pytest.mark.filterwarnings("error:RNN module weights")
 @pytest.mark.parametrize("enabled", [True, False])
 @pytest.mark.parametrize("network", NETWORKS, ids=str)

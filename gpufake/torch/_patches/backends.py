@@ -30,6 +30,7 @@ def apply() -> None:
 
 def _provide_cudnn(native: Any) -> None:
     native._has_cudnn = True
+    shim.gpufake_set_cudnn_version(_versions.CUDNN)
     # These modules are replaced by wrappers, so their variables are reached through a function.
     torch.backends.cudnn.version.__globals__.update(
         {"_init": lambda: True, "__cudnn_version": _versions.CUDNN}

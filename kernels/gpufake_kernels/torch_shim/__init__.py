@@ -11,6 +11,7 @@ from gpufake_kernels.torch_shim.building import built
 _SIGNATURES = {
     "install": (None, ctypes.c_int),
     "forward_to_cpu": (None, ctypes.c_char_p),
+    "set_cudnn_version": (None, ctypes.c_long),
     "current_device": (ctypes.c_int,),
     "current_stream": (ctypes.c_int64, ctypes.c_int),
     "save_selection": (None, ctypes.c_void_p),

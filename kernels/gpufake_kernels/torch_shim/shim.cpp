@@ -59,6 +59,7 @@ thread_local StreamId current_streams[kMaxDevices] = {};
 // Memory that Python has already allocated for the next tensor.
 thread_local int64_t staged_address = 0;
 DeviceIndex autograd_devices = 1;
+long cudnn_version = 0;
 
 }  // namespace
 
@@ -362,8 +363,8 @@ struct GpufakeHooks final : CUDAHooksInterface {
 
   bool hasCuDNN() const override { return true; }
   bool compiledWithCuDNN() const override { return true; }
-  long versionCuDNN() const override { return 91900; }
-  long versionRuntimeCuDNN() const override { return 91900; }
+  long versionCuDNN() const override { return cudnn_version; }
+  long versionRuntimeCuDNN() const override { return cudnn_version; }
   bool supportsDilatedConvolutionWithCuDNN() const override { return true; }
   bool supportsDepthwiseConvolutionWithCuDNN() const override { return true; }
   bool supportsBFloat16ConvolutionWithCuDNNv8() const override { return true; }
@@ -419,6 +420,8 @@ void gpufake_replace_ddp_timer() {
   c10d::TimerRegistry()->Register(
       kCUDA, [](Device) { return std::make_unique<IdleTimer>(); }, REGISTRY_PREFERRED);
 }
+
+void gpufake_set_cudnn_version(long version) { cudnn_version = version; }
 
 int gpufake_current_device() { return current_device; }
 
