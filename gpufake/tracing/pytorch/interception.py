@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import Function, _SingleLevelFunction
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from gpufake.torch import _execution
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _C: Any = torch._C
 _ABSENT = object()
 _UNWATCHED = (Service.ALLOCATE, Service.DEVICE_COUNT, Service.CHECK_DEVICE, Service.IS_CAPTURING)
+#: From PyTorch 2.14, `Function.apply` is compiled, and does not call its base's.
+_APPLYING = (_SingleLevelFunction, *[Function] * (type(vars(Function)["apply"]) is not classmethod))
 #: What any library's code may call, and whose effect or answer a replay would lack.
 _UNREPLAYABLE = {
     (torch.cuda.random, "_lazy_call"): "it seeds or sets a generator",
@@ -42,6 +44,10 @@ class _Mode(OwnMode):
         self._recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A custom function's `forward` runs with this off, and so does inference mode.
+        is_in_forward = not (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        if is_in_forward and not self._recorder.is_in_call:
+            self._recorder.doubt("it calls a custom function by an `apply` that was bound earlier")
         return self._recorder.call(func, args, kwargs or {})
 
 
@@ -57,7 +63,8 @@ class Interception:
     def __enter__(self) -> None:
         recorder = self._recorder
         with ExitStack() as self._stack:
-            self._set(_SingleLevelFunction, "apply", classmethod(partial(self._apply)))
+            for owner in _APPLYING:
+                self._set(owner, "apply", classmethod(partial(self._apply)))
             clear = torch.clear_autocast_cache
             self._set(torch, "clear_autocast_cache", partial(self._clear_casts, clear))
             asks = torch.overrides.has_torch_function

@@ -8,6 +8,8 @@ from support.traced_torch import assert_like_cpu, data, mlp
 from torch import nn
 
 import gpufake
+from gpufake.torch._versions import RELEASE
+from gpufake.tracing.state import libraries
 
 
 def test_a_module_passed_to_trace():
@@ -124,12 +126,28 @@ class _Clipped(torch.autograd.Function):
 _clipped = _Clipped.apply
 
 
+@pytest.mark.parametrize("is_in_library", [False, True])
+def test_a_custom_function_whose_apply_was_bound_earlier(is_in_library, monkeypatch):
+    """From PyTorch 2.14 such a call cannot be recorded, and must not lose its backward pass."""
+    if is_in_library:  # Its code is taken on trust, so only the trace itself can tell.
+        monkeypatch.setattr(libraries, "doubt_about", lambda code: None)
+
+    def program(device, wrap):
+        forward = wrap(lambda x: _clipped(x * 2, 1.0)[0])
+        for seed in range(3):
+            x = data(6, device=device, seed=seed).requires_grad_()
+            forward(x).sum().backward()
+            yield x
+
+    assert_like_cpu(program, replays=2 if RELEASE < (2, 14) else 0)
+
+
 @pytest.mark.parametrize("inside", [True, False])
 def test_custom_functions(inside):
     def program(device, wrap):
         @wrap
         def forward(x):
-            y, mask = _clipped(x * 2, 1.0)
+            y, mask = _Clipped.apply(x * 2, 1.0)
             if inside:
                 y.sum().backward()
             return y, mask
