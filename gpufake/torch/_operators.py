@@ -149,10 +149,20 @@ def cuda_operators(handled: Collection[str]) -> Iterator[Operator]:
     existing = set(torch._C._dispatch_get_all_op_names())
     names = {NAMESPACE + name for name in [*declared_for("CUDA"), *handled]}
     names |= {name for name in registry.operators() if name.startswith(NAMESPACE)}
-    names |= {name for name in existing if has_kernel(name, "CUDA")}
+    names |= {name for name in existing if has_kernel(name, "CUDA") and _is_defined(name)}
     for name in sorted(names & existing):
         if (operator := operator_named(name)).name not in _IN_SHIM:
             yield operator
+
+
+def _is_defined(qualified_name: str) -> bool:
+    """A library may register a kernel for an operator that nothing has defined."""
+    name, _, overload = qualified_name.partition(".")
+    try:
+        torch._C._dispatch_find_schema_or_throw(name, overload)
+    except RuntimeError:
+        return False
+    return True
 
 
 def declared_for(key: str) -> set[str]:

@@ -124,3 +124,9 @@ def test_what_is_unsupported_is_so_at_every_size(rows):
     assert dict(_listing.sources())[name] == "unsupported"
     with pytest.raises(gpufake.UnsupportedError, match=name):
         torch._nested_compute_contiguous_strides_offsets(large(rows, 2, dtype=torch.int64))
+
+
+def test_a_kernel_for_an_operator_that_nothing_defines_is_not_listed():
+    with torch.library._scoped_library("undefined", "IMPL") as library:
+        library.impl("orphan", lambda x: x, "CUDA")
+        assert "undefined::orphan" not in dict(_listing.sources())
