@@ -225,6 +225,8 @@ class CachingAllocator:
     def allocate_if_room(self, nbytes: int, stream: Stream, site: Site) -> Storage | None:
         """For a library that catches the failure, so that the program never meets it."""
         with self._lock:
+            if not self._is_caching and nbytes > self.gpu.free_bytes:
+                return None
             self._can_do_without = True
             try:
                 return self.allocate(nbytes, stream, site, None)

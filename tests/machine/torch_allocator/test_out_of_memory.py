@@ -1,12 +1,13 @@
 """The retry, the error and the memory fraction."""
 
 import pickle
+from functools import partial
 
 import pytest
-from support.allocator_rig import MIB, Rig
+from support.allocator_rig import MIB, SITE, Rig
 
 from gpufake.errors import DeviceMemoryError
-from gpufake.machine.torch_allocator import AllocationFailure
+from gpufake.machine.torch_allocator import AllocationFailure, AllocatorConfig
 
 
 def test_running_out_of_memory():
@@ -45,3 +46,11 @@ def test_memory_fraction():
     assert rig.take(rig.gpu.memory_bytes // 2 + 1).address
     with pytest.raises(ValueError, match="invalid fraction"):
         rig.allocator.set_memory_fraction(1.5)
+
+
+def test_with_no_cache_a_library_does_without_what_does_not_fit():
+    rig = Rig(room=10)
+    rig.allocator.config = AllocatorConfig(is_caching=False)
+    take = partial(rig.allocator.allocate_if_room, stream=rig.gpu.default_stream, site=SITE)
+    assert (take(11 * MIB), take(9 * MIB).nbytes) == (None, 9 * MIB)
+    assert not rig.findings()["out-of-memory"]
