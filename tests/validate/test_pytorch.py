@@ -1,11 +1,13 @@
 """The oracles torch-cpu and torch-cuda. Only their workers import torch."""
 
 import gzip
+import importlib.metadata
 import importlib.util
 import json
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from gpufake.cli import main
 from gpufake.validate.cases import Call, Case
@@ -92,11 +94,15 @@ def test_what_a_gpu_did_under_pytorch_2_11_replays(name, gpu, tmp_path):
     corpus, report = Path(__file__).parents[1] / f"corpora/{name}.jsonl.gz", tmp_path / "report"
     status = main(["validate", "--against", str(corpus), "--report", str(report)])
     result = json.loads(report.read_text())
-    assert (status, result["mismatches"]) == (0, [])
+    is_2_14 = Version(importlib.metadata.version("torch")).release >= (2, 14)
+    # PyTorch 2.14 makes `combinations` of other operators, which gives it other strides.
+    rewritten = {"opinfo.combinations", "opinfo-backward.combinations"} if is_2_14 else set()
+    assert {each["operation"] for each in result["mismatches"]} <= rewritten
+    assert status == bool(result["mismatches"])
     assert gpu in result["gpu"]
     # Samples that changed between versions are skipped, which must not hollow the check out.
     # The count varies by 12, since meshgrid's samples come in the order of a set of strings.
-    assert result["skipped"] < result["cases"] * 0.012
+    assert result["skipped"] < result["cases"] * (0.025 if is_2_14 else 0.012)
 
 
 def test_a_run_that_may_be_cut_short_takes_a_few_cases_of_each_operator_first():
