@@ -34,6 +34,16 @@ class Problem(NamedTuple):
     enable_gqa: bool
 
 
+def _batched(problem: Problem) -> Problem:
+    """From 2.14, inputs with no batch axis are a batch of one."""
+    q, k, v, mask = problem[:4]
+    if RELEASE < (2, 14) or any(each.ndim != 3 or each.is_nested for each in (q, k, v)):
+        return problem
+    if mask is not None:
+        mask = mask[(None,) * (4 - mask.ndim)]
+    return problem._replace(query=q[None], key=k[None], value=v[None], attn_mask=mask)
+
+
 def choose(problem: Problem) -> int:
     order = torch._C._get_sdp_priority_order()[: len(_DEFAULT_ORDER) + 1]
     if order[:-1] == _DEFAULT_ORDER and _prefers_cudnn(problem):
@@ -50,6 +60,7 @@ def choose(problem: Problem) -> int:
 
 def can_use(backend: int, problem: Problem, explain: bool = False) -> bool:
     name, is_enabled, obstacles = _BACKENDS[backend]
+    problem = _batched(problem)
     if is_enabled():
         obstacle = next(_common_obstacles(problem), None) or next(obstacles(problem), None)
     else:
@@ -177,10 +188,14 @@ def _cudnn_obstacles(problem: Problem) -> Iterator[str]:
     q, k, v, mask = problem[:4]
     if q.is_nested:
         yield "it takes no nested tensors"
-    yield from _tensor_core_obstacles(problem)
     is_strict = not torch.is_deterministic_algorithms_warn_only_enabled()
     if torch.are_deterministic_algorithms_enabled() and is_strict:
         yield "it is not deterministic"
+    if mask is not None and q.dtype in _HALVES:
+        if mask.requires_grad:
+            yield "it computes no gradient for the mask"
+        mask.size(-2)  # PyTorch's own check raises IndexError for a mask with one axis.
+    yield from _tensor_core_obstacles(problem)
     widths = (q.size(3), v.size(3))
     if widths[0] % 8 or widths[1] % 8:
         yield "the head sizes must be multiples of 8"
@@ -199,8 +214,6 @@ def _cudnn_obstacles(problem: Problem) -> Iterator[str]:
         misfits = (_holds(size != wanted) and _holds(size != 1) for size, wanted in axes)
         if mask.ndim not in (2, 4) or any(misfits):
             yield "the mask must have 2 or 4 dimensions, and broadcast to the scores"
-        if mask.requires_grad:
-            yield "it computes no gradient for the mask"
 
 
 _BACKENDS: dict[int, tuple[str, Callable[[], bool], Callable[[Problem], Iterator[str]]]] = {

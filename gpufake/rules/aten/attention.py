@@ -5,10 +5,13 @@ Packed sequences, as `varlen_attn` takes them, are (tokens, heads, width).
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from gpufake.meta.dtypes import FLOAT32, INT32, INT64, UINT64
 from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten import attention_buffers as buffers
+from gpufake.rules.aten.attention_buffers import round_up
 from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
 from gpufake.rules.aten.layout import like
@@ -39,8 +42,12 @@ def flash(
         return DECLINE
     _check(q, k, v)
     _check_flash(call, q)
-    outputs = (like(q), dense(q.shape[:3], FLOAT32), *_lengths(q, k), *_FLASH_RANDOM_STATE)
-    return _forward(call, (*outputs, dense((0,), q.dtype)), q, v, is_causal)
+    _check_groups(q.shape[1], k.shape[1])
+    is_regrouped = q.shape[2] == 1 and q.shape[1] > k.shape[1] and not dropout
+    output = dense(q.shape, q.dtype, _HEADS_INSIDE) if is_regrouped else like(q)
+    outputs = (output, dense(q.shape[:3], FLOAT32), *_lengths(q, k), *_FLASH_RANDOM_STATE)
+    scratch = () if dropout else buffers.flash_forward(call, q, v)
+    return _forward(call, (*outputs, dense((0,), q.dtype)), q, v, is_causal, scratch=scratch)
 
 
 @aten_rule(_PREFIX + "flash_attention_backward")
@@ -49,7 +56,7 @@ def flash_backward(
 ) -> Result:
     output, is_causal = saved[0], saved[7]
     batch, heads, length, width = q.shape
-    sums = _flash_sums(call, batch * heads, batch * heads * _round_up(length, 128), width)
+    sums = buffers.flash_backward(call, batch * heads, batch * heads * round_up(length, 128), width)
     scratch = (*_copies(grad, output), *sums, *_unshared(q, k, v))
     return _backward(call, (like(q), like(k), like(v)), q, v, is_causal, scratch=scratch)
 
@@ -79,9 +86,9 @@ def efficient(
         f"exceeds ({MAX_GRID_AXIS}).",
     )
     output = dense(q.shape[:3] + v.shape[3:], q.dtype, _HEADS_INSIDE)
-    sums = dense((*q.shape[:2], _round_up(q.shape[2], 32) if keeps_sums else 0), FLOAT32)
+    sums = dense((*q.shape[:2], round_up(q.shape[2], 32) if keeps_sums else 0), FLOAT32)
     # Wide rows do not fit in registers, so they are added up in memory.
-    spills = q.dtype in HALVES and v.shape[3] > 128
+    spills = q.dtype in HALVES and max(q.shape[3], v.shape[3]) > 128
     scratch = (output.size * FLOAT32.itemsize,) if spills else ()
     return _forward(call, (output, sums, None, None), q, v, is_causal, scratch=scratch)
 
@@ -91,17 +98,17 @@ def efficient_backward(
     call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
 ) -> Result:
     """The bias's gradient has padded rows, which the handler trims."""
-    bias, wanted, is_causal = saved[0], saved[6], saved[7]
+    bias, (dropout, wanted, is_causal) = saved[0], saved[5:8]
     gradients: list[TensorMeta | None] = [
         dense(meta.shape, meta.dtype, _HEADS_INSIDE) for meta in (q, k, v)
     ]
     if bias is not None and wanted[3]:
-        gradients.append(dense((*bias.shape[:-1], _round_up(bias.shape[-1], 16)), bias.dtype))
+        gradients.append(dense((*bias.shape[:-1], round_up(bias.shape[-1], 16)), bias.dtype))
     else:
         gradients.append(None)
-    scratch = (*_copies(grad), _row_sums(q), *_unshared(q, k, v))
-    workspace = (_row_sums(q) * _round_up(q.shape[3], 64),)
-    return _backward(call, tuple(gradients), q, v, is_causal, scratch=scratch, workspace=workspace)
+    sums = buffers.efficient_backward(call, q, v, bool(dropout))
+    scratch = (*_copies(grad), *_unshared(q, k, v), *sums)
+    return _backward(call, tuple(gradients), q, v, is_causal, scratch=scratch)
 
 
 @aten_rule(_PREFIX + "cudnn_attention")
@@ -121,7 +128,7 @@ def cudnn(
     if q.shape[3] == v.shape[3]:
         output = like(q)
     else:
-        order = sorted(range(4), key=lambda axis: -(q.strides[axis] or float("inf")))
+        order = sorted(range(4), key=lambda axis: q.strides[axis] or float("inf"))[::-1]
         output = dense(q.shape[:3] + v.shape[3:], q.dtype, tuple(order))
     sums = dense((*q.shape[:3], 1), FLOAT32) if keeps_sums else None
     seed = dense((), INT64)
@@ -133,16 +140,15 @@ def cudnn(
 def cudnn_backward(
     call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
 ) -> Result:
-    # Like flash attention, it must add up the query's gradient in float32.
-    workspace = (_row_sums(q) * (q.shape[3] + 1),)
-    return _backward(call, (like(q), like(k), like(v)), q, v, saved[-2], workspace=workspace)
+    scratch = _cudnn_scratch(call, grad, q)
+    return _backward(call, (like(q), like(k), like(v)), q, v, saved[-2], scratch=scratch)
 
 
 @aten_rule("_flash_attention_forward")
 def packed_flash(
     call: Call, q: TensorMeta, k: TensorMeta, v: TensorMeta, starts: TensorMeta | None, *rest: Any
 ) -> Any:
-    most_keys, _, is_causal, returns_debug_mask = rest[2:6]
+    most_queries, most_keys, dropout, is_causal, returns_debug_mask = rest[1:6]
     if starts is None or returns_debug_mask:
         return DECLINE
     _check_flash(call, q)
@@ -150,7 +156,11 @@ def packed_flash(
     require(q.shape[2] <= 256, "FlashAttention forward only supports head dimension at most 256")
     require(not q.shape[2] % 8, "head_size must be a multiple of 8")
     outputs = (like(q), _packed_sums(q), *_FLASH_RANDOM_STATE, dense((0,), q.dtype))
-    return _forward(call, outputs, *batch, is_causal)
+    scratch: tuple[int, ...] = ()
+    if most_queries == 1 and q.shape[1] > k.shape[-2] and not dropout:
+        longest = dense((*batch[1].shape[:2], most_keys, v.shape[-1]), v.dtype)
+        scratch = buffers.flash_forward(call, batch[0], longest)
+    return _forward(call, outputs, *batch, is_causal, scratch=scratch)
 
 
 @aten_rule("_flash_attention_backward")
@@ -163,7 +173,7 @@ def packed_flash_backward(
     batch = _as_batch(q, k, v, starts, most_keys)
     count, (tokens, heads, width) = starts.size - 1, q.shape
     # Each sequence may end in a tile that is nearly empty.
-    sums = _flash_sums(call, count * heads, heads * (tokens + 128 * count), width)
+    sums = buffers.flash_backward(call, count * heads, heads * (tokens + 128 * count), width)
     scratch = (*contiguous_copies(grad, output), *sums, *_unshared(q, k, v))
     return _backward(call, (like(q), like(k), like(v)), *batch, is_causal, scratch=scratch)
 
@@ -189,8 +199,8 @@ def packed_cudnn_backward(
     if starts is None:
         return DECLINE
     batch = _as_batch(q, k, v, starts, most_keys)
-    workspace = (_packed_sums(q).nbytes * (q.shape[2] + 1),)
-    return _backward(call, (like(q), like(k), like(v)), *batch, is_causal, workspace=workspace)
+    scratch = _cudnn_scratch(call, grad, q)
+    return _backward(call, (like(q), like(k), like(v)), *batch, is_causal, scratch=scratch)
 
 
 @aten_rule("_transform_bias_rescale_qkv")
@@ -217,6 +227,13 @@ def _check_flash(call: Call, q: TensorMeta) -> None:
     require(q.dtype in HALVES, "FlashAttention only support fp16 and bf16 data type")
 
 
+def _check_groups(heads: int, key_heads: int) -> None:
+    require(
+        key_heads and not heads % key_heads,
+        "Number of heads in key/value must divide number of heads in query",
+    )
+
+
 def _as_batch(
     q: TensorMeta, k: TensorMeta, v: TensorMeta, starts: TensorMeta, most_keys: int
 ) -> tuple[TensorMeta, TensorMeta]:
@@ -226,10 +243,7 @@ def _as_batch(
     require(starts.size > 1, "batch size must be positive")
     require(q.ndim == 3 and k.ndim == v.ndim >= 3, "packed sequences must have 3 dimensions")
     require(q.shape[2] == k.shape[-1], "query and key must have one head size")
-    require(
-        k.shape[-2] and not q.shape[1] % k.shape[-2],
-        "Number of heads in key/value must divide number of heads in query",
-    )
+    _check_groups(q.shape[1], k.shape[-2])
     count = starts.size - 1
     # A cache of pages has a fourth axis, and its size says nothing of the sequences.
     keys = -(-v.shape[0] // count) if v.ndim == 3 else most_keys
@@ -243,25 +257,17 @@ def _packed_sums(q: TensorMeta) -> TensorMeta:
     return dense((q.shape[1], q.shape[0]), FLOAT32)
 
 
-def _flash_sums(call: Call, all_heads: int, rows: int, width: int) -> tuple[int, int]:
-    """The backward pass keeps a sum for each row, and adds up the query's gradient in float32."""
-    row_sums = rows * FLOAT32.itemsize
-    # To avoid atomic additions, each block that works on a head has sums of its own.
-    copies = -(-call.multiprocessors // max(all_heads, 1)) if call.is_deterministic else 1
-    return row_sums, copies * row_sums * _round_up(width, 32 if width <= 128 else 64)
-
-
 def _lengths(q: TensorMeta, k: TensorMeta) -> tuple[Any, ...]:
     """Dense batches have no cumulative lengths, only the longest."""
     return None, None, q.shape[2], k.shape[2]
 
 
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
-def _row_sums(q: TensorMeta) -> int:
-    return int(q.shape[0] * q.shape[1] * q.shape[2] * FLOAT32.itemsize)
+def _cudnn_scratch(call: Call, grad: TensorMeta, q: TensorMeta) -> tuple[int, ...]:
+    """Like flash attention, it adds up each row, and the query's gradient, in float32."""
+    # For the widest heads, Blackwell has a kernel that writes the query's gradient once.
+    columns = 0 if call.capability[0] == 10 and q.shape[-1] == 256 else q.shape[-1]
+    sums = prod(q.shape[:-1]) * (columns + 1) * FLOAT32.itemsize
+    return (sums,) if grad.strides[-1] == grad.dtype.itemsize else (grad.nbytes, sums)
 
 
 def _unshared(q: TensorMeta, *shared: TensorMeta) -> tuple[int, ...]:

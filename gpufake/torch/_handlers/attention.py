@@ -15,8 +15,8 @@ from gpufake.torch._cpu_draws import next_seed
 from gpufake.torch._execution import handler, run
 from gpufake.torch._operators import Operator
 from gpufake.torch._state import enter
+from gpufake.torch._versions import RELEASE
 
-_KEY_PADDING_MASK = 1
 
 
 @handler("_fused_sdp_choice")
@@ -46,17 +46,25 @@ def flash_attention(operator: Operator, query: Tensor, *args: Any, **kwargs: Any
 def efficient_attention(operator: Operator, *args: Any, **kwargs: Any) -> Any:
     _check_grid(*args[0].shape[1:2])
     drawn, context = 0, enter(max(args[0].get_device(), 0))
-    if context.runtime.limits.is_real and operator.bind(args, kwargs)["dropout_p"]:
+    has_dropout = operator.bind(args, kwargs)["dropout_p"]
+    if context.runtime.limits.is_real and has_dropout:
         if context.stream in context.capturing:
             raise UnsupportedError("the values of efficient attention's dropout in a CUDA graph")
         drawn = next_seed(None, context.gpu.index, advances=False)
     output, sums, _, _ = run(operator, *args, **kwargs)
-    seed, offset = (torch.tensor(each, dtype=torch.int64, device="cpu") for each in (drawn, 0))
-    return output, sums, seed, offset
+    if RELEASE >= (2, 14) and not has_dropout:
+        return output, sums, *(sums.new_empty((), dtype=torch.int64) for _ in range(2))
+    return output, sums, _on_host(drawn), _on_host(0)
+
+
+def _on_host(number: int) -> Tensor:
+    return torch.tensor(number, dtype=torch.int64, device="cpu")
 
 
 @handler("_scaled_dot_product_efficient_attention_backward")
 def efficient_attention_backward(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    if not args[9]:  # Without dropout, the seed and the offset are never written or read.
+        args = (*args[:7], _on_host(0), _on_host(0), *args[9:])
     *gradients, padded = run(operator, *args, **kwargs)
     return *gradients, None if padded is None else padded[..., : args[4].size(-1)]
 
@@ -91,7 +99,7 @@ def multi_head_attention(
         return functional.linear(attended.transpose(1, 2).flatten(2), out_weight, out_bias)
 
     is_self_attention = query is key is value
-    if is_self_attention and mask is None and not need_weights and not width // heads % 8:
+    if is_self_attention and mask is None and not need_weights:
         sample = split(query)
         if choose(Problem(sample, sample, sample, None, 0.0, False, False)) != MATH:
             q, k, v = map(split, functional.linear(query, qkv_weight, qkv_bias).chunk(3, -1))
@@ -105,10 +113,10 @@ def multi_head_attention(
     q, k, v = torch._transform_bias_rescale_qkv(packed, qkv_bias, heads)
     del packed
     weights = q @ k.mT
-    if mask is not None:
-        mask = mask[:, None, None] if mask_type == _KEY_PADDING_MASK and mask.ndim == 2 else mask
-        weights.masked_fill_(mask.bool(), -torch.inf)
-    weights = weights.softmax(-1)
+    if mask is None:
+        torch._softmax(weights, -1, False, out=weights)
+    else:
+        weights = torch._masked_softmax(weights, mask.bool(), 3, mask_type)
     # The queries' memory is reused for the result.
     torch.bmm(weights.flatten(0, 1), v.flatten(0, 1), out=q.flatten(0, 1))
     if not need_weights:

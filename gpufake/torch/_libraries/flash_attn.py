@@ -18,6 +18,7 @@ from torch import Tensor
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
 from gpufake.machine.torch_allocator.config import round_up
+from gpufake.rules.aten.attention_buffers import flash_splits
 from gpufake.rules.aten.checks import require
 from gpufake.rules.plan import PARTIAL, READ, UPDATE, WRITE, Work
 from gpufake.torch._dtypes import FROM_TORCH
@@ -28,7 +29,6 @@ _EXTENSION = "flash_attn_2_cuda"
 #: The extension's functions had other arguments and results before it.
 _OLDEST_VERSION = (2, 7)
 _TILE = 128
-_MAX_SPLITS = 128
 _PACKED = "the time of flash-attn takes packed sequences to be equally long"
 _FULL_CACHE = "the time of flash-attn takes a cache of keys and values to be full"
 
@@ -116,25 +116,11 @@ def _packed(
     return _Problem(batch, q.shape[1], k.shape[-2], queries, keys, q.shape[2], is_causal, window)
 
 
-def _split_count(problem: _Problem, slots: int) -> int:
-    """The fewest parts of the keys that fill the GPU's last wave nearly as well as any number."""
-    blocks = problem.batch * problem.heads * ceil(problem.queries / 64)
-    if not blocks or blocks >= 0.8 * slots:
-        return 1
-    tiles = ceil(
-        problem.keys / (256 if problem.width <= 64 else 128 if problem.width <= 128 else 64)
-    )
-    filled = {
-        count: blocks * count / slots / ceil(blocks * count / slots)
-        for count in range(1, min(_MAX_SPLITS, slots, tiles) + 1)
-        if count == 1 or ceil(tiles / count) != ceil(tiles / (count - 1))
-    }
-    best = max(filled.values(), default=0)
-    return next((count for count, share in filled.items() if share >= 0.85 * best), 1)
-
-
 def _partial_results(q: Tensor, problem: _Problem, count: int = 0) -> list[Use]:
-    if (count := count if count > 0 else _split_count(problem, 2 * _multiprocessors(q))) == 1:
+    if count <= 0:
+        sizes = problem.batch * problem.heads, problem.queries, problem.keys, problem.width
+        count = flash_splits(*sizes, _multiprocessors(q))
+    if count == 1:
         return []
     rows = count * problem.batch * problem.heads * problem.queries
     return [(_floats(q, rows), WRITE), (_floats(q, rows, problem.padded_width), WRITE)]

@@ -76,7 +76,8 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b
   GIVE(count, 1);
 }
 
-// cuDNN. Every graph has one engine, which has no notes, no knobs and no workspace.
+// cuDNN. Its engines have no notes, no knobs and no workspace. Heuristics offer one, but some
+// graphs ask for another by its number.
 
 enum { TYPE_INT64 = 3, TYPE_BACKEND_DESCRIPTOR = 15, TYPE_INT32 = 23, STATUS_NOT_SUPPORTED = 3000 };
 enum { ENGINECFG_KNOB_CHOICES = 302, ENGINE_KNOB_INFO = 1302, OPERATIONGRAPH_ENGINE_COUNT = 802 };
@@ -90,7 +91,7 @@ int cudnnBackendCreateDescriptor(int kind, intptr_t *made) { GIVE(made, gpufake_
 int cudnnBackendGetAttribute(void *descriptor, int name, int type, int64_t wanted, int64_t *count,
                              int64_t *values) {
   int is_knobs = name == ENGINECFG_KNOB_CHOICES || name == ENGINE_KNOB_INFO;
-  if (type == TYPE_INT64 && wanted && values) *values = name == OPERATIONGRAPH_ENGINE_COUNT;
+  if (type == TYPE_INT64 && wanted && values) *values = name == OPERATIONGRAPH_ENGINE_COUNT ? 32 : 0;
   if (type == TYPE_INT32 && wanted && values) *(int32_t *)values = 0;
   if (count) *count = type == TYPE_INT64 || (type == TYPE_BACKEND_DESCRIPTOR && !is_knobs);
   return 0;
