@@ -73,6 +73,13 @@ def _embedding_bag(
     return output, bags.to(sizes.dtype), sizes, largest
 
 
+def _cudnn_ctc_loss(x: Tensor, *rest: Any) -> Any:
+    *problem, blank, _, zero_infinity = rest
+    losses, alpha = _aten._ctc_loss(x, *problem, blank)
+    saved = (losses, alpha, blank, zero_infinity)
+    return losses, _aten._ctc_loss_backward(torch.ones_like(losses), x, *problem, *saved)
+
+
 def _log_sigmoid_backward(grad: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
     """CUDA keeps no buffer."""
     return grad * (-x).sigmoid()
@@ -108,6 +115,9 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, axis, widens: x.log_softmax(axis),
     "_embedding_bag": _embedding_bag,
     "_embedding_bag_forward_only": _embedding_bag,
+    "_cudnn_ctc_loss": _cudnn_ctc_loss,
+    "_cudnn_ctc_loss.Tensor": _cudnn_ctc_loss,
+    "log_sigmoid_forward": lambda x: (_aten.log_sigmoid_forward(x)[0], x.new_empty(0)),
     "log_sigmoid_backward": _log_sigmoid_backward,
     "mse_loss.out": _into_out(_aten.mse_loss),
     "smooth_l1_loss.out": _into_out(_aten.smooth_l1_loss),

@@ -47,6 +47,7 @@ _KERNELS: dict[str, _Kernel] = {
         "upsample_trilinear3d_backward _upsample_bilinear2d_aa_backward "
         "_upsample_bicubic2d_aa_backward reflection_pad1d_backward reflection_pad3d_backward",
     ),
+    "cudnn_grid_sampler_backward": _Kernel("cudnn_grid_sampler_backward"),
     "max_unpool2d": _Kernel("max_unpooling2d_forward_out"),
     "max_unpool3d": _Kernel("max_unpooling3d_forward_out"),
     "_ctc_loss_backward": _Kernel("ctc_loss_backward_gpu"),

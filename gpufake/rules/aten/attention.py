@@ -6,18 +6,21 @@ Packed sequences, as `varlen_attn` takes them, are (tokens, heads, width).
 from __future__ import annotations
 
 from math import prod
+from operator import itemgetter
 from typing import Any
 
 from gpufake.meta.dtypes import FLOAT32, INT32, INT64, UINT64
-from gpufake.meta.layout import TensorMeta
+from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.rules.aten import attention_buffers as buffers
 from gpufake.rules.aten.attention_buffers import round_up
-from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense
+from gpufake.rules.aten.base import Borrowed, Call, Result, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
 from gpufake.rules.aten.layout import like
 from gpufake.rules.aten.promotion import HALVES
+from gpufake.rules.aten.sort_buffers import fullest
 from gpufake.rules.plan import Engine, Work
 from gpufake.rules.registry import DECLINE
+from gpufake.symbolic.sizes import Shape
 
 #: The kernels work on (batch, length, heads, width).
 _HEADS_INSIDE = (0, 2, 1, 3)
@@ -55,9 +58,7 @@ def flash_backward(
     call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
 ) -> Result:
     output, is_causal = saved[0], saved[7]
-    batch, heads, length, width = q.shape
-    sums = buffers.flash_backward(call, batch * heads, batch * heads * round_up(length, 128), width)
-    scratch = (*_copies(grad, output), *sums, *_unshared(q, k, v))
+    scratch = _flash_scratch(call, grad, output, q, k, v)
     return _backward(call, (like(q), like(k), like(v)), q, v, is_causal, scratch=scratch)
 
 
@@ -87,9 +88,9 @@ def efficient(
     )
     output = dense(q.shape[:3] + v.shape[3:], q.dtype, _HEADS_INSIDE)
     sums = dense((*q.shape[:2], round_up(q.shape[2], 32) if keeps_sums else 0), FLOAT32)
-    # Wide rows do not fit in registers, so they are added up in memory.
-    spills = q.dtype in HALVES and max(q.shape[3], v.shape[3]) > 128
-    scratch = (output.size * FLOAT32.itemsize,) if spills else ()
+    scratch = buffers.efficient_forward(q, v)
+    if q.shape[0] > MAX_GRID_AXIS:
+        scratch = fullest(scratch, (output.nbytes, sums.nbytes))
     return _forward(call, (output, sums, None, None), q, v, is_causal, scratch=scratch)
 
 
@@ -106,8 +107,11 @@ def efficient_backward(
         gradients.append(dense((*bias.shape[:-1], round_up(bias.shape[-1], 16)), bias.dtype))
     else:
         gradients.append(None)
-    sums = buffers.efficient_backward(call, q, v, bool(dropout))
-    scratch = (*_copies(grad), *_unshared(q, k, v), *sums)
+    if q.shape[0] > MAX_GRID_AXIS:
+        parts = tuple(meta.nbytes for meta in _first_part(*gradients))
+        scratch = parts + _efficient_scratch(call, dropout, *_first_part(grad, q, k, v))
+    else:
+        scratch = _efficient_scratch(call, dropout, grad, q, k, v)
     return _backward(call, tuple(gradients), q, v, is_causal, scratch=scratch)
 
 
@@ -140,7 +144,7 @@ def cudnn(
 def cudnn_backward(
     call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
 ) -> Result:
-    scratch = _cudnn_scratch(call, grad, q)
+    scratch = _cudnn_scratch(call, grad, q.shape)
     return _backward(call, (like(q), like(k), like(v)), q, v, saved[-2], scratch=scratch)
 
 
@@ -150,7 +154,7 @@ def packed_flash(
 ) -> Any:
     most_queries, most_keys, dropout, is_causal, returns_debug_mask = rest[1:6]
     if starts is None or returns_debug_mask:
-        return DECLINE
+        return Borrowed(() if dropout else buffers.flash_forward(call, *_heads_first(q, v)))
     _check_flash(call, q)
     batch = _as_batch(q, k, v, starts, most_keys)
     require(q.shape[2] <= 256, "FlashAttention forward only supports head dimension at most 256")
@@ -159,7 +163,8 @@ def packed_flash(
     scratch: tuple[int, ...] = ()
     if most_queries == 1 and q.shape[1] > k.shape[-2] and not dropout:
         longest = dense((*batch[1].shape[:2], most_keys, v.shape[-1]), v.dtype)
-        scratch = buffers.flash_forward(call, batch[0], longest)
+        # The queries are regrouped by key head, and so is the result, there and back.
+        scratch = (q.nbytes,) * 2 + buffers.flash_forward(call, batch[0], longest)
     return _forward(call, outputs, *batch, is_causal, scratch=scratch)
 
 
@@ -169,7 +174,7 @@ def packed_flash_backward(
 ) -> Any:
     output, _, starts, _, _, most_keys, _, is_causal = saved[:8]
     if starts is None:
-        return DECLINE
+        return Borrowed(_flash_scratch(call, *_heads_first(grad, output, q, k, v)))
     batch = _as_batch(q, k, v, starts, most_keys)
     count, (tokens, heads, width) = starts.size - 1, q.shape
     # Each sequence may end in a tile that is nearly empty.
@@ -178,12 +183,39 @@ def packed_flash_backward(
     return _backward(call, (like(q), like(k), like(v)), *batch, is_causal, scratch=scratch)
 
 
+@aten_rule("_efficient_attention_forward")
+def bare_efficient(call: Call, q: TensorMeta, k: TensorMeta, v: TensorMeta, *rest: Any) -> Borrowed:
+    """What xFormers and `causal_lower_right` call."""
+    return Borrowed(buffers.efficient_forward(*_heads_first(q, v)))
+
+
+@aten_rule("_efficient_attention_backward")
+def bare_efficient_backward(
+    call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
+) -> Borrowed:
+    """There is room for every packed sequence to be the longest."""
+    starts, _, most_queries, most_keys, _, dropout = saved[2:8]
+    grad, q, k, v = _heads_first(grad, q, k, v)
+    if starts is None:
+        return Borrowed(_efficient_scratch(call, dropout, grad, q, k, v))
+    q, v = (
+        dense((starts.size - 1, meta.shape[1], length, meta.shape[3]), meta.dtype)
+        for meta, length in ((q, most_queries), (v, most_keys))
+    )
+    return Borrowed(_copies(grad) + buffers.efficient_backward(call, q, v, bool(dropout)))
+
+
 @aten_rule("_cudnn_attention_forward")
 def packed_cudnn(call: Call, q: TensorMeta, k: TensorMeta, v: TensorMeta, *rest: Any) -> Any:
     _, starts, key_starts, most_queries, most_keys, keeps_sums, _, is_causal = rest[:8]
     if starts is None:
         return DECLINE
     require(q.dtype in HALVES, "cuDNN attention only supports float16 and bfloat16")
+    require(call.capability >= (8, 0), "cuDNN attention only supports Ampere GPUs or newer.")
+    require(
+        most_queries > 128 or call.release < (2, 14),
+        "cuDNN varlen attention does not support query sequence length <= 128.",
+    )
     batch = _as_batch(q, k, v, starts, most_keys)
     output = dense((*q.shape[:2], v.shape[-1]), q.dtype)
     sums, seed = _packed_sums(q) if keeps_sums else None, dense((), INT64)
@@ -195,11 +227,17 @@ def packed_cudnn(call: Call, q: TensorMeta, k: TensorMeta, v: TensorMeta, *rest:
 def packed_cudnn_backward(
     call: Call, grad: TensorMeta, q: TensorMeta, k: TensorMeta, v: TensorMeta, *saved: Any
 ) -> Any:
-    starts, _, _, most_keys, _, is_causal = saved[5:11]
+    starts, _, most_queries, most_keys, _, is_causal = saved[5:11]
     if starts is None:
         return DECLINE
+    require(
+        call.capability[0] not in (8, 12) or call.release < (2, 14),
+        "cuDNN Frontend error: Packed/ragged LSE is not supported for bprop thd on SM8X and "
+        "SM12X GPUs",
+    )
     batch = _as_batch(q, k, v, starts, most_keys)
-    scratch = _cudnn_scratch(call, grad, q)
+    # There is room for every sequence to be the longest.
+    scratch = _cudnn_scratch(call, grad, (starts.size - 1, most_queries, *q.shape[1:]))
     return _backward(call, (like(q), like(k), like(v)), *batch, is_causal, scratch=scratch)
 
 
@@ -262,11 +300,39 @@ def _lengths(q: TensorMeta, k: TensorMeta) -> tuple[Any, ...]:
     return None, None, q.shape[2], k.shape[2]
 
 
-def _cudnn_scratch(call: Call, grad: TensorMeta, q: TensorMeta) -> tuple[int, ...]:
+def _flash_scratch(call: Call, *operands: TensorMeta) -> tuple[int, ...]:
+    grad, output, q, k, v = operands
+    batch, heads, length, width = q.shape
+    sums = buffers.flash_backward(call, batch * heads, batch * heads * round_up(length, 128), width)
+    return *_copies(grad, output), *sums, *_unshared(q, k, v)
+
+
+def _efficient_scratch(call: Call, dropout: float, *operands: TensorMeta) -> tuple[int, ...]:
+    grad, q, k, v = operands
+    sums = buffers.efficient_backward(call, q, v, bool(dropout))
+    return *_copies(grad), *_unshared(q, k, v), *sums
+
+
+def _heads_first(*operands: TensorMeta) -> list[TensorMeta]:
+    """Views of tensors that are (batch, length, heads, width)."""
+    require(all(meta.ndim == 4 for meta in operands), "attention takes tensors of 4 dimensions")
+    swap = itemgetter(*_HEADS_INSIDE)
+    return [tensor_meta(swap(meta.shape), swap(meta.strides), meta.dtype) for meta in operands]
+
+
+def _first_part(*operands: TensorMeta | None) -> list[TensorMeta]:
+    """Efficient attention takes a batch that is too large for one grid in parts."""
+    return [
+        tensor_meta((MAX_GRID_AXIS, *meta.shape[1:]), meta.strides, meta.dtype)
+        for meta in filter(None, operands)
+    ]
+
+
+def _cudnn_scratch(call: Call, grad: TensorMeta, queries: Shape) -> tuple[int, ...]:
     """Like flash attention, it adds up each row, and the query's gradient, in float32."""
     # For the widest heads, Blackwell has a kernel that writes the query's gradient once.
-    columns = 0 if call.capability[0] == 10 and q.shape[-1] == 256 else q.shape[-1]
-    sums = prod(q.shape[:-1]) * (columns + 1) * FLOAT32.itemsize
+    columns = 0 if call.capability[0] == 10 and queries[-1] == 256 else queries[-1]
+    sums = prod(queries[:-1]) * (columns + 1) * FLOAT32.itemsize
     return (sums,) if grad.strides[-1] == grad.dtype.itemsize else (grad.nbytes, sums)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
 from gpufake.meta.dtypes import FLOAT32
@@ -64,6 +64,12 @@ def _flash_width(width: int) -> int:
     return round_up(width, 32 if width <= 128 else 64)
 
 
+def efficient_forward(q: TensorMeta, v: TensorMeta) -> tuple[int, ...]:
+    """Wide rows do not fit in registers."""
+    spills = q.dtype is not FLOAT32 and max(q.shape[3], v.shape[3]) > 128
+    return (prod(q.shape[:3]) * v.shape[3] * _SUM_BYTES,) if spills else ()
+
+
 class _Tile(NamedTuple):
     queries: int
     keys: int
@@ -105,7 +111,7 @@ def efficient_backward(
         columns = sum(round_up(each, tile.queries) for each in widths)
         for_head += splits * tile.keys * columns * _SUM_BYTES
     row_sums = all_heads * queries * _SUM_BYTES
-    stages = [(row_sums, all_heads * for_head)]
+    stages: list[tuple[int, ...]] = [(row_sums, all_heads * for_head)]
     if not is_half or (spills and call.capability == (7, 0)):
         # The kernel is handed the rows' sums of the output times its gradient.
         products = (row_sums * widths[1],) * (3 if is_half else 1)

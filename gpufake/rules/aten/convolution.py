@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from itertools import compress
 from math import prod
-from typing import NamedTuple
+from operator import ge
+from typing import Any, NamedTuple
 
-from gpufake.meta.dtypes import FLOAT64
+from gpufake.meta.dtypes import FLOAT16, FLOAT64
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten import cudnn_workspaces
 from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type
 from gpufake.rules.aten.checks import per_axis, require, require_kernel, require_on_device
 from gpufake.rules.aten.layout import CONTIGUOUS, in_format, is_contiguous, suggested_format
+from gpufake.rules.aten.promotion import opmath_type
+from gpufake.rules.aten.reduction_buffers import partial_results
+from gpufake.rules.aten.sort_buffers import fullest
 from gpufake.rules.plan import Engine, Work
 from gpufake.symbolic.sizes import Shape
 
@@ -80,7 +84,7 @@ def convolution_backward(
         engine=_engine(x, options),
         traffic=(x.nbytes + weight.nbytes + grad.nbytes) * sum(wanted[:2]) + bias_bytes,
         work=_work(x, weight, grad, options, (False, *wanted[:2]), bias_bytes),
-        scratch=_copies(memory_format, x, weight, grad),
+        scratch=_backward_scratch(call, grad, x, weight, options, wanted),
         cudnn_workspaces=tuple(compress(workspaces, wanted)),
     )
 
@@ -97,9 +101,71 @@ def _copies(memory_format: str, *operands: TensorMeta) -> tuple[int, ...]:
     return tuple(meta.nbytes for meta in operands if not is_contiguous(meta, memory_format))
 
 
+def _backward_scratch(
+    call: Call,
+    grad: TensorMeta,
+    x: TensorMeta,
+    weight: TensorMeta,
+    options: _Geometry,
+    wanted: tuple[bool, ...],
+) -> tuple[int, ...]:
+    """The gradients are made in turn, and a copy may take the room of one that is yet to come."""
+    memory_format = _format(x, weight)
+    of_grad, of_x, of_weight = (sum(_copies(memory_format, each)) for each in (grad, x, weight))
+    of_x, of_weight = of_x * wanted[1], of_weight * wanted[0]
+    is_depthwise = options.groups == x.shape[1] > 1 and not options.transposed
+    stages: list[tuple[int, ...]]
+    if is_depthwise and memory_format == CONTIGUOUS and x.dtype is not FLOAT16:
+        # PyTorch's own kernels start with the weight's gradient.
+        stages = [(of_grad, max(of_x - x.nbytes * wanted[0], 0)), (of_grad, of_weight)]
+    else:
+        stages = [(of_x, of_grad, max(of_weight - weight.nbytes * wanted[1], 0))]
+    if wanted[2]:
+        positions = (0, *range(2, grad.ndim))
+        sums = partial_results(call, grad, positions, opmath_type(grad.dtype).itemsize)
+        stages.append((of_x, *sums))
+    return tuple(filter(None, fullest(*stages)))
+
+
+def is_padded_beyond_cudnn(stride: _Ints, output_padding: _Ints) -> bool:
+    if not any(output_padding):
+        return False
+    count = max(len(stride), len(output_padding))
+    steps, extras = (each * count if len(each) == 1 else each for each in (stride, output_padding))
+    return any(map(ge, extras, steps))
+
+
+def unfolding_bytes(
+    x: TensorMeta,
+    weight: TensorMeta,
+    geometry: tuple[Any, ...],
+    wanted: tuple[bool, ...] | None,
+) -> int:
+    """What PyTorch's own kernels take beside their results. `wanted` is for the backward pass.
+
+    They unfold one sample at a time. Groups are copied out, convolved one by one, and joined.
+    """
+    options = _Geometry(*geometry)
+    output, groups = dense(_output_shape(x, weight, None, options), x.dtype), options.groups
+    if x.is_empty or (groups == x.shape[1] > 1 and not options.transposed):
+        return 0
+    positions = prod((x if options.transposed else output).shape[2:])
+    is_pointwise = {*weight.shape[2:], *options.stride} == {1} and not any(options.padding)
+    columns = 0 if is_pointwise else prod(weight.shape[1:]) * positions * x.dtype.itemsize
+    if groups == 1:
+        return columns
+    if wanted is None:
+        copies, results = x.nbytes, output.nbytes
+    else:
+        copies, results = x.nbytes + output.nbytes, x.nbytes * wanted[0] + weight.nbytes * wanted[1]
+    return int(max(columns + copies // groups * (x.shape[0] > 1), results))
+
+
 def _workspace(
     call: Call, x: TensorMeta, weight: TensorMeta, output: TensorMeta, options: _Geometry
 ) -> int:
+    if is_padded_beyond_cudnn(options.stride, options.output_padding):
+        return 0
     return cudnn_workspaces.for_convolution(
         call,
         x,

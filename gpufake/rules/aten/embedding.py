@@ -6,9 +6,18 @@ from typing import Any
 
 from gpufake.meta.dtypes import INT32, INT64
 from gpufake.meta.layout import TensorMeta
-from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense, scalar_type
+from gpufake.rules.aten.base import (
+    Borrowed,
+    Call,
+    Result,
+    aten_rule,
+    contiguous_copies,
+    dense,
+    scalar_type,
+)
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel, require_on_device
-from gpufake.rules.aten.promotion import opmath_type, promote_types
+from gpufake.rules.aten.promotion import HALVES, opmath_type, promote_types
+from gpufake.rules.aten.sort_buffers import fullest, radix_sort
 from gpufake.rules.indexed import indexed_work
 from gpufake.rules.plan import PARTIAL, READ
 
@@ -16,6 +25,7 @@ _SUM, _MEAN, _MAX = range(3)
 #: Up to this many indices, the gradient is summed without sorting them.
 _MAX_UNSORTED = 3072
 _ROWS_IN_PARTIAL_SUM = 10
+_WARP, _BLOCK_THREADS = 32, 1024
 
 
 @aten_rule("embedding_dense_backward")
@@ -29,10 +39,10 @@ def embedding_backward(
 ) -> Result:
     _check_indices(indices)
     require_kernel("embedding_backward", grad)
+    table = dense((rows, grad.shape[-1]), grad.dtype)
     scratch = contiguous_copies(indices, grad)
     if indices.size > _MAX_UNSORTED or scales_by_frequency:
-        scratch += _sorting_scratch(grad, indices, rows, scales_by_frequency)
-    table = dense((rows, grad.shape[-1]), grad.dtype)
+        scratch += _sorting_scratch(call, table, indices, scales_by_frequency)
     return _table_gradient(table, grad, indices, scratch)
 
 
@@ -80,10 +90,10 @@ def embedding_bag_backward(call: Call, grad: TensorMeta, indices: TensorMeta, *r
         rows, scales_by_frequency, mode = rest[4:7]
     else:
         rows, scales_by_frequency, mode = rest[3:6]
+    table = dense((rows, grad.shape[1]), grad.dtype)
     scratch = contiguous_copies(grad)
     if mode != _MAX:
-        scratch += _sorting_scratch(grad, indices, rows, scales_by_frequency)
-    table = dense((rows, grad.shape[1]), grad.dtype)
+        scratch += _sorting_scratch(call, table, indices, scales_by_frequency)
     return _table_gradient(table, grad, indices, scratch)
 
 
@@ -113,11 +123,41 @@ def _check_indices(indices: TensorMeta) -> None:
 
 
 def _sorting_scratch(
-    grad: TensorMeta, indices: TensorMeta, rows: int, scales_by_frequency: bool
+    call: Call, table: TensorMeta, indices: TensorMeta, scales_by_frequency: bool
 ) -> tuple[int, ...]:
     """Equal indices form a segment, and each segment is summed in parts of a few rows."""
+    (rows, width), size = table.shape, indices.dtype.itemsize
     segments = min(indices.size, rows)
     parts = indices.size // _ROWS_IN_PARTIAL_SUM + segments
-    counts = [indices.size] * (3 + scales_by_frequency) + [segments, segments, parts]
-    sums = parts * grad.shape[-1] * opmath_type(grad.dtype).itemsize
-    return (*(count * indices.dtype.itemsize for count in counts), sums)
+    sum_bytes = width * opmath_type(table.dtype).itemsize
+    if _adds_atomically(call, segments, parts, width):
+        sums = (parts * size, rows * sum_bytes * (table.dtype in HALVES))
+    else:
+        sums = (0, parts * sum_bytes)
+    kept = (indices.nbytes,) * (3 + scales_by_frequency)
+    # Only the bits that an index can have are sorted. The table does not exist yet.
+    sorting = 0 if rows < 256 else max(radix_sort(indices.size, size, size) - table.nbytes, 0)
+    return fullest(
+        (*kept[:3], sorting),
+        (*kept, indices.nbytes),
+        (*kept, segments * size, segments * size, parts * size, *sums),
+    )
+
+
+def _adds_atomically(call: Call, segments: int, parts: int, width: int) -> bool:
+    """Few, long segments would leave most of the GPU idle."""
+    if call.name != "embedding_dense_backward" or call.avoids_atomics or call.release < (2, 13):
+        return False
+    threads = max(width + -width % _WARP, _WARP)
+    blocks = -(-segments * threads // min(threads, _BLOCK_THREADS))
+    return blocks < 4 * call.multiprocessors and parts > 4 * blocks
+
+
+@aten_rule("embedding_renorm_")
+def renormalize(call: Call, table: TensorMeta, indices: TensorMeta, *norm: float) -> Borrowed:
+    """The indices are sorted, so that each row is scaled once."""
+    _check_indices(indices)
+    positions = indices.size * INT64.itemsize
+    sorting = radix_sort(indices.size, indices.dtype.itemsize)
+    copies = contiguous_copies(indices) + (indices.nbytes,) * 2
+    return Borrowed((*copies, positions, positions, sorting))

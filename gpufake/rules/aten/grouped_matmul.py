@@ -32,6 +32,8 @@ def grouped_mm(
     require(out_dtype in (None, a.dtype), "the output of a grouped product has its inputs' dtype")
     require(bias is None, "a grouped product takes no bias")
     shape = _shape(a, b, offsets)
+    if offsets is not None and call.release >= (2, 14):
+        require(steps(offsets) == (1,), "Offsets must have stride (1,)")
     for matrix in (a, b):
         require(
             _is_aligned(matrix),

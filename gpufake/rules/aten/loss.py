@@ -6,13 +6,23 @@ from typing import Any
 
 from gpufake.meta.dtypes import FLOAT32, FLOAT64, INT64, UINT8
 from gpufake.meta.layout import TensorMeta
-from gpufake.rules.aten.base import Call, Host, Result, aten_rule, contiguous_copies, dense
+from gpufake.rules.aten.base import (
+    Borrowed,
+    Call,
+    Host,
+    Result,
+    aten_rule,
+    contiguous_copies,
+    dense,
+)
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel, require_on_device
 from gpufake.rules.aten.layout import broadcast, iterator_output, like
-from gpufake.rules.aten.promotion import result_type
+from gpufake.rules.aten.promotion import opmath_type, result_type
+from gpufake.rules.aten.sort_buffers import fullest
 from gpufake.rules.plan import PARTIAL, READ
 
 NO_REDUCTION = 0
+MAX_CUDNN_LABELS = 255
 
 
 @aten_rule("nll_loss_forward", "nll_loss2d_forward")
@@ -54,7 +64,7 @@ def nll_loss_backward(
         flops=target.size,
         dtype=x.dtype,
         traffic=x.nbytes + target.nbytes + grad.nbytes,
-        scratch=contiguous_copies(target, weight),
+        scratch=contiguous_copies(x if x.ndim < 4 else None, target, weight),
     )
 
 
@@ -144,6 +154,27 @@ def binary_cross_entropy_backward(
     return Result((like(x),), flops=5 * x.size, dtype=x.dtype)
 
 
+@aten_rule("log_sigmoid_forward")
+def log_sigmoid(call: Call, x: TensorMeta) -> Result:
+    """The second result is a buffer that only the CPU's kernel fills."""
+    require_kernel("log_sigmoid_forward_cuda", x)
+    return Result((like(x), dense((0,), x.dtype)), flops=8 * x.size, dtype=opmath_type(x.dtype))
+
+
+@aten_rule("multi_margin_loss")
+def multi_margin_loss(call: Call, x: TensorMeta, target: TensorMeta, *options: Any) -> Borrowed:
+    weight, reduction = options[2:]
+    require_on_device(x, target, weight)
+    losses = target.size * x.dtype.itemsize * (reduction != NO_REDUCTION and x.ndim > 1)
+    return Borrowed((*contiguous_copies(x, target, weight), losses))
+
+
+@aten_rule("multilabel_margin_loss_forward")
+def multilabel_margin_loss(call: Call, x: TensorMeta, target: TensorMeta, _: int) -> Borrowed:
+    require_on_device(x, target)
+    return Borrowed(contiguous_copies(x, target))
+
+
 @aten_rule("_ctc_loss")
 def ctc_loss(
     call: Call,
@@ -170,25 +201,40 @@ def ctc_loss(
         f"Expected targets to have size at least {longest} at dimension 1",
     )
     alpha = dense((batch, frames, 2 * longest + 1), x.dtype)
-    return Result(
-        (dense((batch,), x.dtype), alpha),
-        flops=10 * alpha.size,
-        dtype=x.dtype,
-        scratch=_uploaded_lengths(batch),
-    )
+    return Result((dense((batch,), x.dtype), alpha), flops=10 * alpha.size, dtype=x.dtype)
 
 
 @aten_rule("_ctc_loss_backward")
 def ctc_loss_backward(call: Call, grad: TensorMeta, x: TensorMeta, *rest: Any) -> Result:
-    alpha = rest[4]
+    alpha, _, zero_infinity = rest[4:]
+    frames, batch, labels = x.shape
+    more: tuple[int, ...] = ()
+    # For a large problem, whole tensors give the gradient of the blank.
+    if 2 * frames + 24 * batch // 10 + labels // 5 > 450:
+        column = batch * frames * x.dtype.itemsize
+        blanks = column * (alpha.shape[2] // 2 + 1)
+        more = fullest((blanks, blanks, column, column, column), (x.nbytes * zero_infinity,))
     return Result(
         (dense(x.shape, x.dtype),),
         flops=10 * alpha.size + 3 * x.size,
         dtype=x.dtype,
-        scratch=(*_uploaded_lengths(x.shape[1]), alpha.nbytes),
+        scratch=(alpha.nbytes, *more),
     )
 
 
-def _uploaded_lengths(batch: int) -> tuple[int, ...]:
-    """Both kinds of length, and where each target starts."""
-    return (batch * INT64.itemsize,) * 3
+@aten_rule("_cudnn_ctc_loss", "_cudnn_ctc_loss.Tensor")
+def cudnn_ctc_loss(call: Call, x: TensorMeta, targets: TensorMeta, *rest: Any) -> Result:
+    """It finds the gradient at once, and is taken to need what PyTorch's two kernels do."""
+    lengths, target_lengths, blank, _, zero_infinity = rest
+    if isinstance(lengths, TensorMeta):
+        require(x.ndim == 3, "log_probs must be a 3-D tensor")
+        longest = min(x.shape[0], targets.size, MAX_CUDNN_LABELS)
+        lengths, target_lengths = x.shape[:1] * lengths.size, (longest,) * target_lengths.size
+    native = ctc_loss(call, x, targets, lengths, target_lengths, blank, zero_infinity)
+    losses, alpha = native.outputs
+    return native._replace(
+        outputs=(losses, dense(x.shape, x.dtype)),
+        flops=2 * native.flops + 3 * x.size,
+        workspace=(2 * alpha.nbytes,),
+        libraries=("cudnn",),
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpufake.meta.dtypes import UINT8
 from gpufake.meta.layout import TensorMeta
+from gpufake.rules.aten import normalization_buffers as buffers
 from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
 from gpufake.rules.aten.layout import in_format, is_contiguous, like, suggested_format
@@ -90,7 +91,8 @@ def batch_norm(
         saved = dense((channels if training else 0,), wide)
         return _forward(x, _suggested(x), saved, saved, dense((0,), UINT8), **common)
     saved = dense((channels,), wide)
-    return _forward(x, like(x), saved, saved, **common)
+    scratch = buffers.batch_moments(call, x) if training else ()
+    return _forward(x, like(x), saved, saved, scratch=scratch, **common)
 
 
 @aten_rule("cudnn_batch_norm_backward")
@@ -109,11 +111,16 @@ def batch_norm_backward(
     # The gradient of the bias is made like the weight, even if there is none.
     require(weight or not wanted[2], "batch_norm cannot differentiate a bias without a weight")
     parameter = dense((x.shape[1],), (weight or x).dtype)
-    if x.ndim > 2 and x.strides[1] != x.dtype.itemsize and (training or any(wanted[1:])):
-        grad_x = dense(x.shape, x.dtype)
-    else:
-        grad_x = _suggested(x) if training else like(grad)
-    return _backward(x, (grad_x, parameter, parameter), wanted, ())
+    has_sums = training or any(wanted[1:])
+    is_fused = has_sums and wanted[0] and buffers.has_small_offsets(x, grad)
+    is_fused = is_fused and not buffers.has_channels_last_kernel(x)
+    if is_fused and (typed := list(filter(None, (weight, *rest[:2])))):
+        require_dtype(x.dtype if typed[0].dtype is x.dtype else opmath_type(x.dtype), *typed)
+    grad_x = _suggested(x) if training and not is_fused else dense(x.shape, x.dtype)
+    sums = buffers.batch_gradient_sums(grad, x) if has_sums else ()
+    if wanted[0] and not is_fused:  # The sums are finished before the input's gradient is made.
+        sums = (max(sum(sums) - x.nbytes, 0),)
+    return _backward(x, (grad_x, parameter, parameter), wanted, sums)
 
 
 def _statistic(x: TensorMeta, normalized: Shape, *parameters: _Optional) -> TensorMeta:
@@ -177,7 +184,8 @@ def layer_norm_backward(
     wanted = rest[-1]
     parameters = rest[-len(wanted) : -1]
     gradients = [meta and dense(meta.shape, meta.dtype) for meta in (x, *parameters)]
-    result = _backward(x, gradients, wanted, contiguous_copies(x, *parameters, grad))
+    sums = buffers.layer_parameter_sums(call, x, prod(normalized), sum(wanted[1:]))
+    result = _backward(x, gradients, wanted, contiguous_copies(x, *parameters, grad) + sums)
     return result._replace(work=_by_rows(x, normalized))
 
 
@@ -224,11 +232,12 @@ def group_norm_backward(
     groups: int,
     wanted: tuple[bool, ...],
 ) -> Result:
-    # The gradient of the bias is made like the weight, even if there is none.
-    require(weight or not wanted[2], "tensor does not have a device")
+    # Before 2.14, the gradient of the bias is made like the weight, even if there is none.
+    require(weight or not wanted[2] or call.release >= (2, 14), "tensor does not have a device")
     counts = [channels, channels] if area != 1 else []
     if wanted[0]:
         counts += [channels] * bool(weight and area != 1) + [groups, groups]
     sums = tuple(batch * count * opmath_type(x.dtype).itemsize for count in counts)
     parameter = dense((channels,), (weight or x).dtype)
-    return _backward(x, (dense(x.shape, x.dtype), parameter, parameter), wanted, sums)
+    scratch = contiguous_copies(grad, x) + sums
+    return _backward(x, (dense(x.shape, x.dtype), parameter, parameter), wanted, scratch)

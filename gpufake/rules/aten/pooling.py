@@ -7,8 +7,14 @@ from typing import Any
 
 from gpufake.meta.dtypes import INT64
 from gpufake.meta.layout import TensorMeta
-from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense
-from gpufake.rules.aten.checks import per_axis, require, require_dtype, require_kernel
+from gpufake.rules.aten.base import Borrowed, Call, Result, aten_rule, contiguous_copies, dense
+from gpufake.rules.aten.checks import (
+    per_axis,
+    require,
+    require_dtype,
+    require_kernel,
+    require_on_device,
+)
 from gpufake.rules.aten.layout import CONTIGUOUS, in_format, is_contiguous, suggested_format
 from gpufake.symbolic.sizes import Shape
 
@@ -88,13 +94,14 @@ def pool_backward(call: Call, grad: TensorMeta, x: TensorMeta, *options: object)
     require_dtype(x.dtype, grad)
     require(grad.ndim == x.ndim, f"{call.name}: expected a gradient of dimension {x.ndim}")
     memory_format = _format(call, x)
-    read = (grad, x) if call.name.startswith(("max", "avg_pool2d")) else (grad,)
-    return Result(
-        (in_format(x.shape, x.dtype, memory_format),),
-        flops=x.size,
-        dtype=x.dtype,
-        scratch=tuple(meta.nbytes for meta in read if not is_contiguous(meta, memory_format)),
-    )
+    output = in_format(x.shape, x.dtype, memory_format)
+    read = [grad, *(each for each in options if isinstance(each, TensorMeta))]
+    if call.name.startswith(("max_pool2d", "avg_pool2d")):
+        read.append(x)
+    elif call.name.startswith("adaptive_max"):
+        read, memory_format = [*read, output], CONTIGUOUS
+    scratch = tuple(meta.nbytes for meta in read if not is_contiguous(meta, memory_format))
+    return Result((output,), flops=x.size, dtype=x.dtype, scratch=scratch)
 
 
 def _spatial_axes(call: Call, x: TensorMeta) -> int:
@@ -138,12 +145,20 @@ def _format(call: Call, x: TensorMeta) -> str:
 def _pooled(call: Call, x: TensorMeta, sizes: Shape, flops: int) -> Result:
     shape, memory_format = x.shape[: -len(sizes)] + sizes, _format(call, x)
     dtypes = (x.dtype, INT64) if "max" in call.name else (x.dtype,)
-    return Result(
-        tuple(in_format(shape, dtype, memory_format) for dtype in dtypes),
-        flops=flops,
-        dtype=x.dtype,
-        scratch=() if is_contiguous(x, memory_format) else (x.nbytes,),
-    )
+    outputs = tuple(in_format(shape, dtype, memory_format) for dtype in dtypes)
+    if "adaptive" in call.name and x.ndim == len(sizes) + 1:
+        scratch: tuple[int, ...] = ()  # A single image is read by its strides.
+    elif call.name.startswith("adaptive_max"):
+        scratch = contiguous_copies(*outputs, x)  # It has no kernel for channels last.
+    else:
+        scratch = () if is_contiguous(x, memory_format) else (x.nbytes,)
+    return Result(outputs, flops=flops, dtype=x.dtype, scratch=scratch)
+
+
+@aten_rule("max_unpool2d", "max_unpool3d")
+def max_unpool(call: Call, x: TensorMeta, indices: TensorMeta, *options: object) -> Borrowed:
+    require_on_device(x, indices)
+    return Borrowed(contiguous_copies(x, indices))
 
 
 @aten_rule("grid_sampler_2d", "grid_sampler_3d", "cudnn_grid_sampler")
@@ -160,7 +175,7 @@ def grid_sampler(call: Call, x: TensorMeta, grid: TensorMeta, *options: object) 
     require_kernel(f"{call.name}_cuda", x)
     require_dtype(x.dtype, grid)
     output = dense(x.shape[:2] + grid.shape[1:-1], x.dtype)
-    scratch = () if options else contiguous_copies(grid)
+    scratch = () if options else _cudnn_copies(x, grid)
     return Result((output,), flops=output.size * 2 ** (count + 1), dtype=x.dtype, scratch=scratch)
 
 
@@ -177,4 +192,10 @@ def grid_sampler_backward(
 def cudnn_grid_sampler_backward(
     call: Call, x: TensorMeta, grid: TensorMeta, grad: TensorMeta
 ) -> Result:
-    return grid_sampler_backward(call, grad, x, grid)
+    scratch = _cudnn_copies(x, grid, grad)
+    return grid_sampler_backward(call, grad, x, grid)._replace(scratch=scratch)
+
+
+def _cudnn_copies(x: TensorMeta, grid: TensorMeta, *grad: TensorMeta) -> tuple[int, ...]:
+    """cuDNN takes images with any strides but 0."""
+    return contiguous_copies(*(image for image in (x, *grad) if 0 in image.strides), grid)

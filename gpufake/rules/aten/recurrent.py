@@ -9,6 +9,7 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten import cudnn_workspaces
 from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
+from gpufake.rules.aten.reduction_buffers import column_sums
 from gpufake.rules.plan import Engine, Work
 
 #: cuDNN's numbers for the kinds of cell.
@@ -170,7 +171,8 @@ def fused_lstm_cell_backward(
         return Result((None, None, None))
     bias = dense(kept.shape[1:], kept.dtype) if has_bias else None
     outputs = (dense(kept.shape, kept.dtype), dense(cell.shape, kept.dtype), bias)
-    return Result(outputs, 6 * kept.size, kept.dtype)
+    scratch = column_sums(call, outputs[0]) if has_bias else ()
+    return Result(outputs, 6 * kept.size, kept.dtype, scratch=scratch)
 
 
 @aten_rule("_thnn_fused_gru_cell_backward")
@@ -180,4 +182,5 @@ def fused_gru_cell_backward(
     gates = dense((grad.shape[0], 3 * grad.shape[1]), kept.dtype)
     bias = dense(gates.shape[1:], kept.dtype) if has_bias else None
     outputs = (gates, gates, dense(grad.shape, kept.dtype), bias, bias)
-    return Result(outputs, 4 * kept.size, kept.dtype)
+    scratch = column_sums(call, gates) if has_bias else ()
+    return Result(outputs, 4 * kept.size, kept.dtype, scratch=scratch)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, steps
+from gpufake.rules.aten.promotion import opmath_type
 
 _WARP = 32
 _MAX_OFFSET = 2**31 - 1
@@ -57,6 +58,11 @@ def partial_results(
         return ()
     slots = outputs * sharing * (1 if is_along_rows else width * lanes)
     return slots * accumulator_bytes, 4 * blocks
+
+
+def column_sums(call: Call, matrix: TensorMeta) -> tuple[int, ...]:
+    """Those of `matrix.sum(0)`, for the kernels that end with one."""
+    return partial_results(call, matrix, (0,), opmath_type(matrix.dtype).itemsize)
 
 
 def _walk(source: TensorMeta, reduced: Collection[int]) -> list[_Axis]:

@@ -60,7 +60,8 @@ def transposed(call: Call, x: TensorMeta, *arguments: Any) -> Result:
     result = _unfolded(call, x, *rest, dilation=dilation, output_padding=output_padding)  # type: ignore[misc]
     *copies, columns = result.scratch
     is_regrown = result.outputs[0].size > x.size
-    return result._replace(scratch=(*copies, max(columns, x.nbytes * is_regrown)))
+    ones = prod(result.outputs[0].shape[-3:]) * x.dtype.itemsize * (rest[2] is not None)
+    return result._replace(scratch=(*copies, max(columns + ones, x.nbytes * is_regrown)))
 
 
 @aten_rule("_slow_conv2d_backward.output_mask", "_slow_conv2d_backward.grad_input")

@@ -18,7 +18,6 @@ from gpufake.torch._state import enter
 from gpufake.torch._versions import RELEASE
 
 
-
 @handler("_fused_sdp_choice")
 def fused_sdp_choice(operator: Operator, *args: Any, **kwargs: Any) -> int:
     arguments = operator.bind(args, kwargs)

@@ -141,10 +141,10 @@ CPU_DIFFERENCES = [
     ),
     CpuDifference(
         "The CPU has no kernel for this type",
-        "avg_pool3d,abs,abs_,median,nanmedian,nansum,pointwise",
+        "avg_pool3d,abs,abs_,median,nanmedian,nansum,pointwise,interpolate",
         _only_cpu_raises(
             "avg_pool3d.* for '(Half|BFloat16)'|(abs|median)_cpu.* for 'Bool'|nansum on CPU"
-            "|'ComplexHalf'"
+            "|'ComplexHalf'|compute_index_ranges_weights.* for '(Half|BFloat16)'"
         ),
     ),
     CpuDifference(
@@ -160,7 +160,7 @@ CPU_DIFFERENCES = [
     CpuDifference(
         "The CPU has no attention for packed sequences",
         "attention",
-        _only_cpu_raises("Could not run 'aten::_(flash|cudnn)_attention_forward"),
+        _only_cpu_raises("Could not run 'aten::_(flash|cudnn|efficient)_attention_forward"),
     ),
     CpuDifference(
         "The CPU turns a number that is too large for float16 into infinity; CUDA raises",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gpufake.validate.cases import Array, Call
 from gpufake.validate.pytorch.catalogue import (
+    DEVICE,
     FLOATS,
     TorchDraw,
     cases_for,
@@ -98,6 +100,22 @@ def pooling(draw: TorchDraw, name: str) -> Call:
     return draw.sometimes_backward(call)
 
 
+@cases_for("max_unpool2d max_unpool3d", family="pooling", prefix=_FUNCTIONAL)
+def unpooling(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(draw.sizes(_rank(name) + 2, most=4), FLOATS)
+    return draw.sometimes_backward(Call(name, x, draw.zeros(x.shape, "int64"), 2))
+
+
+@cases_for("interpolate", family="pooling", prefix=_FUNCTIONAL, weight=12)
+def upsampling(draw: TorchDraw, name: str) -> Call:
+    rank = draw.one_of(1, 2, 2, 2, 3)
+    smooth = {1: ["linear"], 2: ["bilinear", "bicubic"] * 2, 3: ["trilinear"]}[rank]
+    mode = draw.one_of("nearest", "nearest-exact", *smooth)
+    x = draw.array((draw.randint(1, 2), draw.one_of(3, 5, 16), *draw.sizes(rank, 2, 5)), FLOATS)
+    options = {"mode": mode, "antialias": mode.startswith("bi") and draw.chance(0.5)}
+    return draw.sometimes_backward(Call(name, x, scale_factor=draw.one_of(2.0, 0.5), **options))
+
+
 @cases_for(
     "layer_norm rms_norm group_norm batch_norm instance_norm",
     family="normalization",
@@ -149,6 +167,12 @@ def embedding(draw: TorchDraw, name: str) -> Call:
     return draw.sometimes_backward(Call(name, indices, weight, **options))
 
 
+@cases_for("embedding_renorm_", family="embedding")
+def renormalized_rows(draw: TorchDraw, name: str) -> Call:
+    table = draw.array(draw.sizes(2), FLOATS, writable=True)
+    return Call(name, table, draw.indices(draw.sizes(2)), 1.0, 2.0)
+
+
 @cases_for("grid_sample", family="embedding", prefix=_FUNCTIONAL, weight=2)
 def grid_sample(draw: TorchDraw, name: str) -> Call:
     rank = draw.randint(2, 3)
@@ -173,6 +197,11 @@ def elementwise_loss(draw: TorchDraw, name: str) -> Call:
     return draw.sometimes_backward(Call(name, prediction, target, reduction=_reduction(draw)))
 
 
+@cases_for("logsigmoid", family="loss", prefix=_FUNCTIONAL)
+def log_sigmoid(draw: TorchDraw, name: str) -> Call:
+    return draw.sometimes_backward(Call(name, draw.array(dtype=FLOATS)))
+
+
 @cases_for("nll_loss cross_entropy", family="loss", prefix=_FUNCTIONAL, weight=2)
 def class_loss(draw: TorchDraw, name: str) -> Call:
     x = _floats(draw, draw.sizes(draw.randint(2, 4)))
@@ -188,6 +217,20 @@ def ctc_loss(draw: TorchDraw, name: str) -> Call:
     lengths = [steps + draw.invalid()] * batch, [length] * batch
     call = Call(name, scores, draw.array((batch, length), "int64"), *lengths)
     return draw.sometimes_backward(call)
+
+
+@cases_for("ctc_loss", family="loss", also_calls="torch.tensor")
+def ctc_loss_in_cudnn(draw: TorchDraw, name: str) -> Call:
+    """cuDNN takes targets that are int32 and joined."""
+    steps, batch = draw.randint(6, 9), draw.randint(1, 3)
+    scores = draw.array((steps, batch, 6), "float32", layout="C")
+    targets, lengths = [1, 2] * batch, [[steps] * batch, [2] * batch]
+    integers = partial(Call, "torch.tensor", dtype=constant("int32"))
+    if draw.chance(0.5):
+        rest = [integers(targets, device="cpu"), *lengths]
+    else:
+        rest = [integers(each, device=DEVICE) for each in (targets, *lengths)]
+    return draw.sometimes_backward(Call(name, scores, *rest))
 
 
 @cases_for("lstm gru rnn_tanh lstm_cell gru_cell", family="recurrent")

@@ -50,6 +50,13 @@ def packed_attention(draw: TorchDraw, name: str) -> Call:
     return draw.sometimes_backward(Call(name, q, k, v, *rest))
 
 
+@cases_for("_efficient_attention_forward", family="attention", prefix="torch.ops.aten.")
+def bare_efficient_attention(draw: TorchDraw, name: str) -> Call:
+    shape, dtype = (*draw.sizes(3), draw.one_of(64, 160)), draw.one_of("float16", "float32")
+    q, k, v = (_plain(draw, *shape, dtype=dtype) for _ in range(3))
+    return draw.sometimes_backward(Call(name, q, k, v, *[None] * 5, 0.0, 0, True))
+
+
 @cases_for("ops.aten._embedding_bag_dense_backward", family="embedding")
 def bag_gradient(draw: TorchDraw, name: str) -> Call:
     count, width, rows = draw.sizes(3)
