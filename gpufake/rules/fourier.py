@@ -1,13 +1,13 @@
-"""The work of cuFFT's transforms."""
+"""The work of cuFFT's transforms, and the work area that a plan holds."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import ceil, log2
+from math import ceil, log2, prod
 
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.plan import Effort, Work
-from gpufake.symbolic.sizes import estimate
+from gpufake.symbolic.sizes import Shape, Size, estimate
 
 #: The longest transform that is taken to run in shared memory, in one kernel.
 ONE_KERNEL_BYTES = 128 << 10
@@ -17,6 +17,11 @@ _BITS_IN_PASS = 11
 _LARGEST_RADIX = 127
 #: Stands for a symbolic length of which nothing is known.
 _TYPICAL_LENGTH = 1 << 16
+#: Limits on lengths that need no work area. Each lies between two lengths that were measured.
+_LONGEST_IN_ONE_KERNEL = 16384
+_LONGEST_BLUESTEIN_IN_ONE_KERNEL = 4096
+_LONGEST_STRIDED_DOUBLE = 512
+_SHORT_REAL = 260
 
 
 def transform_effort(signal: TensorMeta, spectrum: TensorMeta, axes: Iterable[int]) -> Effort:
@@ -51,3 +56,42 @@ def padded_length(least: int) -> int:
     powers = range(least.bit_length())
     odd_parts = (int(3**threes * 5**fives) for threes in powers for fives in powers)
     return min(odd << ((least - 1) // odd).bit_length() for odd in odd_parts)
+
+
+def work_area_bytes(lengths: Shape, batch: Size, complex_itemsize: int, *, is_real: bool) -> Size:
+    """An estimate, fitted to an H100: cuFFT's figure varies with its version and the GPU."""
+    points = prod(lengths)
+    known = [length for length in lengths if type(length) is int]
+    if len(known) < len(lengths):
+        return batch * (points // 2 if is_real else points) * complex_itemsize
+    *outer, last = known
+    rows = prod(outer)
+    if is_real:
+        row, need = last // 2 + 1, _real_work(last, complex_itemsize, is_alone=not outer)
+    else:
+        row, need = last, _complex_work(last)
+    need *= rows
+    for length in outer:
+        work = _complex_work(length)
+        if complex_itemsize == 16 and length > _LONGEST_STRIDED_DOUBLE and is_smooth(length):
+            work = length
+        need = max(need, work * (rows // length) * row)
+    return batch * need * complex_itemsize
+
+
+def _complex_work(length: int) -> int:
+    """Complex elements for one transform: a second buffer, or Bluestein's two padded ones."""
+    if is_smooth(length):
+        return length if length > _LONGEST_IN_ONE_KERNEL else 0
+    return 2 * padded_length(2 * length - 1) if length > _LONGEST_BLUESTEIN_IN_ONE_KERNEL else 0
+
+
+def _real_work(length: int, complex_itemsize: int, *, is_alone: bool) -> int:
+    """With no kernel of its own, real data is transformed as complex: in pairs if it can be."""
+    if length <= _SHORT_REAL and is_smooth(length):
+        return 0
+    if length * complex_itemsize <= ONE_KERNEL_BYTES and is_smooth(length, 5):
+        return 0
+    packed = length if length % 2 else length // 2
+    staging = packed if is_alone or not length % 2 else 2 * packed
+    return staging if is_smooth(packed) else staging + _complex_work(packed)

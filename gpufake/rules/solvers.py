@@ -1,4 +1,4 @@
-"""The work of cuSOLVER's dense routines.
+"""The work of cuSOLVER's dense routines, and estimates of their workspaces.
 
 A routine works on matrices of `m` by `n`. `k` counts right-hand sides, or the vectors that a
 decomposition is asked for.
@@ -11,12 +11,14 @@ from typing import NamedTuple, TypeAlias
 
 from gpufake.meta.dtypes import DType
 from gpufake.rules.plan import Effort, Work
-from gpufake.symbolic.sizes import Size, estimate
+from gpufake.symbolic.sizes import Size, assume_or_false, ceil_div, estimate, sym_max, sym_min
 
 #: A routine's name, and its `m`, `n` and `k`.
 Stage: TypeAlias = tuple[str, Size, Size, Size]
 #: Up to this order a matrix is solved within one block, so a batch of any routine runs at once.
 _IN_ONE_BLOCK = 32
+_PANEL = 128
+_Formula: TypeAlias = Callable[[Size, Size, Size], Size]
 
 
 def _elimination(m: int, n: int, k: int) -> int:
@@ -83,3 +85,46 @@ def solver_effort(stages: Iterable[Stage], count: Size, dtype: DType) -> Effort:
 def _likely(size: Size) -> int:
     known = estimate(size)
     return 1 if known is None else known
+
+
+def _factoring_space(m: Size, n: Size, k: Size) -> Size:
+    return 1024 * (sym_max(sym_min(m, n), 256) + 512)
+
+
+def _reflecting_space(m: Size, n: Size, k: Size) -> Size:
+    """A panel of reflectors, and their products with the columns."""
+    long, short = sym_max(m, n), sym_min(m, n)
+    return long * sym_min(short, _PANEL) + _PANEL * sym_max(2 * short + _PANEL, 2 * _PANEL)
+
+
+def _singular_value_space(m: Size, n: Size, k: Size) -> Size:
+    """A matrix that is far from square is first reduced by QR."""
+    long, short = sym_max(m, n), sym_min(m, n)
+    if assume_or_false(long >= 2 * short):
+        return 3 * m * n + _factoring_space(m, n, k) + _reflecting_space(m, n, k)
+    return 3 * m * n + _PANEL * (m + n + 4 * _PANEL)
+
+
+def _eigenvalue_space(m: Size, n: Size, k: Size) -> Size:
+    """The larger of two phases, whether or not vectors are wanted."""
+    return sym_max(3 * n * n + _PANEL * (6 * n + 4 * _PANEL), 4 * n * n + _PANEL * (n + 2 * _PANEL))
+
+
+#: Elements of workspace for one matrix. cuSOLVER does not publish these. They are fitted to an
+#: H100's, in tests/ci/workspaces_h100.json, except for ormqr's, which is taken to be like orgqr's.
+_WORKSPACE: dict[str, _Formula] = {
+    "getrf": lambda m, n, k: 4 * n,
+    "potrf": lambda m, n, k: 48,
+    "geqrf": _factoring_space,
+    "orgqr": _reflecting_space,
+    "ormqr": lambda m, n, k: _reflecting_space(m, n, k) + _PANEL * k,
+    "gesvd": _singular_value_space,
+    "gesvdj": lambda m, n, k: _PANEL,
+    "syevd": _eigenvalue_space,
+    "syevj": lambda m, n, k: n * n + 1120 * ceil_div(n, 32),
+    "geev": _reflecting_space,
+}
+
+
+def workspace_bytes(routine: str, dtype: DType, m: Size, n: Size, k: Size, count: Size) -> Size:
+    return _WORKSPACE[routine](m, n, k) * count * dtype.itemsize

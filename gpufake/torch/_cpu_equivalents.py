@@ -61,6 +61,12 @@ def _least_squares(matrix: Tensor, targets: Tensor, *_: Any, **outs: Any) -> Any
     return tuple(outs[name].copy_(getattr(results, name)) for name in ("solution", "residuals"))
 
 
+def _singular_values(*args: Any, driver: str | None = None, **outs: Tensor) -> Any:
+    """The CPU has no drivers, and cannot write to a `Vh` that is lazily conjugated."""
+    results = dict(zip(("U", "S", "Vh"), _aten._linalg_svd(*args), strict=True))
+    return tuple(outs[name].copy_(each) if outs else each for name, each in results.items())
+
+
 def _embedding_bag(
     table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any, shapes: Sequence[tuple[int, ...]]
 ) -> Any:
@@ -104,6 +110,8 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     **{f"{name}.dtype": product for name, product in _PRODUCTS.items()},
     **{f"{name}.dtype_out": _with_out(product) for name, product in _PRODUCTS.items()},
     "linalg_lstsq.out": _least_squares,
+    "_linalg_svd": _singular_values,
+    "_linalg_svd.U": _singular_values,
     "cudnn_batch_norm": _cudnn_batch_norm,
     "cudnn_batch_norm_backward": _cudnn_batch_norm_backward,
     "native_batch_norm": _batch_norm,

@@ -13,6 +13,7 @@ from gpufake.rules import registry
 from gpufake.rules.aten.base import Borrowed, Call, Host, Result, can_cast, scalar_type
 from gpufake.rules.aten.operands import check_kernel
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
+from gpufake.symbolic.sizes import Size
 from gpufake.torch import _borrowing, _tf32
 from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._dtypes import FROM_TORCH, TO_TORCH
@@ -130,7 +131,7 @@ def plan_operator(
         dtype=result.dtype,
         engine=result.engine,
         work=result.work,
-        scratch=result.scratch,
+        scratch=_staged(operator, result, passed) + result.scratch,
         workspace=result.workspace,
         is_empty=all(meta.is_empty for meta in changed),
         detail=Recipe(
@@ -237,6 +238,11 @@ def _check_destinations(
                     f"output with shape {list(target.shape)} doesn't match the broadcast "
                     f"shape {list(meta.shape)}"
                 )
+
+
+def _staged(operator: Operator, result: Result, passed: dict[str, Any]) -> tuple[Size, ...]:
+    pairs = zip(operator.outs, result.outputs, strict=False) if result.needs_layout else ()
+    return tuple(wanted.nbytes for name, wanted in pairs if passed[name] != wanted)
 
 
 def _returns(

@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 
+import gpufake.rules.cupy.fourier  # noqa: F401
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import require_array
@@ -18,7 +19,7 @@ from gpufake.machine.roles import Role, label
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray
 from gpufake.meta.layout import tensor_meta
-from gpufake.rules.cupy.fourier import work_area_bytes
+from gpufake.rules.fourier import work_area_bytes
 from gpufake.symbolic.sizes import Shape, Size, as_size, expect, expect_same, known_true
 
 CUFFT_C2C: Final = 0x29

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+import gpufake.rules.cupy.linalg  # noqa: F401
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.checking import checked
 from gpufake.cupy._core.elementwise import builtin_kernel
@@ -21,7 +22,7 @@ from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.roles import Role, label
 from gpufake.machine.runtime import current
 from gpufake.machine.values import Compute, HostArray, known_values
-from gpufake.rules.cupy.linalg import workspace_bytes
+from gpufake.rules.solvers import workspace_bytes
 from gpufake.sites import call_site
 from gpufake.symbolic.sizes import Shape, Size, expect
 

@@ -75,6 +75,8 @@ class Result(NamedTuple):
     modes: tuple[tuple[str, int], ...] = ()
     #: Whether a result may be cast to the type of `out=`, or of the tensor updated in place.
     casts_result: bool = False
+    #: Whether the kernel writes only `outputs`' own layouts, so that any other `out=` gets a copy.
+    needs_layout: bool = False
     #: A kernel's name and a type that it lacks, which CUDA finds only after checking the target.
     missing_kernel: tuple[str, DType] | None = None
     #: The family and problem sizes, for the cost model.

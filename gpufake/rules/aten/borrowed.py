@@ -4,53 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
-from gpufake.meta.dtypes import FLOAT32, real_part
+from gpufake.meta.dtypes import FLOAT32
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Result, wrap_axis
 from gpufake.rules.aten.lines import scan_work, selection_effort, sort_effort
-from gpufake.rules.fourier import transform_effort
 from gpufake.rules.plan import UNKNOWN_WORK, Effort, Engine
-from gpufake.rules.solvers import solver_effort
 
 _Arguments = dict[str, Any]
 
-#: By operator: the argument that holds the matrices, the one with right-hand sides, and routines.
-_SOLVERS: dict[str, tuple[str, str | None, str]] = {
-    "_linalg_solve_ex": ("A", "B", "gesv"),
-    "linalg_inv_ex": ("A", None, "gesv"),
-    "_linalg_det": ("A", None, "getrf"),
-    "_linalg_slogdet": ("A", None, "getrf"),
-    "linalg_lu": ("A", None, "getrf"),
-    "linalg_lu_factor_ex": ("A", None, "getrf"),
-    "linalg_lu_solve": ("LU", "B", "getrs"),
-    "linalg_ldl_factor_ex": ("self", None, "getrf"),
-    "linalg_ldl_solve": ("LD", "B", "getrs"),
-    "cholesky": ("self", None, "potrf"),
-    "linalg_cholesky_ex": ("self", None, "potrf"),
-    "_cholesky_solve_helper": ("A", "self", "potrs"),
-    "cholesky_inverse": ("self", None, "potrs"),
-    "linalg_solve_triangular": ("self", "B", "trsm"),
-    "triangular_solve": ("A", "self", "trsm"),
-    "linalg_qr": ("A", None, "geqrf orgqr"),
-    "linalg_householder_product": ("input", None, "orgqr"),
-    "ormqr": ("self", "input3", "ormqr"),
-    "_linalg_svd": ("A", None, "gesvdj"),
-    "_linalg_eigh": ("A", None, "syevd"),
-    "linalg_eig": ("self", None, "geev"),
-    "_linalg_eigvals": ("self", None, "geev"),
-}
 #: Words in the names of the other operators that multiply matrices, or iterate.
-_HEAVY = re.compile(r"conv(?!ert)|attention|_mm|matmul|matrix_exp|_linear$|[cp]dist")
+_HEAVY = re.compile(r"conv(?!ert)|attention|_mm|matmul|_linear$|[cp]dist")
 
 
 def with_work(name: str, arguments: _Arguments, result: Result) -> Result:
     """`result` counts one operation for each element of the largest operand."""
     name = name.partition(".")[0]
-    if name in _SOLVERS:
-        return _taking(_solving(name, arguments), result)
     if name in _OTHERS:
         return _OTHERS[name](arguments, result)
     return result._replace(work=UNKNOWN_WORK) if _HEAVY.search(name) else result
@@ -63,26 +33,6 @@ def _taking(effort: Effort, result: Result) -> Result:
 def _first(result: Result) -> TensorMeta:
     first: TensorMeta = result.outputs[0]
     return first
-
-
-def _solving(name: str, arguments: _Arguments) -> Effort:
-    holder, sides, routines = _SOLVERS[name]
-    matrices = arguments[holder]
-    *batch, m, n = matrices.shape
-    count, k = prod(batch), min(m, n)
-    if sides is not None:
-        k = arguments[sides].size // max(count * m, 1)
-    elif name == "_linalg_eigvals" or False in map(arguments.get, ("compute_uv", "compute_v")):
-        k = 0
-    stages = routines.split()[: 1 if arguments.get("mode") == "r" else None]
-    return solver_effort([(each, m, n, k) for each in stages], count, matrices.dtype)
-
-
-def _transform(arguments: _Arguments, result: Result) -> Result:
-    source, target = arguments["self"], _first(result)
-    signal, spectrum = (target, source) if target.dtype.kind == "f" else (source, target)
-    effort = transform_effort(signal, spectrum, arguments["dim"])
-    return _taking(effort, result._replace(dtype=real_part(signal.dtype)))
 
 
 def _scan(arguments: _Arguments, result: Result) -> Result:
@@ -122,7 +72,6 @@ def _search(arguments: _Arguments, result: Result) -> Result:
 
 
 _OTHERS: dict[str, Callable[[_Arguments, Result], Result]] = {
-    **dict.fromkeys(("_fft_c2c", "_fft_r2c", "_fft_c2r"), _transform),
     **dict.fromkeys(("cumsum", "cumprod"), _scan),
     **dict.fromkeys(("median", "nanmedian", "kthvalue"), _along_lines(selection_effort)),
     **dict.fromkeys(("searchsorted", "bucketize"), _search),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpufake.meta.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, DType
+from gpufake.meta.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import (
     Call,
@@ -14,16 +14,12 @@ from gpufake.rules.aten.base import (
     contiguous_copies,
     dense,
     no_kernel,
-    steps,
     strided,
 )
-from gpufake.rules.aten.checks import require, require_dtype, require_kernel
-from gpufake.rules.aten.layout import broadcast
-from gpufake.rules.aten.promotion import real_type
+from gpufake.rules.aten.checks import require
 from gpufake.rules.aten.sort_buffers import radix_sort, selection
 from gpufake.rules.plan import WRITE, Plan, Work
 from gpufake.rules.registry import register
-from gpufake.rules.solvers import solver_effort
 
 _MAX_CATEGORIES = 1 << 24
 
@@ -160,45 +156,3 @@ def jagged_to_padded(
     if not offsets or len(offsets) != len(lengths):
         raise RuntimeError(f"got {len(lengths)} maximum lengths for {len(offsets)} jagged axes")
     return Result((dense((offsets[0].size - 1, *lengths, *values.shape[1:]), values.dtype),))
-
-
-@aten_rule("linalg_lstsq.out")
-def least_squares(
-    call: Call, matrix: TensorMeta, targets: TensorMeta, rcond: Any, driver: str | None
-) -> Result:
-    """CUDA's only driver assumes full rank, so here no size depends on values."""
-    require(matrix.ndim >= 2, "torch.linalg.lstsq: input must have at least 2 dimensions.")
-    require(
-        driver is None or driver.lower() == "gels",
-        "torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA",
-    )
-    require_kernel("linalg.lstsq", matrix, (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128))
-    require_dtype(matrix.dtype, targets)
-    rows, columns = matrix.shape[-2:]
-    is_vector = targets.ndim == 1 or targets.shape == matrix.shape[:-1]
-    wide = (*targets.shape, 1) if is_vector else targets.shape
-    require(
-        len(wide) == matrix.ndim and wide[-2] == rows,
-        f"torch.linalg.lstsq: shapes {list(matrix.shape)} and {list(targets.shape)} do not match",
-    )
-    batch = broadcast(matrix.shape[:-2], wide[:-2])
-    rank = len(batch)
-    # The solution is the top of a matrix that first held the targets.
-    whole = dense(
-        (*batch, max(rows, columns), wide[-1]), matrix.dtype, (*range(rank), rank + 1, rank)
-    )
-    shape = (*batch, columns) if is_vector else (*batch, columns, wide[-1])
-    solution = strided(shape, steps(whole)[: len(shape)], matrix.dtype)
-    real = real_type(matrix.dtype)
-    residuals = dense((*batch, wide[-1]) if rows > columns else (0,), real)
-    long, short, sides = max(rows, columns), min(rows, columns), wide[-1]
-    stages = [(name, long, short, sides) for name in ("geqrf", "ormqr", "trsm")]
-    effort = solver_effort(stages, math.prod(batch), matrix.dtype)
-    return Result(
-        (solution, residuals, dense((0,), INT64), dense((0,), real)),
-        flops=effort.flops,
-        traffic=effort.traffic,
-        work=effort.work,
-        dtype=matrix.dtype,
-        workspace=(matrix.nbytes, targets.nbytes),
-    )

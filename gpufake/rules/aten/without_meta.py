@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
-from gpufake.meta.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Result, aten_rule, contiguous_copies, dense, wrap_axis
 from gpufake.rules.aten.checks import require, require_dtype, require_kernel
@@ -13,7 +11,6 @@ from gpufake.rules.aten.layout import like
 from gpufake.rules.aten.pooling import adaptive_pool, pool_backward
 from gpufake.rules.aten.promotion import opmath_type
 from gpufake.rules.plan import UPDATE
-from gpufake.rules.solvers import solver_effort
 
 aten_rule("adaptive_avg_pool2d.out", "adaptive_avg_pool3d.out")(adaptive_pool)
 aten_rule("adaptive_avg_pool3d_backward.grad_input")(pool_backward)
@@ -71,22 +68,3 @@ def linear_combination(call: Call, terms: TensorMeta, coefficients: TensorMeta) 
     # The `out=` form adds to what is there.
     flops = 2 * output.size * terms.shape[0]
     return Result((output,), flops, opmath_type(terms.dtype), modes=(("out", UPDATE),))
-
-
-@aten_rule("geqrf")
-def householder_factors(call: Call, matrices: TensorMeta) -> Result:
-    require(matrices.ndim >= 2, "torch.geqrf: input must have at least 2 dimensions.")
-    if not matrices.is_empty:
-        require_kernel("geqrf_cuda", matrices, (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128))
-    *batch, rows, columns = matrices.shape
-    rank, short = len(batch), min(rows, columns)
-    by_columns = dense(matrices.shape, matrices.dtype, (*range(rank), rank + 1, rank))
-    effort = solver_effort([("geqrf", rows, columns, short)], prod(batch), matrices.dtype)
-    return Result(
-        (by_columns, dense((*batch, short), matrices.dtype)),
-        flops=effort.flops,
-        dtype=matrices.dtype,
-        traffic=effort.traffic,
-        work=effort.work,
-        workspace=(rows * columns * matrices.dtype.itemsize,),
-    )

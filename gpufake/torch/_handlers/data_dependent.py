@@ -18,6 +18,7 @@ from gpufake.sites import call_site
 from gpufake.torch._cpu_draws import host_generator
 from gpufake.torch._execution import handler, run
 from gpufake.torch._handlers import _sizes
+from gpufake.torch._handlers.validation import read_verdict
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import as_fake, known, meta_of
 
@@ -182,14 +183,14 @@ def equal(operator: Operator, first: Tensor, second: Tensor) -> bool:
     if first.shape != second.shape:
         return False
     is_same = first.is_set_to(second) and first.dtype is second.dtype
-    return not first.numel() or is_same or bool(first.eq(second).all())
+    return not first.numel() or is_same or read_verdict(first.eq(second).all())
 
 
 @handler("allclose")
 def allclose(operator: Operator, first: Tensor, second: Tensor, *args: Any, **kwargs: Any) -> bool:
     """A script that asserts it gets past checking its kernel. A loop that tests it goes on."""
     verdict = torch.isclose(first, second, *args, **kwargs).all()
-    if (is_close := bool(verdict)) or known(verdict) is not None:
+    if (is_close := read_verdict(verdict)) or known(verdict) is not None:
         return is_close
     if not _ASSERTS_CLOSE.match(call_site().source()):
         return False

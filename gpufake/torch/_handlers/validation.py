@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,40 @@ from torch import Tensor
 from gpufake.machine.dispatcher import infer
 from gpufake.torch._execution import handler
 from gpufake.torch._handlers import _sizes
+from gpufake.torch._handlers.transfers import download
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import as_fake, known, meta_of
+
+#: These check with `allclose` that the loss does not depend on the phases of complex vectors.
+_CHECKING_PHASES = frozenset({"LinalgEigBackward0", "LinalgEighBackward0", "LinalgSvdBackward0"})
+
+
+class _Expected(threading.local):
+    answers: Iterator[bool] = iter(())
+
+
+_expected = _Expected()
+
+
+@contextmanager
+def expecting(answers: Iterable[bool]) -> Iterator[None]:
+    """For a composite that validates with `torch.equal`: the answers that pass, in order."""
+    outer, _expected.answers = _expected.answers, iter(answers)
+    try:
+        yield
+    finally:
+        _expected.answers = outer
+
+
+def read_verdict(verdict: Tensor) -> bool:
+    """`bool(verdict)`, except that PyTorch's own checks pass where it is unknown."""
+    node = torch._C._current_autograd_node()
+    is_of_phases = node is not None and node.name() in _CHECKING_PHASES
+    answer = True if is_of_phases else next(_expected.answers, None)
+    if answer is None or known(verdict) is not None:
+        return bool(verdict)
+    download(verdict, "Tensor.item")
+    return answer
 
 
 @handler("_assert_async", "_assert_async.msg")

@@ -76,6 +76,26 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b
   GIVE(count, 1);
 }
 
+// These give their verdict on the arguments in the host's memory.
+#define ACCEPTS_BATCHES(type)                                                                    \
+  int cublas##type##geqrfBatched(void *handle, int m, int n, void *a, int lda, void *tau,        \
+                                 int *info) {                                                    \
+    GIVE(info, 0);                                                                               \
+  }                                                                                              \
+  int cublas##type##getrsBatched(void *handle, int form, int n, int sides, void *a, int lda,     \
+                                 void *pivots, void *b, int ldb, int *info) {                    \
+    GIVE(info, 0);                                                                               \
+  }                                                                                              \
+  int cublas##type##gelsBatched(void *handle, int form, int m, int n, int sides, void *a,        \
+                                int lda, void *b, int ldb, int *info) {                          \
+    GIVE(info, 0);                                                                               \
+  }
+
+ACCEPTS_BATCHES(S)
+ACCEPTS_BATCHES(D)
+ACCEPTS_BATCHES(C)
+ACCEPTS_BATCHES(Z)
+
 // cuDNN. Its engines have no notes, no knobs and no workspace. Heuristics offer one, but some
 // graphs ask for another by its number.
 

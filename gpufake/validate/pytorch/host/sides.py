@@ -53,6 +53,14 @@ _LARGEST_COUNTS: dict[str, Any] = {
     "bincount": _none,
     "repeat_interleave.Tensor": _none,
 }
+#: The operators that check values, by their dispatch key, and the answer that passes the check.
+_PASSING_ANSWERS = {
+    ("linalg_eig", "CUDA"): True,
+    ("linalg_eig.out", "CUDA"): True,
+    ("_linalg_check_errors", "CUDA"): False,
+    ("allclose", "CUDA"): True,
+    ("cov", "AutogradCUDA"): True,
+}
 
 
 class NullSide:
@@ -88,6 +96,16 @@ class NullSide:
             kernel = torch.library.get_kernel(f"aten::{name}", "CUDA")
             answering = partial(self._answering, kernel, largest)
             self._overrides.impl(name, answering, "CUDA", with_keyset=True, allow_override=True)
+        for (name, key), answer in _PASSING_ANSWERS.items():
+            passing = partial(self._passing, torch.library.get_kernel(f"aten::{name}", key), answer)
+            self._overrides.impl(name, passing, key, with_keyset=True, allow_override=True)
+
+    def _passing(self, kernel: Any, answer: bool, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        before, self.state.truth = self.state.truth, answer
+        try:
+            return kernel.call_boxed(keys, *args, **kwargs)
+        finally:
+            self.state.truth = before
 
     def _answering(
         self, kernel: Any, largest: Callable[..., int], keys: Any, *args: Any, **kwargs: Any
