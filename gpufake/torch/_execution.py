@@ -100,6 +100,7 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     plan = infer(_planning.RULE, operator, settings, tuple(kwargs), *described)
     recipe: Recipe = plan.detail
     if recipe.resizes:
+        fakes.clear()  # They would keep the memory that an `out=` tensor outgrows.
         for position, meta in recipe.resizes:
             _resize_out(tensors[position], meta)
         # An `out=` that is also an input can outgrow every size that it is given.

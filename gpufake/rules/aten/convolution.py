@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from itertools import compress
 from math import prod
-from operator import ge
+from operator import lt
 from typing import Any, NamedTuple
 
-from gpufake.meta.dtypes import FLOAT16, FLOAT64
+from gpufake.meta.dtypes import BFLOAT16, FLOAT16, FLOAT64, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten import cudnn_workspaces
 from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type
@@ -112,12 +112,13 @@ def _backward_scratch(
     """The gradients are made in turn, and a copy may take the room of one that is yet to come."""
     memory_format = _format(x, weight)
     of_grad, of_x, of_weight = (sum(_copies(memory_format, each)) for each in (grad, x, weight))
-    of_x, of_weight = of_x * wanted[1], of_weight * wanted[0]
-    is_depthwise = options.groups == x.shape[1] > 1 and not options.transposed
+    of_x, of_weight = of_x * (wanted[1] or x.ndim == 3), of_weight * wanted[0]
     stages: list[tuple[int, ...]]
-    if is_depthwise and memory_format == CONTIGUOUS and x.dtype is not FLOAT16:
-        # PyTorch's own kernels start with the weight's gradient.
-        stages = [(of_grad, max(of_x - x.nbytes * wanted[0], 0)), (of_grad, of_weight)]
+    if memory_format == CONTIGUOUS and _has_own_depthwise_kernel(x, weight, options):
+        # It starts with the weight's gradient, and an image's copy is freed after that.
+        first = (of_grad, max(of_x - x.nbytes * wanted[0], 0))
+        of_x *= x.ndim != 4
+        stages = [first, (of_x, of_grad, of_weight)]
     else:
         stages = [(of_x, of_grad, max(of_weight - weight.nbytes * wanted[1], 0))]
     if wanted[2]:
@@ -127,12 +128,22 @@ def _backward_scratch(
     return tuple(filter(None, fullest(*stages)))
 
 
-def is_padded_beyond_cudnn(stride: _Ints, output_padding: _Ints) -> bool:
-    if not any(output_padding):
+def _has_own_depthwise_kernel(x: TensorMeta, weight: TensorMeta, options: _Geometry) -> bool:
+    """PyTorch may prefer cuDNN's for the usual small windows in float16."""
+    is_usual = x.dtype is FLOAT16 and {*weight.shape[2:]} in ({1}, {3}, {5})
+    return options.groups == x.shape[1] > 1 and not (options.transposed or is_usual)
+
+
+def suits_cudnn(
+    dtype: DType, capability: tuple[int, int], stride: _Ints, output_padding: _Ints
+) -> bool:
+    if dtype is BFLOAT16 and capability < (8, 0):
         return False
+    if not any(output_padding):
+        return True
     count = max(len(stride), len(output_padding))
     steps, extras = (each * count if len(each) == 1 else each for each in (stride, output_padding))
-    return any(map(ge, extras, steps))
+    return all(map(lt, extras, steps))
 
 
 def unfolding_bytes(
@@ -151,7 +162,10 @@ def unfolding_bytes(
         return 0
     positions = prod((x if options.transposed else output).shape[2:])
     is_pointwise = {*weight.shape[2:], *options.stride} == {1} and not any(options.padding)
-    columns = 0 if is_pointwise else prod(weight.shape[1:]) * positions * x.dtype.itemsize
+    is_read_in_place = is_pointwise and not (options.transposed or (wanted and wanted[0]))
+    columns = 0 if is_read_in_place else prod(weight.shape[1:]) * positions * x.dtype.itemsize
+    if wanted is None and options.transposed:  # A plane of ones spreads the bias.
+        columns += prod(output.shape[2:]) * x.dtype.itemsize
     if groups == 1:
         return columns
     if wanted is None:
@@ -164,7 +178,7 @@ def unfolding_bytes(
 def _workspace(
     call: Call, x: TensorMeta, weight: TensorMeta, output: TensorMeta, options: _Geometry
 ) -> int:
-    if is_padded_beyond_cudnn(options.stride, options.output_padding):
+    if not suits_cudnn(x.dtype, call.capability, options.stride, options.output_padding):
         return 0
     return cudnn_workspaces.for_convolution(
         call,

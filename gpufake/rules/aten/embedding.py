@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpufake.meta.dtypes import INT32, INT64
+from gpufake.meta.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import (
     Borrowed,
@@ -92,7 +92,9 @@ def embedding_bag_backward(call: Call, grad: TensorMeta, indices: TensorMeta, *r
         rows, scales_by_frequency, mode = rest[3:6]
     table = dense((rows, grad.shape[1]), grad.dtype)
     scratch = contiguous_copies(grad)
-    if mode != _MAX:
+    if mode == _MAX:
+        require_kernel("embedding_bag_backward_cuda_max", grad, (FLOAT16, FLOAT32, FLOAT64))
+    else:
         scratch += _sorting_scratch(call, table, indices, scales_by_frequency)
     return _table_gradient(table, grad, indices, scratch)
 

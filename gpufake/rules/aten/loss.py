@@ -57,6 +57,7 @@ def nll_loss_backward(
     *options: object,
 ) -> Result:
     _check_classes(call, x, target, weight)
+    is_copied = x.ndim < 4 or options[0] != NO_REDUCTION
     if x.ndim == 4 and call.form == "functional":
         require(like(x).c_contiguous, "grad_input must be contiguous")
     return Result(
@@ -64,7 +65,7 @@ def nll_loss_backward(
         flops=target.size,
         dtype=x.dtype,
         traffic=x.nbytes + target.nbytes + grad.nbytes,
-        scratch=contiguous_copies(x if x.ndim < 4 else None, target, weight),
+        scratch=contiguous_copies(x if x.ndim < 4 else None, target, weight) if is_copied else (),
     )
 
 
@@ -165,14 +166,19 @@ def log_sigmoid(call: Call, x: TensorMeta) -> Result:
 def multi_margin_loss(call: Call, x: TensorMeta, target: TensorMeta, *options: Any) -> Borrowed:
     weight, reduction = options[2:]
     require_on_device(x, target, weight)
-    losses = target.size * x.dtype.itemsize * (reduction != NO_REDUCTION and x.ndim > 1)
-    return Borrowed((*contiguous_copies(x, target, weight), losses))
+    return Borrowed(contiguous_copies(x, target, weight) + _sample_losses(x, reduction))
 
 
 @aten_rule("multilabel_margin_loss_forward")
-def multilabel_margin_loss(call: Call, x: TensorMeta, target: TensorMeta, _: int) -> Borrowed:
+def multilabel_margin_loss(
+    call: Call, x: TensorMeta, target: TensorMeta, reduction: int
+) -> Borrowed:
     require_on_device(x, target)
-    return Borrowed(contiguous_copies(x, target))
+    return Borrowed(contiguous_copies(x, target) + _sample_losses(x, reduction))
+
+
+def _sample_losses(x: TensorMeta, reduction: int) -> tuple[int, ...]:
+    return (x.shape[0] * x.dtype.itemsize,) if reduction != NO_REDUCTION and x.ndim > 1 else ()
 
 
 @aten_rule("_ctc_loss")
@@ -213,7 +219,7 @@ def ctc_loss_backward(call: Call, grad: TensorMeta, x: TensorMeta, *rest: Any) -
     if 2 * frames + 24 * batch // 10 + labels // 5 > 450:
         column = batch * frames * x.dtype.itemsize
         blanks = column * (alpha.shape[2] // 2 + 1)
-        more = fullest((blanks, blanks, column, column, column), (x.nbytes * zero_infinity,))
+        more = fullest((blanks, blanks, column, column), (x.nbytes * zero_infinity,))
     return Result(
         (dense(x.shape, x.dtype),),
         flops=10 * alpha.size + 3 * x.size,

@@ -7,7 +7,7 @@ from typing import Any
 from gpufake.meta.dtypes import COMPLEX64, COMPLEX128, FLOAT32, INT8, INT32, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type, steps
-from gpufake.rules.aten.checks import require, require_kernel, require_on_device
+from gpufake.rules.aten.checks import require, require_dtype, require_kernel, require_on_device
 from gpufake.rules.aten.layout import is_permuted_dense
 from gpufake.rules.aten.promotion import FLOATS, HALVES
 from gpufake.rules.matmul import matmul_work
@@ -43,6 +43,10 @@ def bmm(call: Call, a: TensorMeta, b: TensorMeta, out_dtype: DType | None = None
 @aten_rule("addmm", "addmm.dtype", "_addmm_activation", "baddbmm", "baddbmm.dtype")
 def add_product(call: Call, term: TensorMeta, a: TensorMeta, b: TensorMeta, *rest: Any) -> Result:
     out_dtype, beta = rest[:2] if call.name.endswith(".dtype") else (None, rest[0])
+    if call.name == "baddbmm":  # It sizes and checks the term before it looks at the product.
+        if a.ndim < 2 or b.ndim < 3:
+            raise IndexError("Dimension out of range: baddbmm takes batches of matrices")
+        require_dtype(a.dtype, term)
     result = (bmm if call.name.startswith("baddbmm") else mm)(call, a, b, out_dtype)
     output = result.outputs[0]
     _check_term(term, output, a.dtype)

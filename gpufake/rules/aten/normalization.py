@@ -119,7 +119,8 @@ def batch_norm_backward(
     grad_x = _suggested(x) if training and not is_fused else dense(x.shape, x.dtype)
     sums = buffers.batch_gradient_sums(grad, x) if has_sums else ()
     if wanted[0] and not is_fused:  # The sums are finished before the input's gradient is made.
-        sums = (max(sum(sums) - x.nbytes, 0),)
+        totals = 2 * has_sums * parameter.size * opmath_type(x.dtype).itemsize
+        sums = (totals, max(sum(sums) - x.nbytes, 0))
     return _backward(x, (grad_x, parameter, parameter), wanted, sums)
 
 

@@ -55,13 +55,10 @@ aten_rule("_slow_conv2d_forward", "slow_conv_dilated2d", "slow_conv_dilated3d")(
 
 @aten_rule("slow_conv_transpose3d")
 def transposed(call: Call, x: TensorMeta, *arguments: Any) -> Result:
-    """Its output starts with the input's size, and is then resized."""
     *rest, output_padding, dilation = arguments
     result = _unfolded(call, x, *rest, dilation=dilation, output_padding=output_padding)  # type: ignore[misc]
-    *copies, columns = result.scratch
-    is_regrown = result.outputs[0].size > x.size
     ones = prod(result.outputs[0].shape[-3:]) * x.dtype.itemsize * (rest[2] is not None)
-    return result._replace(scratch=(*copies, max(columns + ones, x.nbytes * is_regrown)))
+    return result._replace(scratch=(*result.scratch, ones))
 
 
 @aten_rule("_slow_conv2d_backward.output_mask", "_slow_conv2d_backward.grad_input")
@@ -79,6 +76,9 @@ def gradients(
     forward = _unfolded(call, x, weight, kernel, None, stride, padding)
     require(grad.shape == forward.outputs[0].shape, "grad_output does not match the output's size")
     shapes = (x.shape, weight.shape, weight.shape[:1])
+    *copies, columns = forward.scratch
+    if wanted[0]:  # Its gradient is folded from columns, even where the input needed none.
+        columns = prod(weight.shape[1:]) * prod(grad.shape[-2:]) * x.dtype.itemsize
     return forward._replace(
         outputs=tuple(
             dense(shape, x.dtype) if on else None for shape, on in zip(shapes, wanted, strict=True)
@@ -87,5 +87,5 @@ def gradients(
         traffic=None,
         work=None,
         engine=Engine.KERNEL,
-        scratch=(*contiguous_copies(grad), *forward.scratch),
+        scratch=(*contiguous_copies(grad), *copies, columns),
     )

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpufake.rules.aten.convolution import is_padded_beyond_cudnn, unfolding_bytes
-from gpufake.torch._execution import handler, run
+from gpufake.rules.aten.convolution import suits_cudnn, unfolding_bytes
+from gpufake.torch._dtypes import FROM_TORCH
+from gpufake.torch._execution import handler, run, run_named
 from gpufake.torch._operators import Operator
+from gpufake.torch._state import enter
 from gpufake.torch._tensors import meta_of
 
 
@@ -17,7 +19,9 @@ from gpufake.torch._tensors import meta_of
 def convolution(operator: Operator, *args: Any) -> Any:
     is_backward = operator.name.endswith("backward")
     x, weight, _, *geometry = args[1:-1] if is_backward else args
-    if torch._C._get_cudnn_enabled() and not is_padded_beyond_cudnn(geometry[0], geometry[4]):
+    capability = enter(max(x.get_device(), 0)).gpu.compute_capability
+    is_suited = suits_cudnn(FROM_TORCH[x.dtype], capability, geometry[0], geometry[4])
+    if is_suited and torch._C._get_cudnn_enabled():
         return run(operator, *args)
     contiguous = list(map(_contiguous, args))
     if x.is_cuda and weight.is_cuda:
@@ -26,6 +30,15 @@ def convolution(operator: Operator, *args: Any) -> Any:
         nbytes = unfolding_bytes(meta_of(x), meta_of(weight), options, wanted)
         _held = x.new_empty(nbytes, dtype=torch.uint8)
     return run(operator, *contiguous)
+
+
+@handler("slow_conv_transpose3d")
+def transposed_in_large_storage(operator: Operator, x: Tensor, *args: Any) -> Any:
+    """The output starts with the input's size, and keeps that room if it needs less."""
+    if not x.is_cuda:
+        return run(operator, x, *args)
+    arguments = operator.bind((x, *args), {}).values()
+    return run_named(f"{operator.name}.out", *arguments, out=x.new_empty(x.shape).resize_(0))
 
 
 def _contiguous(value: Any) -> Any:

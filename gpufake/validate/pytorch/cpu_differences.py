@@ -91,8 +91,10 @@ CPU_DIFFERENCES = [
     ),
     CpuDifference(
         "CUDA does not have this operator",
-        "histogram,histogramdd,sparse.mm.reduce",
-        _only_cuda_raises("Could not run 'aten::(_?histogram|_sparse_mm_reduce)"),
+        "histogram,histogramdd,sparse.mm.reduce,embedding_bag",
+        _only_cuda_raises(
+            "Could not run 'aten::(_?histogram|_sparse_mm_reduce)|cuda_max.* 'BFloat16'"
+        ),
     ),
     CpuDifference(
         "CUDA's only least-squares driver is `gels`",
