@@ -11,10 +11,12 @@ from gpufake.validate.encoding import encode
 from gpufake.validate.operations import generate
 from gpufake.validate.pytorch import opinfo
 from gpufake.validate.pytorch.catalogue import WORKLOADS, decode_case, generated_operations
+from gpufake.validate.pytorch.host.measuring import measure
 from gpufake.validate.pytorch.observing import describe, observe
 from gpufake.validate.pytorch.rendering import render_generated
 
 OPERATIONS = [each for each in generated_operations().values() if each.family != WORKLOADS]
+LARGE = [each for each in generated_operations().values() if each.family == WORKLOADS]
 CASES = list(generate(OPERATIONS, seed=0, count=16 * sum(each.weight for each in OPERATIONS)))
 
 
@@ -24,6 +26,8 @@ def test_every_registered_aten_rule_has_cases():
         with operators_reached() as reached:
             for case in CASES:
                 observe(case, "cuda")
+            for case in generate(LARGE, seed=0, count=3 * sum(each.weight for each in LARGE)):
+                measure(case, waits=int)
         rules = {name for name in registry.operators() if name.startswith("aten::")}
     finally:
         unregister("aten::newcomer")

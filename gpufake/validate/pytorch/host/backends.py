@@ -124,6 +124,7 @@ class ShimBackend(Backend):
     def _run(self, task: Run) -> Observation:
         from gpufake.validate.pytorch.host import measuring
 
+        import_torch().cuda.empty_cache()  # A full cache would be emptied mid-case, with a wait.
         return measuring.measure(task.case, self._side.waits)
 
 
