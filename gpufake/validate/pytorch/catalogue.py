@@ -18,6 +18,8 @@ HOST = "torch-host"
 ORACLES = ("torch-cpu", "torch-cuda", HOST)
 #: How the reason starts when a case is skipped for what torch-host cannot tell.
 NO_TRUTH = "the null runtime"
+#: Values decide how many kernels they launch, which on the null runtime may be without end.
+STEERED_BY_VALUES = frozenset({"matrix_exp", "torch.linalg.matrix_exp", "tensor_split"})
 #: For an input of torch-host's cases, which takes no memory on either side.
 MAX_LARGE_ELEMENTS = 1 << 34
 FORWARD, BACKWARD, ERRORS, OTHER_DTYPES = OPINFO_FAMILIES = (

@@ -19,7 +19,12 @@ from gpufake.validate.oracles.pooled import PooledOracle, start_workers
 from gpufake.validate.oracles.workers import WorkerOracle
 from gpufake.validate.pytorch import backends
 from gpufake.validate.pytorch.backends import ListOperators, ListSamples, Run
-from gpufake.validate.pytorch.catalogue import HOST, WORKLOADS, generated_operations
+from gpufake.validate.pytorch.catalogue import (
+    HOST,
+    STEERED_BY_VALUES,
+    WORKLOADS,
+    generated_operations,
+)
 from gpufake.validate.pytorch.host import backends as host
 
 #: The key under which the truth carries gpufake's observation of the same case.
@@ -120,7 +125,8 @@ class HostOracle(TorchOracle):
     generated_cases_each = 6
 
     def operations(self) -> list[Operation]:
-        return list(generated_operations().values())
+        everything = generated_operations().values()
+        return [each for each in everything if each.name not in STEERED_BY_VALUES]
 
     def samples(self, wanted: Sequence[ListSamples]) -> list[Case]:
         assert self._real is not None

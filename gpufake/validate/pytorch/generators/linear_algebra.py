@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from gpufake.validate.cases import Array, Call
-from gpufake.validate.pytorch.catalogue import TorchDraw
+from gpufake.validate.cases import OMITTED, Array, Call
+from gpufake.validate.pytorch.catalogue import DEVICE, TorchDraw, cases_for
 from gpufake.validate.pytorch.generators.workloads import workload
 
 _LINALG = "torch.linalg."
@@ -90,3 +90,32 @@ def transforms(draw: TorchDraw, name: str) -> Call:
     axes = draw.sample(range(len(shape)), draw.randint(1, len(shape)))
     dim = tuple(sorted(axes) if draw.chance(0.7) else axes)
     return draw.sometimes_backward(Call(name, _operand(draw, shape, dtype), dim=dim))
+
+
+@workload("linalg.householder_product ormqr")
+def with_reflections(draw: TorchDraw, name: str) -> Call:
+    matrices = _matrices(draw)
+    scales = _operand(draw, matrices.shape[:-1], matrices.dtype)
+    sides = [_sides(draw, matrices, spreads=False)] * name.endswith("ormqr")
+    return Call(name, matrices, scales, *sides)
+
+
+@workload("triangular_solve linalg.ldl_solve")
+def with_other_factors(draw: TorchDraw, name: str) -> Call:
+    factors = _matrices(draw)
+    sides = _sides(draw, factors, spreads=False)
+    if name.endswith("ldl_solve"):
+        return Call(name, factors, draw.zeros(factors.shape[:-1], "int32"), sides)
+    return Call(name, sides, factors, upper=draw.chance(0.5))
+
+
+@cases_for("linalg.matrix_exp linalg.eigvals cholesky", family="matmul")
+def of_small_matrices(draw: TorchDraw, name: str) -> Call:
+    matrix = Call("torch.eye", draw.randint(2, 5), device=DEVICE)
+    return Call(name, matrix, out=draw.zeros((0,), "complex64") if "eig" in name else OMITTED)
+
+
+@cases_for("renorm", family="along an axis")
+def renorm(draw: TorchDraw, name: str) -> Call:
+    x = draw.array(draw.sizes(draw.randint(2, 3)), ("float32", "float64"))
+    return Call(name, x, draw.one_of(1, 2), draw.axis(x.ndim), 1.0)

@@ -16,6 +16,7 @@ from gpufake.validate.pytorch.catalogue import (
     ERRORS,
     FORWARD,
     OTHER_DTYPES,
+    STEERED_BY_VALUES,
     Sample,
     constant,
     with_backward,
@@ -23,8 +24,6 @@ from gpufake.validate.pytorch.catalogue import (
 
 #: How many samples of each operator a sweep takes, so that no operator outweighs the others.
 _TAKEN = {FORWARD: 4, BACKWARD: 3, OTHER_DTYPES: 2, ERRORS: 2}
-#: The values of their tensors decide how many kernels they launch, and for the first without end.
-_STEERED_BY_VALUES = frozenset({"matrix_exp", "tensor_split"})
 
 
 class _NotDataError(Exception):
@@ -32,7 +31,7 @@ class _NotDataError(Exception):
 
 
 def list_cases(family: str, operator: str, seed: int) -> list[Case]:
-    if operator in _STEERED_BY_VALUES or operator.startswith(opinfo.TAKING_SOURCE_CODE):
+    if operator in STEERED_BY_VALUES or operator.startswith(opinfo.TAKING_SOURCE_CODE):
         return []
     samples = opinfo.list_samples(family, operator, seed)
     random.Random(f"{seed}/{family}/{operator}").shuffle(samples)
