@@ -1,6 +1,7 @@
 """A cuda storage does what a CPU storage does, or says that it cannot."""
 
 import copy
+import io
 import pickle
 
 import pytest
@@ -110,3 +111,20 @@ def test_what_needs_no_data_takes_a_freed_storage(use):
 def test_reading_a_freed_storage_is_the_programs_error():
     with pytest.raises(RuntimeError, match="not allocated"):
         freed("cuda") + 1
+
+
+def test_a_mode_sees_none_of_gpufakes_own_calls_in_a_checkpoint():
+    seen, file = [], io.BytesIO()
+
+    class Listing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and result.is_cuda:
+                seen.append(function.__name__)
+            return result
+
+    tensors = [torch.empty(1 << 20, device="cuda"), torch.arange(4, device="cuda")]
+    with Listing():
+        torch.save(tensors, file)
+        torch.load(io.BytesIO(file.getvalue()))
+    assert seen == ["empty"] * 2  # PyTorch makes one to rebuild each tensor.

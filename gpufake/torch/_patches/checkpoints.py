@@ -95,7 +95,8 @@ def _is_placeholder_storage(value: Any) -> bool:
     if not isinstance(storage, UntypedStorage) or not storage.nbytes():
         return False
     if storage.is_cuda:
-        return known(bytes_of(storage)) is None
+        with torch._C.DisableTorchFunction():  # The program's modes must not see our own calls.
+            return known(bytes_of(storage)) is None
     is_on_host = storage.device.type == "cpu"
     return is_on_host and _host_marks.holds_placeholders(storage.data_ptr(), storage.nbytes())
 
@@ -138,7 +139,8 @@ def _leaving_out_placeholders(pickle_module: Any) -> types.ModuleType:
                 return typed_storage, (value._untyped_storage, value.dtype)
             if isinstance(value, UntypedStorage):
                 if value.is_cuda:
-                    download(bytes_of(value), "torch.save")
+                    with torch._C.DisableTorchFunction():
+                        download(bytes_of(value), "torch.save")
                 return placeholder_storage, (value.nbytes(), serialization.location_tag(value))
             if isinstance(value, np.ndarray) and _is_placeholder_array(value):
                 return placeholder_array, (value.shape, value.dtype)

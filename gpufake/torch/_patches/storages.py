@@ -41,7 +41,8 @@ def _replace_for_cuda(name: str, method: Callable[..., Any]) -> None:
 
     @functools.wraps(original)
     def by_device(storage: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
-        return (method if storage.is_cuda else original)(storage, *args, **kwargs)
+        with torch._C.DisableTorchFunction():  # The program's modes must not see our own calls.
+            return (method if storage.is_cuda else original)(storage, *args, **kwargs)
 
     setattr(UntypedStorage, name, by_device)
 
@@ -56,7 +57,8 @@ def _new(cls: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorage
     if args and not hasattr(args[0], "__index__"):
         host = UntypedStorage(*args)
         return _new(cls, host.nbytes(), device=device).copy_(host)
-    return torch.empty(args or (0,), dtype=torch.uint8, device=device).untyped_storage()
+    with torch._C.DisableTorchFunction():
+        return torch.empty(args or (0,), dtype=torch.uint8, device=device).untyped_storage()
 
 
 def _byte(storage: UntypedStorage, index: Any) -> Tensor:
