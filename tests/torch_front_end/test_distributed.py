@@ -115,6 +115,31 @@ def test_only_this_ranks_values_stay_known(nccl):
     assert sent.tolist() == [1, 1]
 
 
+@pytest.mark.skipif(not hasattr(torch.ops.c10d, "gather_into_tensor_"), reason="new in 2.14")
+def test_gathering_into_one_tensor(nccl, log):
+    whole = ones(2 * RANKS) * 7
+    dist.gather_single(ones(2), whole, dst=0)
+    dist.gather_single(ones(2), None, dst=1)
+    assert [plan.name[6:] for plan in collectives(log())] == ["gather", "send"]
+    assert whole[:2].tolist() == [1, 1]
+    assert known(whole[2:]) is None
+
+
+def test_reduce_scatter_does_not_look_at_strides(nccl, log):
+    dist.reduce_scatter_tensor(ones(2, 3), ones(3, 2 * RANKS).t())
+    assert [plan.name[6:] for plan in collectives(log())] == ["reduce_scatter"]
+
+
+def test_nccls_settings_start_unset():
+    assert dist.ProcessGroupNCCL.Options().config.max_ctas == -(2**31)
+
+
+def test_nccls_version_is_the_wheels():
+    if torch.__version__ != "2.14.1+cu130":
+        pytest.skip("the version of this wheel's NCCL has not been recorded")
+    assert torch.cuda.nccl.version() == (2, 30, 7)
+
+
 def test_reads_and_writes(nccl, log):
     from torch.distributed import _functional_collectives as functional
 
@@ -145,6 +170,7 @@ def test_reads_and_writes(nccl, log):
         (lambda: dist.all_reduce(ones(2), dist.ReduceOp.BAND), ValueError, "BAND"),
         (lambda: dist.all_gather_into_tensor(ones(6), ones(2)), ValueError, "world_size"),
         (lambda: dist.all_gather_into_tensor(ones(8).half(), ones(2)), TypeError, "same type"),
+        (lambda: dist.all_reduce(ones(2).to(torch.float8_e4m3fnuz)), RuntimeError, "Float8"),
         (lambda: dist.all_to_all_single(ones(6), ones(6)), RuntimeError, "divide equally"),
         (lambda: dist.broadcast_object_list([None], 1), UnsupportedError, "another rank"),
         (

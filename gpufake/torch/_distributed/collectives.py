@@ -18,6 +18,7 @@ from gpufake.torch._tensors import as_fake
 
 Tensors = list[Tensor]
 _NOT_IN_NCCL = (torch.int16, torch.uint16, torch.uint32, torch.uint64)
+_NOT_REDUCED = (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 
@@ -69,7 +70,7 @@ def _check_parts(group: Any, parts: Tensors, like: Tensor, *, same_shape: bool) 
 
 
 def _check_whole(group: Any, whole: Tensor, part: Tensor, names: tuple[str, str]) -> None:
-    _check(whole, part)
+    _check(whole, part, gaps_allowed=True)
     if whole.dtype != part.dtype:
         raise TypeError(f"{names[0]} tensor must have the same type as {names[1]} tensor")
     if whole.numel() != part.numel() * group.size():
@@ -92,6 +93,8 @@ def _reduced(
         raise ValueError(f"Cannot use ReduceOp.{kind} with NCCL")
     if kind == "AVG" and any(each.dtype is torch.bool for each in sources):
         raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
+    if any(each.dtype in _NOT_REDUCED for each in sources):
+        raise RuntimeError("Unsupported Float8 type for NCCL reduction")
     if group.size() > 1 or kind == "PREMUL_SUM":
         return ()
     return list(zip(sources, targets, strict=True))
@@ -192,6 +195,7 @@ def _all_gather_into_many(
 ) -> Any:
     own = []
     for output, source in zip(outputs, inputs, strict=True):
+        _check(output, source)
         _check_whole(group, output, source, ("output", "input"))
         size = source.numel()
         own.append((_flat(source), _flat(output).narrow(0, group.rank() * size, size)))
@@ -298,6 +302,21 @@ def _gather(
     _check_parts(group, outputs[0], source, same_shape=True)
     own = [(source, outputs[0][root])]
     return enqueue("gather", group, is_async, reads=inputs, writes=outputs[0], own=own)
+
+
+def _gather_into(
+    output: Tensor, source: Tensor, group: Any, root: int, is_async: bool = True, timeout: int = -1
+) -> Any:
+    parts = []
+    if root == group.rank():
+        _check(output)
+        _check_whole(group, output, source, ("output", "input"))
+        parts = list(_flat(output).view(group.size(), *source.shape))
+    return output, _gather([parts], [source], group, root, is_async)
+
+
+if hasattr(torch.ops.c10d, "gather_into_tensor_"):
+    KERNELS["gather_into_tensor_"] = _gather_into
 
 
 @_kernel("scatter_")

@@ -26,12 +26,15 @@ from gpufake.torch._distributed.work import native
 from gpufake.torch._handlers.transfers import copying_back
 from gpufake.torch._loading import shim
 from gpufake.torch._supplying import assign, do_nothing, supply
+from gpufake.torch._versions import NCCL_RELEASE
 
 c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
 _rendezvous: Any = sys.modules["torch.distributed.rendezvous"]
 _NCCL_TIMEOUT = timedelta(minutes=10)
-# 2.27.5, packed as PyTorch packs it.
-_NCCL_VERSION = 2 << 32 | 27 << 16 | 5
+# Packed as PyTorch packs it.
+_NCCL_VERSION = NCCL_RELEASE[0] << 32 | NCCL_RELEASE[1] << 16 | NCCL_RELEASE[2]
+_NCCL_SETTINGS = ("blocking", "cga_cluster_size", "min_ctas", "max_ctas", "split_share")
+_UNSET = -(2**31)
 _PROCESS_GROUP = "c10d.ProcessGroup"
 
 
@@ -62,7 +65,7 @@ class ProcessGroupNCCL(metaclass=_StandIn):
     class Options:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
             self.is_high_priority_stream = is_high_priority_stream
-            self.config = SimpleNamespace()
+            self.config = SimpleNamespace(**dict.fromkeys(_NCCL_SETTINGS, _UNSET))
             self._timeout = _NCCL_TIMEOUT
 
 
