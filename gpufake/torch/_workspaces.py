@@ -73,10 +73,8 @@ def size(context: TorchContext, library: str) -> int:
         return _cublas_default(context.gpu.compute_capability) if chosen is None else chosen
     if chosen is None and (kib := os.environ.get("CUBLASLT_WORKSPACE_SIZE", "")).isdecimal():
         chosen = int(kib) * _KIB
-    if settings.is_unified:
-        shared = size(context, "cublas")
-        return shared if chosen is None else min(chosen, shared)
-    return 1024 * _KIB if chosen is None else chosen
+    wanted = 1024 * _KIB if chosen is None else chosen
+    return min(wanted, size(context, "cublas")) if settings.is_unified else wanted
 
 
 def set_size(context: TorchContext, library: str, nbytes: int) -> None:

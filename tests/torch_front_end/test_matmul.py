@@ -118,3 +118,21 @@ def test_an_empty_matrix_leaves_addmvs_term_unbroadcast(beta):
         for device in ("cpu", "cuda")
     )
     assert cuda.shape == cpu.shape
+
+
+def test_cublaslt_asks_for_less_than_the_workspace_that_it_shares():
+    assert torch._C._cuda_getCublasLtWorkspaceSize() == MIB
+
+
+def test_products_with_packed_weights():
+    """The shapes and bytes are those of PyTorch 2.14.1's host code."""
+    x = empty(1024, 4096, dtype=torch.bfloat16)
+    packed = torch._convert_weight_to_int4pack(empty(4100, 2048, dtype=torch.uint8), 8)
+    assert (packed.shape, packed.dtype) == ((513, 32, 32, 4), torch.int32)
+    scales = x.new_empty(32, 4096, 2)
+    assert torch._weight_int4pack_mm(x, packed[:512], 128, scales).shape == (1024, 4096)
+    with pytest.raises(RuntimeError, match="bfloat16"):
+        torch._weight_int4pack_mm(x.half(), packed[:512], 128, scales.half())
+    weight, scales = empty(2048, 4096, dtype=torch.int8), x.new_empty(2048)
+    taken = requested_bytes(lambda: torch._weight_int8pack_mm(x, weight, scales))
+    assert taken == (29_368_320, 4 * MIB)

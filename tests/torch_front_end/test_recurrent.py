@@ -83,3 +83,12 @@ def test_autocast_runs_in_float16_and_gives_float32_gradients():
 def test_weights_left_on_the_host_are_refused():
     with pytest.raises(RuntimeError, match="not at the same device"):
         nn.GRU(4, 6)(empty(5, 3, 4))
+
+
+def test_without_cudnn_an_lstm_runs_fused_cells():
+    """The peak is that of PyTorch 2.14.1's host code."""
+    lstm, x = torch.nn.LSTM(512, 512).cuda(), torch.empty(3, 32, 512, device="cuda")
+    with torch.backends.cudnn.flags(enabled=False):
+        lstm(x)[0].sum().backward()
+        peak, _ = requested_bytes(lambda: lstm(x)[0].sum().backward())
+    assert peak == pytest.approx(18_169_864, rel=0.001)

@@ -18,7 +18,7 @@ from gpufake.rules.aten.base import (
     scalar_type,
     wrap_axis,
 )
-from gpufake.rules.aten.checks import require_on_device
+from gpufake.rules.aten.checks import MAX_INT32, require, require_on_device
 from gpufake.rules.aten.layout import iterator_output, like, moved
 from gpufake.rules.aten.lines import (
     LONGEST_SORTED_IN_PLACE,
@@ -188,6 +188,11 @@ def _kth_value(call: Call, tensor: TensorMeta, k: int, dim: int, keepdim: bool) 
     check_has_elements(call, tensor, dim)
     if not 1 <= k <= _line_length(tensor, dim):
         raise RuntimeError(f"kthvalue(): selected number k out of range for dimension {dim}")
+    require(
+        _line_length(tensor, dim) <= MAX_INT32,
+        f"kthvalue(): dimension {dim} is too large ({_line_length(tensor, dim)}). The current "
+        f"CUDA implementation supports dimension sizes up to {MAX_INT32}",
+    )
     if tensor.ndim and not tensor.is_empty:
         check_kernel(call.name, tensor.dtype, REALS)
     return Borrowed(contiguous_copies(tensor))

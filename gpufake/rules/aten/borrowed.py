@@ -76,8 +76,7 @@ _OTHERS: dict[str, Callable[[_Arguments, Result], Result]] = {
     **dict.fromkeys(("median", "nanmedian", "kthvalue"), _along_lines(selection_effort)),
     **dict.fromkeys(("searchsorted", "bucketize"), _search),
     **dict.fromkeys(("addbmm", "addbmm_"), _product("batch1")),
-    **dict.fromkeys(("_scaled_mm", "_scaled_mm_v2"), _product("self")),
-    **dict.fromkeys(("_weight_int8pack_mm", "_weight_int4pack_mm"), _product("self")),
+    **dict.fromkeys(("_scaled_mm", "_scaled_mm_v2", "_weight_int8pack_mm"), _product("self")),
     "mode": _along_lines(sort_effort),
     "_cdist_forward": _product("x1", terms=2),
 }

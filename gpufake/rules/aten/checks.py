@@ -9,6 +9,8 @@ from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Host, no_kernel, scalar_type
 from gpufake.rules.aten.promotion import FLOATS
 
+MAX_INT32 = 2**31 - 1
+
 
 def require(condition: object, message: str) -> None:
     if not condition:

@@ -7,7 +7,13 @@ from typing import Any
 from gpufake.meta.dtypes import COMPLEX64, COMPLEX128, FLOAT32, INT8, INT32, DType
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, Result, aten_rule, dense, scalar_type, steps
-from gpufake.rules.aten.checks import require, require_dtype, require_kernel, require_on_device
+from gpufake.rules.aten.checks import (
+    MAX_INT32,
+    require,
+    require_dtype,
+    require_kernel,
+    require_on_device,
+)
 from gpufake.rules.aten.layout import is_permuted_dense
 from gpufake.rules.aten.promotion import FLOATS, HALVES
 from gpufake.rules.matmul import matmul_work
@@ -88,6 +94,7 @@ def dot(call: Call, x: TensorMeta, y: TensorMeta) -> Result:
         "same number of elements",
     )
     _check_types("dot", x, y)
+    require(x.size <= MAX_INT32, f"dot only supports n, incx, incy with the bound {MAX_INT32}")
     return _by_vector(x, dense((), x.dtype), ())
 
 

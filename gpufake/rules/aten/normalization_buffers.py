@@ -7,11 +7,11 @@ from itertools import pairwise
 from gpufake.meta.dtypes import BFLOAT16
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call, dense
+from gpufake.rules.aten.checks import MAX_INT32
 from gpufake.rules.aten.layout import is_contiguous, like
 from gpufake.rules.aten.promotion import opmath_type
 from gpufake.rules.aten.reduction_buffers import column_sums, partial_results
 
-_MAX_INT32 = 2**31 - 1
 _WARP, _BLOCK_THREADS = 32, 512
 #: Batch norm gives each thread so many rows, and shares them among so few to so many blocks.
 _ROWS_FOR_THREAD, _FEWEST_BLOCKS, _MOST_BLOCKS = 16, 8, 128
@@ -28,7 +28,7 @@ def has_channels_last_kernel(x: TensorMeta) -> bool:
 
 
 def has_small_offsets(*operands: TensorMeta) -> bool:
-    return all(max(x.size, x.extent[1] // x.dtype.itemsize) < _MAX_INT32 for x in operands)
+    return all(max(x.size, x.extent[1] // x.dtype.itemsize) < MAX_INT32 for x in operands)
 
 
 def batch_moments(call: Call, x: TensorMeta) -> tuple[int, ...]:

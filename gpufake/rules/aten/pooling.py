@@ -9,6 +9,7 @@ from gpufake.meta.dtypes import INT64
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Borrowed, Call, Result, aten_rule, contiguous_copies, dense
 from gpufake.rules.aten.checks import (
+    MAX_INT32,
     per_axis,
     require,
     require_dtype,
@@ -71,6 +72,10 @@ def average_pool(
 ) -> Result:
     require(divisor != 0, "divisor must be not zero")
     result = max_pool(call, x, kernel, stride, padding, 1, ceil_mode)
+    require(
+        call.name == "avg_pool3d" or result.outputs[0].size <= MAX_INT32,
+        "value cannot be converted to type int32_t without overflow",
+    )
     if call.name == "avg_pool3d":  # It alone leaves the padding out of this check.
         image, window = x.shape[-3:], per_axis("kernel_size", kernel, 3)
         require(

@@ -8,7 +8,7 @@ from gpufake.meta.dtypes import BOOL, FLOAT32, INT64
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten import sort_buffers
 from gpufake.rules.aten.base import Borrowed, Call, aten_rule, contiguous_copies, dense
-from gpufake.rules.aten.checks import require
+from gpufake.rules.aten.checks import MAX_INT32, require
 from gpufake.rules.aten.layout import moved
 from gpufake.rules.aten.lines import sort_effort
 from gpufake.rules.aten.promotion import result_type
@@ -25,6 +25,7 @@ def unique(
     length = source.size if axis is None else source.shape[axis]
     shape: tuple[int, ...]
     if axis is None:
+        require(length <= MAX_INT32, f"num_inp {length} is too big for CUB")
         is_counted = source.dtype is BOOL and sorts  # Counting the true ones needs no sort.
         count = 2 if is_counted and length else length
         shape, inverse_shape = (count,), source.shape

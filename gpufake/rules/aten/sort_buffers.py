@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.aten.base import Call
+from gpufake.rules.aten.checks import MAX_INT32, require
 from gpufake.rules.aten.layout import is_permuted_dense, like
 from gpufake.rules.aten.lines import LONGEST_SORTED_IN_PLACE
 
 INDEX_BYTES = 8
-_MAX_INT32 = 2**31 - 1
 #: A pass of CUB's sort counts 256 digits in each tile. These are its tiles, by the key's bytes.
 _TILES = {1: 3456, 2: 5632, 4: 5376, 8: 4608}
 _COUNTS_BYTES = 256 * 4
@@ -34,6 +34,9 @@ def sort(tensor: TensorMeta, axis: int) -> tuple[int, ...]:
     if tensor.size <= 1:
         return ()
     length, key = tensor.shape[axis], tensor.dtype.itemsize
+    require(
+        length <= MAX_INT32, "The dimension being sorted can not have more than INT_MAX elements."
+    )
     if length <= LONGEST_SORTED_IN_PLACE:
         return (length * INDEX_BYTES,)
     copies: tuple[int, ...] = ()
@@ -41,7 +44,7 @@ def sort(tensor: TensorMeta, axis: int) -> tuple[int, ...]:
         copies = (tensor.nbytes,)
         if like(tensor).strides[axis] != key:
             copies += tensor.nbytes, tensor.size * INDEX_BYTES
-    count = min(tensor.size, _MAX_INT32 // length * length)
+    count = min(tensor.size, MAX_INT32 // length * length)
     indices = count * INDEX_BYTES
     if count == length or length >= _SORTED_ALONE:
         return *copies, length * INDEX_BYTES, radix_sort(length, key)

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
+from gpufake.rules.aten.checks import MAX_INT32
 from gpufake.torch._execution import handler, run
 from gpufake.torch._operators import Operator
 
-_MAX_INT32 = 2**31 - 1
 _FORWARD = ("reflection_pad1d", "reflection_pad2d", "reflection_pad3d", "replication_pad2d")
 _BACKWARD = ("reflection_pad3d", "replication_pad2d", "replication_pad3d")
 
@@ -17,7 +17,7 @@ _BACKWARD = ("reflection_pad3d", "replication_pad2d", "replication_pad3d")
 def _require_32_bits(role: str, tensor: Tensor) -> None:
     """A small view of a large tensor may still reach too far."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    if tensor.numel() and max(tensor.numel(), last) >= _MAX_INT32:
+    if tensor.numel() and max(tensor.numel(), last) >= MAX_INT32:
         raise RuntimeError(f"{role} tensor must fit into 32-bit index math")
 
 

@@ -30,14 +30,18 @@ def apply() -> None:
 def _kernel(operator: Operator, mode: int) -> Callable[..., Any]:
     def kernel(x: Tensor, *rest: Any) -> Any:
         with torch._C.DisableTorchFunction():
-            if not (torch._C._get_cudnn_enabled() and x.is_cuda and x.numel()):
-                return operator.overload.decompose(x, *rest)
             given = operator.bind((x, *rest), {})
+            if not (x.is_cuda and x.numel()):
+                return operator.overload.decompose(x, *rest)
             if allocation_of(given["params"][0]) is None and given["params"][0].is_cuda:
                 # Fake or wrapped weights have no buffer to hand to cuDNN.
                 with _without_cudnn():
                     return operator.overload.decompose(x, *rest)
-            return _run(mode, x, given)
+            if torch._C._get_cudnn_enabled():
+                return _run(mode, x, given)
+            # `decompose` prefers the compiler's version in Python, which has no fused cells.
+            key = torch._C.DispatchKey.CompositeImplicitAutograd
+            return operator.overload._op_dk(key, x, *rest)
 
     return kernel
 

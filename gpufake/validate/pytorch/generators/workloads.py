@@ -221,3 +221,19 @@ def experts(draw: TorchDraw, name: str) -> Call:
     ends = [each * (number + 1) for number in range(count)]
     offsets = Call("torch.tensor", ends, dtype=constant("int32"), device=DEVICE)
     return draw.sometimes_backward(Call(name, tokens, weights, offsets))
+
+
+@workload("_weight_int4pack_mm", also_calls="torch._convert_weight_to_int4pack")
+def int4_product(draw: TorchDraw, name: str) -> Call:
+    rows, depth, group = draw.one_of(1024, 4096), draw.one_of(2048, 4096), draw.one_of(32, 128)
+    x = _tensor(draw, (draw.one_of(1, 16, 2048), depth), "bfloat16")
+    weight = _tensor(draw, (rows, depth // 2), "uint8")
+    packed = Call("torch._convert_weight_to_int4pack", weight, draw.one_of(2, 4, 8))
+    return Call(name, x, packed, group, _tensor(draw, (depth // group, rows, 2), "bfloat16"))
+
+
+@workload("_weight_int8pack_mm")
+def int8_product(draw: TorchDraw, name: str) -> Call:
+    dtype, rows, depth = draw.choice(_FLOATS), draw.one_of(1024, 4096), draw.one_of(2048, 4096)
+    x = _tensor(draw, (draw.one_of(1, 16, 2048), depth), dtype)
+    return Call(name, x, _tensor(draw, (rows, depth), "int8"), _tensor(draw, (rows,), dtype))
