@@ -203,3 +203,11 @@ def test_gradients_flow_through_unknown_masks():
     x = torch.empty(1000, 100, device="cuda", requires_grad=True)
     (x[x > 0].sum() + x.masked_select(x > 0).sum() + x[[1, 2]].sum()).backward()
     assert x.grad.shape == x.shape
+
+
+def test_an_index_is_reshaped_before_it_orders_the_result():
+    """As in PyTorch 2.14.1's host code, where `combinations` depends on it."""
+    index = torch.zeros(2, 1, dtype=torch.int64, device="cuda").t()
+    assert torch.ones(2, device="cuda")[index].stride() == (2, 1)
+    column = torch.zeros(1, 3, dtype=torch.int64, device="cuda").t()
+    assert torch.ones(2, device="cuda")[column].stride() == (1, 3)

@@ -68,9 +68,14 @@ def _select(source: TensorMeta, indices: tuple[TensorMeta | None, ...]) -> _Sele
     ]
     # CUDA's kernel steps through every index alike.
     walk = expanded[0] if len({each.strides for each in expanded}) == 1 else dense(common, INT64)
+    # It is reshaped, and an axis of size 1 then takes its stride from the axis after it.
+    strides = list(walk.strides)
+    for axis in reversed(range(len(common) - 1)):
+        if common[axis] == 1:
+            strides[axis] = strides[axis + 1] * common[axis + 1]
     operands = [
         tensor_meta(shape, around(source.strides, (0,) * len(common)), source.dtype),
-        tensor_meta(shape, around((0,) * source.ndim, walk.strides), walk.dtype),
+        tensor_meta(shape, around((0,) * source.ndim, tuple(strides)), walk.dtype),
     ]
     return _Selection(shape, operands, expanded, is_transposed)
 
