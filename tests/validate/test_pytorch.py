@@ -18,7 +18,7 @@ from gpufake.validate.pytorch.catalogue import Sample
 from gpufake.validate.pytorch.choosing import _in_rounds
 from gpufake.validate.pytorch.cpu_differences import CPU_DIFFERENCES
 from gpufake.validate.pytorch.judging import judge
-from gpufake.validate.pytorch.oracle import OURS
+from gpufake.validate.pytorch.oracle import _BACKENDS, OURS
 from gpufake.validate.pytorch.running import TorchValidation
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -112,7 +112,7 @@ def test_a_run_that_may_be_cut_short_takes_a_few_cases_of_each_operator_first():
 
 @needs_torch
 def test_torch_cuda_pairs_up_two_sets_of_workers(monkeypatch, tmp_path):
-    monkeypatch.setattr(backends, "GpuBackend", backends.ShimBackend)
+    monkeypatch.setitem(_BACKENDS, "torch-cuda", (backends.ShimBackend,) * 2)
     words = ["--ops", "joining", "--jobs", "1", "--record", str(tmp_path / "corpus")]
     assert main(["validate", "--against", "torch-cuda", *words]) == 0
     assert any(truth.get("bytes kept") for _, truth in load_corpus(tmp_path / "corpus").records)
