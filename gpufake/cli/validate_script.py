@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 
+from gpufake.cli.dry_files import DryFiles
 from gpufake.cli.program import path_program
 from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_UNSUPPORTED, UsageError, emit
 from gpufake.report.files import write_output
@@ -32,7 +33,7 @@ def compare_script(against: str, argv: list[str], report_path: str | None, gpu: 
     program = path_program(argv[0], argv[1:])
     comparison, start = Comparison(against), time.monotonic()
     try:
-        compare_runs(program, comparison, gpu)
+        compare_runs(program, comparison, gpu, lambda: DryFiles([]))
     except KeyboardInterrupt:
         if comparison.status in (None, "ok"):
             comparison.end("interrupted", "Ctrl-C stopped both runs")

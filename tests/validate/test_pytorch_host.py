@@ -185,3 +185,15 @@ def test_a_bad_corpus_is_refused(tmp_path, profile, call, observed, cause):
     (path := tmp_path / "corpus").write_text("".join(json.dumps(line) + "\n" for line in lines))
     with pytest.raises(CorpusError, match=cause):
         load_corpus(path)
+
+
+@needs_cuda_wheel
+def test_neither_run_changes_the_users_files(tmp_path):
+    (saved := tmp_path / "best.pt").write_bytes(b"trained")
+    name = repr(str(saved))
+    source = (
+        f"torch.save(torch.rand(9, device='cuda'), {name})\nassert len(torch.load({name})) == 9"
+    )
+    status, result = validate(tmp_path, "torch-host", script(tmp_path, source))
+    assert (status, saved.read_bytes()) == (0, b"trained")
+    assert "exits with status 0" in result["ended"]["reason"]

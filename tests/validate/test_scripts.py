@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -155,7 +156,7 @@ def test_what_gpufake_lacks_ends_it_even_if_caught(tmp_path):
 HANGING = """
     import os, subprocess, time, cupy as cp
     child = subprocess.Popen(["sleep", "100"])
-    with open("pids", "a") as file:
+    with open("{pids}", "a") as file:
         print(os.getpid(), child.pid, file=file)
     cp.empty(1)
     if {crashes}:
@@ -164,9 +165,15 @@ HANGING = """
 """
 
 
-def started(folder):
-    path = folder / "pids"
-    return path.read_text().split() if path.exists() else []
+@pytest.fixture
+def pids():
+    """In shared memory, since the runs' other writes are discarded."""
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        yield Path(file.name)
+
+
+def started(pids):
+    return pids.read_text().split()
 
 
 def is_running(pid):
@@ -186,17 +193,17 @@ def wait_until(condition):
 @pytest.mark.parametrize(
     ("crashes", "side"), [(IS_FAKED, "faked run"), (f"not {IS_FAKED}", "run on cupy-host")]
 )
-def test_a_crash_is_named_and_leaves_no_process(tmp_path, crashes, side):
-    run = compare(tmp_path, HANGING.format(crashes=crashes))
+def test_a_crash_is_named_and_leaves_no_process(tmp_path, pids, crashes, side):
+    run = compare(tmp_path, HANGING.format(crashes=crashes, pids=pids))
     assert run.ending == ("crash", 1)
     assert f"the {side} crashed: it was killed by SIGKILL" in run.err
-    assert len(started(tmp_path)) == 4
-    wait_until(lambda: not any(map(is_running, started(tmp_path))))
+    assert len(started(pids)) == 4
+    wait_until(lambda: not any(map(is_running, started(pids))))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_stopping_the_command_leaves_no_process(tmp_path, number):
-    write_script(tmp_path, HANGING.format(crashes=False))
+def test_stopping_the_command_leaves_no_process(tmp_path, pids, number):
+    write_script(tmp_path, HANGING.format(crashes=False, pids=pids))
     with subprocess.Popen(
         [*GPUFAKE, *COMMAND, "program.py"],
         cwd=tmp_path,
@@ -205,10 +212,10 @@ def test_stopping_the_command_leaves_no_process(tmp_path, number):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        wait_until(lambda: len(started(tmp_path)) == 4)
+        wait_until(lambda: len(started(pids)) == 4)
         process.send_signal(number)
         errors = process.communicate(timeout=60)[1]
-    wait_until(lambda: not any(map(is_running, started(tmp_path))))
+    wait_until(lambda: not any(map(is_running, started(pids))))
     if number == signal.SIGINT:
         assert (process.returncode, read_report(tmp_path)["status"]) == (130, "interrupted")
         assert "Ctrl-C stopped both runs" in errors

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import secrets
+from collections.abc import Callable
 from multiprocessing.connection import wait
 
 from gpufake.validate.pytorch.catalogue import HOST
 from gpufake.validate.scripts.comparison import USED_BYTES, Comparison
-from gpufake.validate.scripts.messages import FAKE, Job, Kind, Order, Runnable, Step
+from gpufake.validate.scripts.messages import FAKE, Files, Job, Kind, Order, Runnable, Setup, Step
 from gpufake.validate.scripts.processes import Run, share_input
 
 
@@ -17,14 +18,22 @@ class _CrashError(Exception):
         self.side, self.step = side, step
 
 
-def compare_runs(program: Runnable, comparison: Comparison, gpu: str | None) -> None:
+def compare_runs(
+    program: Runnable, comparison: Comparison, gpu: str | None, new_files: Callable[[], Files]
+) -> None:
     """Fills in `comparison`. However this returns or raises, both runs have ended."""
     seed = secrets.randbits(32)
     with contextlib.ExitStack() as stack:
-        job = Job(comparison.oracle, program, seed, gpu=gpu)
-        real = stack.enter_context(contextlib.closing(Run(job)))
+
+        def start(side: str, setup: Setup | None = None, gpu: str | None = None) -> Run:
+            if (files := None if side == "cuda" else new_files()) is not None:
+                stack.callback(files.remove)
+            job = Job(side, program, seed, files, setup, gpu)
+            return stack.enter_context(contextlib.closing(Run(job)))
+
+        real = start(comparison.oracle, gpu=gpu)
         comparison.setup = setup = real.await_ready()
-        fake = stack.enter_context(contextlib.closing(Run(Job(FAKE, program, seed, setup))))
+        fake = start(FAKE, setup)
         fake.await_ready()
         share_input([real.input, fake.input])
         try:
@@ -42,7 +51,7 @@ def _follow(real: Run, fake: Run, comparison: Comparison) -> None:
             steps = _advance(real, fake, Order.COLLECT)
         comparison.judge(*steps)
     if comparison.status == "ok" and steps[0].kind is Kind.END:
-        # Threads and exit handlers are still to run. The real run's files should be the last.
+        # Threads and exit handlers are still to run.
         for run in (fake, real):
             run.tell(Order.GO_ON)
             _unless_crashed(run, run.await_exit())

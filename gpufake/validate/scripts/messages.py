@@ -17,6 +17,14 @@ class Runnable(Protocol):
     def run(self) -> None: ...
 
 
+class Files(Protocol):
+    """Keeps the process that enters it from changing the user's files."""
+
+    def enter(self) -> None: ...
+
+    def remove(self) -> None: ...
+
+
 class Setup(NamedTuple):
     """What the real side found, which the fake side then copies."""
 
@@ -33,6 +41,8 @@ class Job(NamedTuple):
     program: Runnable
     #: For the host's global random generators.
     seed: int
+    #: None for a run on a real GPU, whose results are true.
+    files: Files | None
     setup: Setup | None = None
     #: What torch-host poses as.
     gpu: str | None = None

@@ -176,6 +176,8 @@ def serve(descriptor: int, lifeline: int) -> None:
     connection = Connection(descriptor)
     job: Job = connection.recv()
     try:
+        if job.files is not None:
+            job.files.enter()
         recorder, setup = _start(job, connection)
     except OracleUnavailableError as error:
         connection.send(str(error))
