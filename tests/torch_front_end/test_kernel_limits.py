@@ -22,6 +22,8 @@ def enlarge_and_go_back(x):
         (torch.unique_consecutive, "too big"),
         (lambda x: x.kthvalue(1), "too large"),
         (lambda x: x @ x, "dot only supports"),
+        (lambda x: x.view(-1, 1) @ x[:1].view(1, 1), "less than 2147483647"),
+        (lambda x: x.view(-1, 1) @ x[:1], "less than 2147483647"),
         (lambda x: F.avg_pool2d(x.view(2, 1024, 1024, 1024), 1), "int32_t"),
         (lambda x: F.interpolate(x.view(16, 128, -1), scale_factor=2), "INT_MAX"),
         (enlarge_and_go_back, "INT_MAX"),

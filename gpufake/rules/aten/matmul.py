@@ -223,6 +223,7 @@ def _product(
     output = dense(a.shape[:-1] + b.shape[-1:], dtype)
     if a.is_empty or b.is_empty:
         return Result((output,))
+    _check_sizes(*a.shape[-2:], b.shape[-1])
     return Result(
         (output,),
         flops=(8 if dtype.kind == "c" else 2) * output.size * a.shape[-1],
@@ -234,8 +235,14 @@ def _product(
     )
 
 
+def _check_sizes(*sizes: int) -> None:
+    for size in sizes:
+        require(size <= MAX_INT32, f"cuBLAS takes sizes of less than {MAX_INT32}, but got {size}")
+
+
 def _by_vector(a: TensorMeta, output: TensorMeta, scratch: tuple[int, ...]) -> Result:
     """These are bound by memory, and use no tensor cores."""
+    _check_sizes(*a.shape[-2:] * (not a.is_empty))
     flops = (8 if a.dtype.kind == "c" else 2) * a.size
     libraries = _CUBLAS if flops else ()
     return Result((output,), flops, a.dtype, scratch=scratch, libraries=libraries, work=REDUCTION)
