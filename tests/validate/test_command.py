@@ -65,7 +65,7 @@ def test_the_committed_corpora_replay_and_say_what_made_them(capsys):
     for path in CORPORA:
         provenance = load_corpus(path).provenance
         assert path.name.startswith(provenance.oracle)
-        if provenance.oracle != "torch-cuda":  # test_pytorch.py replays that one.
+        if provenance.oracle not in ("torch-cuda", "torch-host"):  # test_pytorch*.py has those.
             status, text = validate(capsys, "--against", path)
             assert status == 0, text
 
@@ -109,7 +109,7 @@ def test_a_corpus_may_be_unpacked_and_edited(content, capsys, tmp_path):
         (b"", "not a gpufake corpus"),
         (pickle.dumps(HEADER), "not a gpufake corpus"),
         (gzip.compress(b'{"format": "other"}\n'), "not a gpufake corpus"),
-        (lines(HEADER | {"version": 3}), "version 3, newer than 2"),
+        (lines(HEADER | {"version": 4}), "version 4, newer than 3"),
         (lines(HEADER | {"gpu": "H100"}, RECORD), "header is damaged"),
         (gzip.compress(lines(HEADER, RECORD))[:-12], "truncated"),
         (lines(HEADER, RECORD)[:-9], "truncated"),
