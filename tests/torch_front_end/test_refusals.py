@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
+from gpufake.torch._versions import RELEASE
+
 CALLS = [
     "x[1:].add_(x[:-1])",
     "x[:3].add_(x[3:])",
@@ -62,6 +64,7 @@ def test_a_continuous_draw_names_the_type_that_it_refuses(draw, dtype):
     assert caught.type is RuntimeError
 
 
+@pytest.mark.skipif(RELEASE >= (2, 14), reason="PyTorch 2.14 added one")
 def test_polar_has_no_kernel_for_halves():
     """As on an H200, under PyTorch 2.11."""
     x = torch.ones(3, dtype=torch.float16, device="cuda")

@@ -22,6 +22,8 @@ from gpufake.validate.pytorch.oracle import _BACKENDS, OURS
 from gpufake.validate.pytorch.running import TorchValidation
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+#: Their strides or errors differ from 2.11's. The corpora of torch-host check the new ones.
+CHANGED_IN_2_14 = {"combinations", "group_norm", "_grouped_mm", "logaddexp2", "neg", "polar", "sub"}
 SAMPLE = Sample("opinfo", "take", "float32", 0, 0).case()
 TENSOR = {"shape": [2, 3], "dtype": "float32", "aliasing": "new memory", "strides": [3, 1]}
 
@@ -95,9 +97,8 @@ def test_what_a_gpu_did_under_pytorch_2_11_replays(name, gpu, tmp_path):
     status = main(["validate", "--against", str(corpus), "--report", str(report)])
     result = json.loads(report.read_text())
     is_2_14 = Version(importlib.metadata.version("torch")).release >= (2, 14)
-    # PyTorch 2.14 makes `combinations` of other operators, which gives it other strides.
-    rewritten = {"opinfo.combinations", "opinfo-backward.combinations"} if is_2_14 else set()
-    assert {each["operation"] for each in result["mismatches"]} <= rewritten
+    mismatched = {each["operation"].rpartition(".")[2] for each in result["mismatches"]}
+    assert mismatched <= (CHANGED_IN_2_14 if is_2_14 else set())
     assert status == bool(result["mismatches"])
     assert gpu in result["gpu"]
     # Samples that changed between versions are skipped, which must not hollow the check out.
