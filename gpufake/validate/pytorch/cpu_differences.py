@@ -127,6 +127,11 @@ CPU_DIFFERENCES = [
         _only_cpu_raises("expected scalar type|mixed dtype|needs_dynamic_casting"),
     ),
     CpuDifference(
+        "CUDA cannot unscale bfloat16 gradients",
+        "_amp_foreach_non_finite_check_and_unscale_",
+        _only_cuda_raises("for 'BFloat16'"),
+    ),
+    CpuDifference(
         "CUDA has no kernel for integers",
         "matmul,convolution,pooling",
         _only_cuda_raises(_INTEGER),
