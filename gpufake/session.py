@@ -158,7 +158,9 @@ class Machine:
                 self._split.restart()
             runtime.host_copies.races.clear()
             runtime.host_copies.counts.clear()
-            runtime.placeholder_read = self._failure = None
+            runtime.placeholder_read = runtime.steered_at = self._failure = None
+            if runtime.assumptions is not None:
+                runtime.assumptions.restart()
             if self._symbols is not None and not keep_symbols:
                 runtime.log.consumers.remove(self._symbols[1])
                 runtime.shape_env = self._symbols = None
@@ -209,6 +211,7 @@ class Machine:
                 history=self._recorder.history(findings) if self._recorder else None,
                 failure=self._failure,
                 placeholder_read=self._runtime.placeholder_read,
+                steered_at=self._runtime.steered_at,
             )
             if self._symbols is None:
                 return report
@@ -281,7 +284,7 @@ class Machine:
         failure = failure_from(error)
         if failure is None:
             return None
-        failure = replace(failure, placeholder_read=self._runtime.placeholder_read)
+        failure = replace(failure, placeholder_read=self._runtime.steered_at)
         if failure.status == "out-of-memory":
             self._runtime.log.flush()
             index = self._notes.last_exhausted

@@ -97,11 +97,33 @@ class NoteAnalysis:
             findings.append(Finding(kind, severity, message, (site,), count, advice=advice))
             waits[site] += count * (kind == "host-sync")
         message = "the host had already waited for all of this work"
-        return findings + [
+        return _with_assumptions_together(findings) + [
             Finding("needless-sync", "note", message, (site,), count)
             for site, count in needless.items()
             if count == waits[site] and site not in self._needed and _asks_to_wait(site)
         ]
+
+
+def _with_assumptions_together(findings: list[Finding]) -> list[Finding]:
+    """One finding lists each placeholder that may have steered the program, commonest first."""
+    steering = [
+        each for each in findings if (each.kind, each.severity) == ("placeholder", "warning")
+    ]
+    if len(steering) < 2:
+        return findings
+    listed = sorted(steering, key=lambda each: -each.count)
+    together = Finding(
+        "placeholder",
+        "warning",
+        "the program used values that were not computed",
+        tuple(each.locations[0] for each in listed),
+        sum(each.count for each in listed),
+        remarks=tuple(each.message for each in listed),
+        advice="The figures describe the path that it took with these placeholders.",
+    )
+    return [
+        together if each is steering[0] else each for each in findings if each not in steering[1:]
+    ]
 
 
 def _asks_to_wait(site: Site) -> bool:

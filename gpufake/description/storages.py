@@ -14,7 +14,7 @@ from gpufake.machine import host_budget
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
-from gpufake.machine.storage_bytes import attach
+from gpufake.machine.storage_bytes import hold
 from gpufake.meta.dtypes import UINT8
 from gpufake.meta.layout import tensor_meta
 from gpufake.meta.storage import Cause, Storage
@@ -54,9 +54,9 @@ def on_gpu(record: StorageRecord, nbytes: Size, contents: Contents) -> Storage:
         data = host_budget.zeroed(record.nbytes)
         unknown = _fill(data, contents)
         if unknown is None or not unknown.all():
-            attach(storage, data)
+            hold(storage, data)
             storage.unknown, storage.committed = unknown, record.nbytes
-    if storage.device.has_real_values and (storage.data is None or storage.unknown is not None):
+    if storage.data is None or storage.unknown is not None:
         storage.cause = NO_DATA
     return storage
 

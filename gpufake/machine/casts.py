@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufake.machine.real_values import is_computing
+from gpufake.machine.computation import is_computing
 from gpufake.machine.storage_bytes import HostArray, UndefinedValueError
 
 

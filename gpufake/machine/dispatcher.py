@@ -7,16 +7,17 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from gpufake.machine import values
+from gpufake.machine.assumptions import assumptions_of
 from gpufake.machine.ledger import check_environment
 from gpufake.machine.log import LAUNCH
 from gpufake.machine.roles import Role, label
 from gpufake.machine.runtime import ACTIVE, FOREIGN_ARRAY, Context
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage
+from gpufake.meta.storage import UNWRITTEN, Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules import registry
-from gpufake.rules.plan import Engine, Plan
+from gpufake.rules.plan import READ, Engine, Plan
 from gpufake.sites import Site, call_site
 
 _Tensor = TypeVar("_Tensor", bound=FakeTensor)
@@ -65,7 +66,7 @@ def launch(
     site = call_site(2)
     gpu = context.gpu
     places: list[int] = []
-    has_values = compute is not None
+    unknowns, cause = 0, None
     for tensor in given:
         storage = tensor._storage
         if storage.device is not gpu:
@@ -73,8 +74,10 @@ def launch(
         meta, offset = tensor._meta, tensor._offset
         if meta.symbolic or type(offset) is not int:
             check_environment((*meta.shape, *meta.strides, offset), context.runtime.shape_env)
-        if has_values and storage.data is None and storage.address:
-            has_values = False
+        if storage.cause is not None and storage.data is None and storage.address:
+            unknowns += 1
+            if cause is None or cause is UNWRITTEN:
+                cause = storage.cause
         places += storage.id, storage.segment, storage.address + offset
 
     outputs = []
@@ -104,13 +107,26 @@ def launch(
         log.entries.append((LAUNCH, site, stream or context.stream, context.thread, plan, places))
         del temporaries
         limits = context.runtime.limits
+        has_values = limits.is_real
         for position in plan.written:
             storage = given[position]._storage
             storage.version += 1
-            # A write can make a small storage known, and a known one unknown.
-            has_values = has_values or values.may_be_known(storage, limits)
-        if has_values or limits.is_real:
+            if storage.cause is None or storage.data is not None:
+                has_values = True
+            elif values.may_be_known(storage, limits):
+                has_values = True  # What it reads of unknown storages may be empty.
+            elif not plan.modes[position] & READ:
+                unknowns -= 1
+        # Most launches read something unknown, and only pass its cause on.
+        if has_values or cause is None or not unknowns:
             values.update(plan, [*given, *outputs], compute, params, limits)
+        else:
+            for tensor in outputs:
+                tensor._storage.cause = cause
+            for position in plan.written:
+                given[position]._storage.cause = cause
+        if unknowns and plan.gives_truth and compute is not None and not limits.is_real:
+            assumptions_of(context.runtime).guess(plan, [*given, *outputs], compute, params)
     if len(log.entries) >= log.chunk_size:
         log.flush()
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None

@@ -48,7 +48,8 @@ class UnownedMemory(dict[tuple[int, Size], Storage]):
 
 
 def _share_values(source: Storage, target: Storage) -> None:
-    target.data, target.unknown, target.cause = source.data, source.unknown, source.cause
+    for name in ("data", "constant", "deferred", "unknown", "cause", "assumption", "shares_data"):
+        setattr(target, name, getattr(source, name))
 
 
 def unowned_memory(runtime: Runtime) -> UnownedMemory:

@@ -7,23 +7,59 @@ from typing import Any
 import numpy as np
 
 from gpufake.errors import UnsupportedError
-from gpufake.machine import host_budget, host_memory, real_values
+from gpufake.machine import computation, host_budget, host_memory, uninitialised
+from gpufake.machine.assumptions import as_bytes, assumptions_of
 from gpufake.machine.runtime import FOREIGN_ARRAY, current
-from gpufake.machine.values import HostArray, UnknownSize, known_values
+from gpufake.machine.steering import use_at
+from gpufake.machine.values import HostArray, UnknownSize, held_values, known_values
 from gpufake.meta.tensor import FakeTensor
 from gpufake.sites import call_site
 from gpufake.symbolic.sizes import Size, known_true
 
 
-def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
-    """A host copy of the values. Unless all are known, see `note_placeholder_values`."""
-    known = known_values(tensor)
-    if known is None:
+def for_host(tensor: FakeTensor) -> HostArray | None:
+    """A view of what the program is to get, with any finding. None stands for zeros."""
+    held, storage = held_values(tensor), tensor._storage
+    if held is not None and storage.assumption is not None:
+        storage.assumption.note_use()
+    elif held is not None and (garbage := uninitialised.computed_from(tensor)) is not None:
+        message = (
+            "the values read here were computed from memory that was never written, "
+            f"allocated at {garbage.site}"
+        )
+        current().runtime.note("uninitialised", "error", message)
+    elif held is None and not is_zero(tensor):
+        return _placeholder_for(tensor)
+    return held
+
+
+def is_zero(tensor: FakeTensor) -> bool:
+    """For a constant too large to hand over, unless as untouched pages."""
+    storage = tensor._storage
+    is_blank = storage.constant is not None and not storage.constant.any()
+    return is_blank and storage.assumption is None and computation.is_placed(tensor)
+
+
+def _placeholder_for(tensor: FakeTensor) -> HostArray | None:
+    runtime, meta = current().runtime, tensor._meta
+    is_small = computation.is_placed(tensor) and meta.nbytes <= runtime.limits.storage_bytes
+    is_ordinary = is_small and (cause := computation.cause_of(tensor)) and cause.is_ordinary
+    if runtime.limits.is_real or not is_ordinary or as_bytes(1, meta.dtype) is None:
         note_placeholder_values(tensor)
-    else:
+        return None
+    use = use_at(call_site())
+    steers = use.steers if meta.size == 1 else not use.is_only_shown
+    runtime.note_placeholder(_not_computed(tensor, "ordinary numbers"), steers)
+    element = as_bytes(assumptions_of(runtime).ordinary_number(), meta.dtype)
+    return np.ndarray(meta.shape, meta.dtype.host, element, 0, (0,) * meta.ndim)
+
+
+def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
+    """A host copy of what `for_host` gives."""
+    if (given := for_host(tensor)) is not None:
         if tensor._storage.device.has_real_values:
-            host_budget.require(known.nbytes, "a download")
-        return known.copy(order)
+            host_budget.require(given.nbytes, "a download")
+        return given.copy(order)
     meta = tensor._meta
     shape = tuple(map(int, meta.shape))
     try:
@@ -36,9 +72,8 @@ def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
 
 def read_into(tensor: FakeTensor, target: HostArray) -> None:
     """`read_array`, into an existing host array of the same shape."""
-    known = known_values(tensor)
+    known = for_host(tensor)
     if known is None:
-        note_placeholder_values(tensor)
         is_plain = target.flags.forc and target.flags.writeable
         if is_plain and host_memory.drop_pages(target.ctypes.data, target.nbytes):
             return
@@ -79,12 +114,14 @@ def unknown_size(
 def upper_bound(size: UnknownSize) -> Size:
     subject = f"the size of the result of {size.operation} depends on values that are not computed"
     if size.high is not None:
-        _note_placeholder(f"{subject}, so it took its upper bound")
+        current().runtime.note_placeholder(f"{subject}, so it took its upper bound")
         return size.high
     if size.assumed is None:
         name = f"{size.operation} of values that are not computed"
         raise UnsupportedError(name, f"its {size.quantity} has no bound")
-    _note_placeholder(f"{subject} and has no upper bound, so it took the least that was asked for")
+    current().runtime.note_placeholder(
+        f"{subject} and has no upper bound, so it took the least that was asked for"
+    )
     return size.assumed
 
 
@@ -92,6 +129,13 @@ def promise_below(tensor: FakeTensor, limit: Size) -> None:
     """Say that a new integer tensor's values, known or not, lie from 0 up to but not at `limit`."""
     storage = tensor._storage
     storage.value_limit = (storage.version, tensor._meta.dtype, limit)
+
+
+def draw(
+    indices: FakeTensor, source: FakeTensor, choices: Size, axis: int | None, *, is_ascending: bool
+) -> None:
+    """See `Assumptions.draw`."""
+    assumptions_of(current().runtime).draw(indices, source, choices, axis, is_ascending)
 
 
 def promised_limit(tensor: FakeTensor) -> Size | None:
@@ -112,7 +156,7 @@ def value_limit(tensor: FakeTensor) -> Size | None:
 
 
 def _unknown_values(tensor: FakeTensor | None, wanted: str) -> UnsupportedError:
-    cause = None if tensor is None else real_values.cause_of(tensor)
+    cause = None if tensor is None else computation.cause_of(tensor)
     if cause is None:
         return UnsupportedError(f"{wanted} that gpufake could not compute")
     return UnsupportedError(f"{wanted} depending on {cause.subject}", cause.reason)
@@ -122,7 +166,14 @@ def note_placeholder_values(tensor: FakeTensor | None = None) -> None:
     """The program reads values that are unknown. Under `--values real` it never gets zeros."""
     if current().runtime.limits.is_real:
         raise _unknown_values(tensor, "reading values")
-    _note_placeholder("the values read here are not computed, so the program got zeros")
+    steers = not use_at(call_site()).is_only_shown
+    current().runtime.note_placeholder(_not_computed(tensor, "zeros"), steers)
+
+
+def _not_computed(tensor: FakeTensor | None, given: str) -> str:
+    cause = None if tensor is None else computation.cause_of(tensor)
+    origin = "" if cause is None else f"; they depend on {cause.subject}"
+    return f"the values read here are not computed, so the program got {given}{origin}"
 
 
 def note_assumption(tensor: FakeTensor, assumption: str) -> None:
@@ -130,9 +181,3 @@ def note_assumption(tensor: FakeTensor, assumption: str) -> None:
     if current().runtime.limits.is_real:
         raise _unknown_values(tensor, "a size")
     current().runtime.note("estimate", "note", f"{assumption}, since its values are not computed")
-
-
-def _note_placeholder(message: str) -> None:
-    runtime = current().runtime
-    runtime.placeholder_read = site = call_site()
-    runtime.note("placeholder", "warning", message, site)

@@ -104,6 +104,10 @@ class Runtime(_Extensible):
         self.owner: Any = None
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
+        #: The last of those that may have chosen the program's path or a size.
+        self.steered_at: Site | None = None
+        #: What machine/assumptions.py keeps, once it is needed.
+        self.assumptions: Any = None
         #: Called whenever the program is given a device address.
         self.on_exposure: Callable[[], None] = lambda: None
         #: Starts the split of memory by role. A front end calls it before it labels a storage.
@@ -120,6 +124,13 @@ class Runtime(_Extensible):
     def note(self, kind: str, severity: str, message: str, site: Site | None = None) -> None:
         """Add a finding. Repeats of one message at one line are counted, so keep it constant."""
         self.log.add((NOTE, site or call_site(), kind, severity, message))
+
+    def note_placeholder(self, message: str, steers: bool = True) -> None:
+        """The program has been given something that a GPU would have computed."""
+        self.placeholder_read = site = call_site()
+        if steers:
+            self.steered_at = site
+        self.note("placeholder", "warning" if steers else "note", message, site)
 
     def refit(self, profile: GpuProfile, count: int) -> None:
         """Change the kind of the GPUs, and how many are on. Their memory keeps what it holds."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, finalize
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpufake.meta.storage import Cause, Storage
+from gpufake.meta.storage import UNWRITTEN, Cause, Storage
+from gpufake.meta.strides import is_dense
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import PARTIAL, WRITE
 
@@ -21,6 +22,8 @@ Uses: TypeAlias = Sequence[tuple[FakeTensor, int]]
 
 #: The most that a NumPy array has. PyTorch allows more, and such a tensor's values are unknown.
 MAX_AXES = 64
+#: Up to this size, a copy costs less than keeping track.
+_COPIED_BYTES = 4 << 10
 
 
 class UndefinedValueError(ArithmeticError):
@@ -28,6 +31,7 @@ class UndefinedValueError(ArithmeticError):
 
 
 _watched: WeakValueDictionary[int, WeakSet[Storage]] = WeakValueDictionary()
+_held = 0
 
 
 def watch_segment(segment: int) -> WeakSet[Storage]:
@@ -36,17 +40,79 @@ def watch_segment(segment: int) -> WeakSet[Storage]:
 
 
 def attach(storage: Storage, data: NDArray[np.uint8]) -> None:
-    storage.data = data
+    """The caller says next which of these bytes are known."""
+    storage.data, storage.shares_data = data, False
+    storage.constant = storage.deferred = storage.garbage = None
+    _watch(storage)
+
+
+def _watch(storage: Storage) -> None:
     if _watched and (watchers := _watched.get(storage.segment)) is not None:
         watchers.add(storage)
 
 
-def forget_storage(storage: Storage, cause: Cause | None) -> None:
-    storage.data = storage.unknown = None
-    storage.cause, storage.committed = cause, 0
+def hold(storage: Storage, data: NDArray[np.uint8]) -> None:
+    """Make these the storage's bytes, all known."""
+    attach(storage, data)
+    storage.unknown = storage.cause = storage.assumption = None
 
 
-def forget_tensor(tensor: FakeTensor, cause: Cause | None) -> None:
+def hold_constant(storage: Storage, element: NDArray[np.uint8]) -> None:
+    assumption = storage.assumption
+    forget_storage(storage, UNWRITTEN)
+    is_one_byte = (element == element[0]).all()  # It then suits a view of any type.
+    storage.constant, storage.cause = element[:1] if is_one_byte else element, None
+    storage.assumption = assumption
+    _watch(storage)
+
+
+def element_of_constant(tensor: FakeTensor) -> NDArray[np.uint8] | None:
+    """None if the tensor's elements cut across the storage's, and so may differ."""
+    element, meta = tensor._storage.constant, tensor._meta
+    assert element is not None
+    if any(each % len(element) for each in (meta.dtype.itemsize, tensor._offset, *meta.strides)):
+        return None
+    return np.resize(element, meta.dtype.itemsize)
+
+
+def share(source: Storage, target: Storage) -> None:
+    """Give the target what the source holds now, which later writes to either leave alone."""
+    data = source.data
+    if data is not None and len(data) <= _COPIED_BYTES:
+        data = data.copy()
+    elif data is not None:
+        source.shares_data = True
+    target.data, target.shares_data = data, data is not None and data is source.data
+    target.unknown = None if source.unknown is None else source.unknown.copy()
+    target.constant, target.deferred = source.constant, source.deferred
+    target.cause, target.assumption = source.cause, source.assumption
+    _watch(target)
+
+
+def counted(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Include a buffer in `held_bytes` for as long as it lives."""
+    if len(data) > _COPIED_BYTES:
+        _count(len(data))
+        finalize(data, _count, -len(data)).atexit = False
+    return data
+
+
+def _count(nbytes: int) -> None:
+    global _held
+    _held += nbytes
+
+
+def held_bytes() -> int:
+    return _held
+
+
+def forget_storage(storage: Storage, cause: Cause) -> None:
+    storage.data = storage.unknown = storage.constant = storage.deferred = None
+    storage.assumption = storage.garbage = None
+    storage.cause, storage.committed, storage.shares_data = cause, 0, False
+
+
+def forget_tensor(tensor: FakeTensor, cause: Cause) -> None:
     """The rest of the storage, which must have data, stays as it is."""
     storage = tensor._storage
     if storage.unknown is None:
@@ -113,11 +179,21 @@ def fills_storage(tensor: FakeTensor) -> bool:
     return meta.nbytes == tensor._storage.nbytes and (meta.c_contiguous or meta.f_contiguous)
 
 
-def byte_view(tensor: FakeTensor, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def covers_storage(tensor: FakeTensor) -> bool:
+    """`fills_storage`, with the axes in any order."""
+    meta = tensor._meta
+    if meta.nbytes != tensor._storage.nbytes:
+        return False
+    order = sorted(range(meta.ndim), key=meta.strides.__getitem__)
+    sizes, strides = ([each[axis] for axis in order] for each in (meta.shape, meta.strides))
+    return bool(is_dense(sizes, strides, meta.dtype.itemsize))
+
+
+def byte_view(tensor: FakeTensor, mask: HostArray) -> HostArray:
     """The entries of a storage's mask that belong to a tensor, leaving out broadcast repeats."""
     meta = tensor._meta
     if meta.is_empty:
         return mask[:0]
     axes = [(n, step) for n, step in zip(meta.shape, meta.strides, strict=True) if n > 1 and step]
     shape, strides = zip(*axes, (meta.dtype.itemsize, 1), strict=True)
-    return np.ndarray(shape, np.bool_, mask, tensor._offset, strides)
+    return np.ndarray(shape, mask.dtype, mask, tensor._offset, strides)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpufake.meta.device import Device
@@ -19,10 +20,37 @@ storage_ids = itertools.count(1)
 
 
 class Cause(NamedTuple):
-    """Why values are unknown even under `--values real`."""
+    """Why values are unknown."""
 
     subject: str
     reason: str
+    #: Whether floats are taken for ordinary numbers. If not they read as zero, as a flag should.
+    is_ordinary: bool = True
+
+
+#: Under `--values real`, this alone can still be read. It holds zeros.
+UNWRITTEN = Cause("memory that was never written", "it holds whatever was there before")
+
+
+class Assumption(NamedTuple):
+    """Values that are held, but stand in for unknown ones."""
+
+    #: A result takes the highest among its inputs.
+    rank: int
+    #: Tells the report that the program relies on them.
+    note_use: Callable[[], None]
+
+    @property
+    def is_draw(self) -> bool:
+        """A draw is one outcome that a GPU could give, so it may size arrays. A guess may not."""
+        return not self.rank
+
+
+class Garbage(NamedTuple):
+    #: For each byte, whether it was never written, or was computed from one that was not.
+    marks: NDArray[np.uint8]
+    #: The line that allocated the memory.
+    site: object
 
 
 class Storage:
@@ -50,11 +78,23 @@ class Storage:
     value_limit: tuple[int, DType, Size] | None = None
     #: The symbols that stand for its values, and the version that they are for.
     symbols: tuple[int, dict[Any, Any]] | None = None
+    #: The seed of the choices drawn from its unknown values, and the version that it is for.
+    draw: tuple[int, int] | None = None
+
+    # At most one of `data`, `constant` and `deferred` is set.
     #: The bytes, where any are known.
     data: NDArray[np.uint8] | None = None
+    #: The bytes of the one element that fills it.
+    constant: NDArray[np.uint8] | None = None
+    #: Stands for its contents until something reads them.
+    deferred: Storage | None = None
     #: Marks the bytes of `data` that are not known; None when all are.
     unknown: NDArray[np.bool_] | None = None
-    #: For real values: why some or all of the bytes are not known.
-    cause: Cause | None = None
-    #: For real values: about how many bytes have been written, and so take the host's memory.
+    #: Why some or all of the bytes are not known; None only when all are.
+    cause: Cause | None = UNWRITTEN
+    assumption: Assumption | None = None
+    garbage: Garbage | None = None
+    #: Another storage has the same `data`, so it is copied before it is written.
+    shares_data = False
+    #: About how many bytes have been written, and so take the host's memory.
     committed = 0

@@ -42,6 +42,7 @@ KINDS: Final = (
     "skipped",
     "thread-exception",
     "unchecked",
+    "uninitialised",
     "unsupported",
 )
 #: In the message of an `unchecked` finding, the reason follows this.

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpufake.report.model import DeviceReport, Report
 
 _MAX_ROWS = 5
+_MAX_PLACES = 12
 _MAX_FILES = 3
 _MAX_DEVICES_IN_DETAIL = 4
 _MAX_SOURCE_WIDTH = 60
@@ -57,6 +58,10 @@ KIND_TEXTS = {
     "placeholder": (
         "the program used values that were not computed",
         "The figures describe the path that it took with these placeholders.",
+    ),
+    "uninitialised": (
+        "a result was computed from memory that was never written",
+        "On a GPU that memory holds whatever was there before. Allocate it with zeros, or fill it.",
     ),
     "singular": (
         "the program solves with a singular matrix",
@@ -263,7 +268,10 @@ def _in_full(finding: Finding) -> Iterator[str]:
     times = f" ({finding.count:,} times)" if finding.count > 1 else ""
     yield f"{finding.severity}: {finding.message}{times}"
     remarks = finding.remarks or [""] * len(finding.locations)
-    yield from _table(list(zip(finding.locations, remarks, strict=True)))
+    rows = list(zip(finding.locations, remarks, strict=True))
+    yield from _table(rows[:_MAX_PLACES])
+    if len(rows) > _MAX_PLACES:
+        yield f"  and {len(rows) - _MAX_PLACES:,} more; the JSON report lists them all"
     yield from _advice([finding.advice])
 
 

@@ -70,6 +70,7 @@ class Plan:
         "engine",
         "flops",
         "given",
+        "gives_truth",
         "is_empty",
         "modes",
         "name",
@@ -105,6 +106,7 @@ class Plan:
         self.name = name
         self.given = given
         self.outputs = outputs
+        self.gives_truth = len(outputs) == 1 and outputs[0].dtype.kind == "b"
         #: READ for every given tensor, unless stated.
         self.modes = modes or (READ,) * len(given)
         self.written = tuple(i for i, mode in enumerate(modes) if mode & WRITE) if modes else ()

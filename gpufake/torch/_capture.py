@@ -26,7 +26,7 @@ def replayable(compute: _Compute) -> _Compute:
 def _for_replay(compute: Compute | None, params: Sequence[object]) -> tuple[Compute | None, Any]:
     if compute is not None and compute in _replayable:
         is_real = current().runtime.limits.is_real
-        return _with_captured_generators(compute) if is_real else compute, _detached(params)
+        return _with_captured_generators(compute) if is_real else compute, detached(params)
     return None, ()
 
 
@@ -51,11 +51,12 @@ def _with_captured_generators(compute: Compute) -> Compute:
     return compute_again
 
 
-def _detached(value: Any) -> Any:
+def detached(value: Any) -> Any:
+    """Parameters in a form that keeps no device memory alive."""
     if type(value) in (list, tuple):
-        return type(value)(map(_detached, value))
+        return type(value)(map(detached, value))
     if isinstance(value, dict):
-        return {name: _detached(each) for name, each in value.items()}
+        return {name: detached(each) for name, each in value.items()}
     if isinstance(value, torch.Generator) and value.device.type == "cuda":
         return value.graphsafe_get_state()
     if not isinstance(value, torch.Tensor):

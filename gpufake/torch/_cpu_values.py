@@ -13,10 +13,13 @@ import torch
 from torch import Tensor
 
 from gpufake.errors import ComputationError, UnsupportedError
-from gpufake.machine import values
+from gpufake.machine import computation, values
+from gpufake.machine.deferral import Later, Spread, deferrable
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UndefinedValueError
-from gpufake.torch._capture import replayable
+from gpufake.rules.plan import Plan
+from gpufake.torch import _index_checks
+from gpufake.torch._capture import detached, replayable
 from gpufake.torch._cpu_draws import next_seed, seeded
 from gpufake.torch._cpu_equivalents import EQUIVALENTS
 from gpufake.torch._operators import Operator
@@ -36,6 +39,23 @@ _IN_FLOAT32 = re.compile(
     r"|_softmax_backward_data|_log_softmax_backward_data|embedding_dense_backward"
     r"|linalg_matrix_exp|_batch_norm_\w+|batch_norm_backward|grid_sampler_\w+|_?logcumsumexp)(\.out)?$"
 )
+_KEEP_A_CONSTANT = frozenset(
+    {
+        "fill",
+        "zero",
+        "masked_fill",
+        "where",
+        "all",
+        "any",
+        "amax",
+        "amin",
+        "aminmax",
+        "max",
+        "min",
+        "mean",
+    }
+)
+_ADD_UP = frozenset({"sum", "nansum", "count_nonzero"})
 _LACKS_TYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|Half|BFloat16")
 #: How the CPU words the checks of values that a GPU makes by assertions.
 _ASSERTIONS = re.compile(
@@ -44,7 +64,19 @@ _ASSERTIONS = re.compile(
 )
 
 
+def _for_later(plan: Plan, operator: Operator, *params: Any) -> Later | None:
+    if operator.is_random:
+        return None
+    family = operator.name.partition(".")[0].removesuffix("_")
+    if family in _KEEP_A_CONSTANT or torch.Tag.pointwise in operator.overload.tags:
+        spread = Spread.SAME
+    else:
+        spread = Spread.SUMMED if family in _ADD_UP else Spread.VARIED
+    return Later(spread, (operator, *map(detached, params)))
+
+
 @replayable
+@deferrable(_for_later)
 def compute_on_cpu(
     operator: Operator,
     args: tuple[Any, ...],
@@ -160,7 +192,10 @@ def _deliver(operator: Operator, target: Tensor, result: Any, types: dict[Any, A
 
 def explain(operator: Operator, error: Exception) -> NoReturn:
     runtime, text = current().runtime, str(error).partition("\n")[0]
-    if _ASSERTIONS.search(text):
+    if computation.is_assuming():
+        raise UndefinedValueError(text)
+    is_reported = _index_checks.is_checked(operator) and not runtime.limits.is_real
+    if _ASSERTIONS.search(text) and not is_reported:
         is_index = "out of" in text or "index" in text
         problem = "an index out of range" if is_index else "a value out of range"
         message = f"{operator.name} gets {problem}, which fails an assertion on a GPU"

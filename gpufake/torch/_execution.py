@@ -14,7 +14,7 @@ from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.rules.aten.base import Host, steps
 from gpufake.sites import program_stack_level
-from gpufake.torch import _cudnn, _determinism, _planning, _tf32, _workspaces
+from gpufake.torch import _cudnn, _determinism, _index_checks, _planning, _tf32, _workspaces
 from gpufake.torch._cpu_values import compute_on_cpu
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
@@ -51,6 +51,7 @@ def handler(*names: str) -> Callable[[_Handler], _Handler]:
 
 def kernel_for(operator: Operator) -> Callable[..., Any]:
     perform = _determinism.guarded(operator, HANDLERS.get(operator.name, run))
+    perform = _index_checks.guarded(operator, perform)
     if operator.ignores_input_values:
         perform = partial(_taking_freed_input, perform)
 

@@ -7,7 +7,6 @@ from enum import IntEnum
 import torch
 
 from gpufake.machine.runtime import current
-from gpufake.sites import call_site
 
 _ops = torch.ops.gpufake
 _new_placeholders = _ops.placeholders.default
@@ -27,6 +26,12 @@ def fill_with_placeholders(tensor: torch.Tensor, origin: Origin = Origin.REPORTE
     """Zero a host tensor, without taking RAM if it is large, and mark its storage."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         _ops.fill_with_placeholders.default(tensor.detach(), int(origin))
+
+
+def copy_placeholders(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """Like `fill_with_placeholders`, with other values than zeros. A sum carries the mark."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        tensor.detach().copy_(placeholders((), values.dtype).add(values))
 
 
 def placeholders(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -51,5 +56,4 @@ def report_skipped() -> None:
         "so the program got zeros"
     )
     runtime = current().runtime
-    runtime.placeholder_read = site = call_site()
-    runtime.note("placeholder", "warning", message, site)
+    runtime.note_placeholder(message)

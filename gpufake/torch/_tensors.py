@@ -150,6 +150,12 @@ def known(tensor: torch.Tensor) -> torch.Tensor | None:
     return None if view is None else on_host(view, tensor)
 
 
+def certain(tensor: torch.Tensor) -> torch.Tensor | None:
+    """`known`, but for values that were drawn. A check must not fail on those."""
+    is_drawn = tensor.is_cuda and as_fake(tensor)._storage.assumption is not None
+    return None if is_drawn else known(tensor)
+
+
 def host_view(tensor: torch.Tensor) -> HostArray:
     """A CPU tensor's elements as opaque items, which says where they are."""
     itemsize = tensor.element_size()

@@ -102,7 +102,8 @@ def test_a_caught_out_of_memory_fails_only_max_memory(tmp_path):
     ("rows", "skips", "gaps"),
     [
         (4, "False", []),
-        (4, "not torch.isfinite(loss)", ["no optimizer step"]),
+        (4, "not torch.isfinite(loss)", []),
+        (4, "loss > 0", ["no optimizer step"]),
         (2**30, "False", ["no optimizer step", "caught an out-of-memory"]),
     ],
 )

@@ -58,7 +58,7 @@ def count_comparisons(name, mode, make_inputs, call):
             return 0
         for key in () if runtime.placeholder_read else make_inputs():
             inputs, runtime.placeholder_read = make_inputs(), None
-            forget_storage(inputs[key]._storage, Cause("a test", "") if mode == "real" else None)
+            forget_storage(inputs[key]._storage, Cause("a test", ""))
             try:
                 results = outcome(call, inputs)
             except Exception as error:

@@ -172,7 +172,7 @@ def test_a_write_to_the_indices_ends_that_certainty():
         assert a.tocsr().data.tolist() == [2]
     with gpufake.Machine() as machine:
         b = sparse.eye(10**5, format="coo")
-        b.row[:] = 0
+        b.row[:] = cp.random.rand(10**5)
         b.tocsr()
     assert "placeholder" in findings(machine)
 

@@ -5,7 +5,8 @@ import pytest
 
 import gpufake
 import gpufake.cupy as cp
-from gpufake.machine.values import known_values
+from gpufake.machine.storage_bytes import held_bytes
+from gpufake.machine.values import PLACEHOLDER_LIMITS, known_values
 
 FILL = cp.ElementwiseKernel("", "T y", "y = 1", "opaque")
 
@@ -20,16 +21,47 @@ def kinds(machine):
     return {finding["kind"] for finding in machine.report().to_dict()["findings"]}
 
 
-def test_values_are_kept_up_to_64_kib(machine):
-    assert cp.ones(8192).sum().item() == 8192
+def test_varied_floats_are_kept_up_to_64_kib(machine):
+    assert cp.arange(8192.0).max().item() == 8191
     assert "placeholder" not in kinds(machine)
-    assert cp.ones(8193).sum().item() == 0
+    assert 0 < cp.arange(8193.0).max().item() < 1
     assert "placeholder" in kinds(machine)
 
 
 def test_work_is_capped():
-    column = cp.broadcast_to(cp.ones(1), (2**25,))
-    assert known_values(column.sum()) is None
+    rows = cp.broadcast_to(cp.arange(2), (2**28, 2))
+    assert known_values(rows.sum()) is None
+    assert known_values(rows[: 2**20].sum()) == 2**20
+
+
+def test_a_constant_is_known_at_any_size(machine):
+    x = cp.full((1 << 16, 1 << 16), 3, "f")
+    assert ((x.T[::2] + 1).sum().item(), (x == 3).all().item(), x.min().item()) == (2**33, True, 3)
+    assert "placeholder" not in kinds(machine)
+
+
+def test_all_values_together_stay_within_a_budget():
+    before, host = held_bytes(), np.arange(8000.0)
+    arrays = [cp.asarray(host) for _ in range(4000)]
+    assert held_bytes() <= PLACEHOLDER_LIMITS.total_bytes
+    assert known_values(arrays[0]) is not None and known_values(arrays[-1]) is None
+    assert (cp.ones(8000).sum().item(), cp.arange(3).tolist()) == (8000, [0, 1, 2])
+    del arrays
+    assert held_bytes() <= before
+
+
+def test_choices_among_unknown_values_are_drawn():
+    scores = cp.random.rand(4096, 8)
+    assert cp.bincount(scores.argmax(1)).tolist() == [512] * 8
+    assert (cp.sort(scores.argsort(1), 1) == cp.arange(8)).all()
+    assert (scores.argsort(1)[:, -1] == scores.argmax(1)).all()
+
+
+def test_an_unknown_float_is_an_ordinary_number():
+    x = cp.random.rand(100_000)
+    assert cp.isfinite(x).all() and not cp.isnan(x).any() and x.sum() != 0
+    assert not cp.allclose(x, x / 2) and abs(x).max() > 1e-6
+    assert len(x[x < 1e-6]) == len(x)
 
 
 def test_known_elements_are_tracked_one_by_one():

@@ -111,7 +111,7 @@ def test_the_entry_point_and_the_option_are_one_plugin(tmp_path):
         "import cupy as cp\n"
         "def test_options(gpufake_machine):\n"
         "    assert [each.model for each in gpufake_machine.devices] == ['t4'] * 3\n"
-        "    assert float(cp.ones(1 << 20).sum()) == 0\n"
+        "    assert float(cp.arange(1e6).sum()) < 1\n"
     )
     options = ("--gpufake-gpu", "t4", "--gpufake-gpus", "3", "--gpufake-values", "placeholder")
     done = run_pytest(tmp_path, "--gpufake", *options)

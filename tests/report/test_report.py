@@ -115,7 +115,7 @@ def test_the_context_is_named_if_the_request_seems_to_fit(request_mib, seems_to_
 
 
 def test_an_error_after_a_placeholder_names_the_read():
-    report = report_of("x = float(cp.empty(MIB)[0])\n1 / x")
+    report = report_of("x = int(cp.empty(MIB, int)[0])\n1 / x")
     assert report.to_dict()["error"]["placeholder_read"] == at(1)
     assert "may be due to the placeholder read at user.py:1" in str(report)
     assert "placeholder" not in str(report_of("1 / float(cp.zeros(1)[0])"))

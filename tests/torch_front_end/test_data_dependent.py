@@ -65,7 +65,7 @@ def test_known_values_give_the_cpus_results(call, machine):
         (lambda: unknown(30, 4).unique_consecutive(return_counts=True)[1], (120,), 1),
         (lambda: unknown(30).bincount(minlength=7), (7,), 2),
         (lambda: unknown(30, dtype=torch.uint8).bincount(), (256,), 1),
-        (lambda: torch.randint(10, (LARGE,), device="cuda").bincount(), (10,), 2),
+        (lambda: torch.randint(10, (1 << 20,), device="cuda").bincount(), (10,), 2),
         (lambda: one_hot(unknown(30, 4).argmax(1)), (30, 4), 1),
         (
             lambda: torch.ops.aten._padded_dense_to_jagged_forward(unknown(3, 5, 2), [unknown(4)]),

@@ -27,7 +27,7 @@ def test_a_write_through_such_a_view_leaves_no_stale_values():
     x = torch.ones(4, device="cuda")
     x[:2].view(SHAPE).fill_(5)
     assert x[2:].tolist() == [1, 1]
-    assert x[:2].tolist() == [0, 0]  # Placeholders.
+    assert 0 < x[0].item() < 1  # A placeholder.
 
 
 def test_values_are_kept_up_to_the_limit():

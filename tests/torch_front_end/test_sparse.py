@@ -173,7 +173,7 @@ def test_sparse_embeddings_train_as_on_the_cpu(layer, optimizer):
 def test_a_large_table_has_a_small_gradient(machine):
     table = nn.Embedding(ROWS, WIDTH, sparse=True, device="cuda")
     optimizer = torch.optim.SparseAdam(table.parameters())
-    table(torch.randint(ROWS, (500, 100), device="cuda")).sum().backward()
+    table(torch.rand(500, 100, device="cuda").long()).sum().backward()
     optimizer.step()
     assert extra_bytes(optimizer.step) == pytest.approx(77_200_000, rel=0.06)
     split = machine.report().to_dict()["devices"][0]["peak_split"]

@@ -14,8 +14,9 @@ from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import as_device_array
 from gpufake.cupy._core.ufunc import create_ufunc, warn_of_dropped_imaginary
 from gpufake.cupy._core.ufunc_values import unchanged
+from gpufake.machine.computation import overwrites, zero_fill
+from gpufake.machine.deferral import Later, Spread, deferrable, pointwise
 from gpufake.machine.dispatcher import allocate, infer, launch
-from gpufake.machine.real_values import overwrites, zero_fill
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream, StreamKind
 from gpufake.machine.values import HostArray
@@ -23,7 +24,7 @@ from gpufake.meta.dtypes import DType
 from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.rules.cupy.axes import normalize_order
 from gpufake.rules.cupy.records import copy_loop
-from gpufake.rules.plan import Engine
+from gpufake.rules.plan import Engine, Plan
 from gpufake.symbolic.sizes import Symbolic
 
 elementwise_copy = create_ufunc(
@@ -43,6 +44,11 @@ def copy_as(source: ndarray, meta: TensorMeta) -> ndarray:
     result = allocate(meta, ndarray)
     elementwise_copy._run((source,), (result,))
     return result
+
+
+def _for_later(plan: Plan) -> Later:
+    is_alike = len({meta.dtype.itemsize for meta in plan.given}) == 1
+    return Later(Spread.SAME if is_alike else Spread.VARIED, ())
 
 
 def memcpy(source: ndarray, target: ndarray, stream: Stream | None = None) -> None:
@@ -66,6 +72,7 @@ def memcpy(source: ndarray, target: ndarray, stream: Stream | None = None) -> No
         runtime.wait_for_mark(other, runtime.mark(queue))
 
 
+@deferrable(_for_later)
 def _copy_bytes(source: HostArray, target: HostArray) -> None:
     target.ravel("K").view(np.uint8)[:] = source.ravel("K").view(np.uint8)
 
@@ -76,6 +83,7 @@ def memset(target: ndarray, byte: int = 0, stream: Stream | None = None) -> None
     launch(infer("cupy.memset", target._meta), (target,), ndarray, compute, params, stream)
 
 
+@pointwise
 def _set_bytes(byte: int, target: HostArray) -> None:
     target.ravel("K").view(np.uint8)[:] = byte & 0xFF
 

@@ -17,10 +17,12 @@ from gpufake.cupy._core.operands import (
     interleave,
 )
 from gpufake.cupy._core.queues import launch_stream
+from gpufake.machine.computation import overwrites
+from gpufake.machine.deferral import Later, Spread, deferrable
 from gpufake.machine.dispatcher import as_tuple, infer, launch
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.signature import Parameter, Signature
+from gpufake.rules.plan import Plan
 from gpufake.symbolic.sizes import Size, as_size, known_true
 
 
@@ -43,6 +45,12 @@ def _parse_parameter(text: str) -> Parameter:
     if unknown := [word for word in keywords if word not in ("raw", "_non_const")]:
         raise Exception(f'Unknown keyword "{unknown[0]}"')
     return Parameter(name, dtype, "raw" in keywords, "_non_const" in keywords)
+
+
+def _for_later(plan: Plan, scalars: Sequence[Any]) -> Later | None:
+    """Other kernels may use the index of an element, or draw random numbers."""
+    spread = {"cupy_fill": Spread.SAME, "cupy_arange": Spread.VARIED}.get(plan.name)
+    return spread and Later(spread, (scalars,))
 
 
 class ElementwiseKernel:
@@ -132,10 +140,12 @@ class ElementwiseKernel:
                 is_sound &= hazards.check_in_place(self.name, source, out)
         return is_sound
 
+    @deferrable(_for_later)
     @overwrites
     def _overwrite(self, scalars: Sequence[Any], *views: HostArray) -> None:
         self._evaluate(scalars, *views)
 
+    @deferrable(_for_later)
     def _evaluate(self, scalars: Sequence[Any], *views: HostArray) -> None:
         assert self._on_host is not None
         self._on_host(*interleave(scalars, views))

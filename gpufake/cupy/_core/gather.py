@@ -11,8 +11,9 @@ import numpy as np
 from gpufake.cupy._core import copies, masks, transfers, views
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.operands import has_symbols, is_scalar
+from gpufake.machine.computation import is_computing, overwrites
+from gpufake.machine.deferral import repeatable
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.real_values import is_computing, overwrites
 from gpufake.machine.values import HostArray, UndefinedValueError, known_values
 from gpufake.meta.dtypes import BOOL
 from gpufake.rules.cupy.index import replace_axes
@@ -50,6 +51,7 @@ def take(
     return made if out is None else out
 
 
+@repeatable
 @overwrites
 def _take(start: int, stop: int, single: Any, source: HostArray, *rest: HostArray) -> None:
     indices, out = np.asarray(rest[0] if single is None else single), rest[-1]

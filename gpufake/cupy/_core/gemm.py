@@ -9,8 +9,8 @@ from gpufake.cupy._core import copies, views
 from gpufake.cupy._core._routines_linalg import allows_tf32
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import promote
+from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.values import HostArray, check_result
 from gpufake.meta.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from gpufake.meta.tensor import bounds_overlap

@@ -16,11 +16,11 @@ from gpufake.cupy._core import interchange, raw_arguments
 from gpufake.cupy._core.cuda_source import CudaSource, KernelSignature, Parameter
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.errors import UnsupportedError
+from gpufake.machine.computation import written_by
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.real_values import written_by
 from gpufake.machine.runtime import current
 from gpufake.machine.storage_bytes import forget_storage
-from gpufake.sites import call_site, program_stack_level
+from gpufake.sites import program_stack_level
 from gpufake.symbolic.sizes import Shape, Size, as_size, expect, sym_max
 
 _INVALID_VALUE, _FILE_NOT_FOUND, _NOT_FOUND = 1, 301, 500
@@ -121,9 +121,8 @@ def _dimensions(sizes: Any, name: str) -> Shape:
 
 def _compiled_figure(name: str, stand_in: int = 0) -> int:
     runtime = current().runtime
-    runtime.placeholder_read = call_site()
     message = f"a kernel's {name} comes from the compiler, so the program got {stand_in}"
-    runtime.note("placeholder", "warning", message)
+    runtime.note_placeholder(message)
     return stand_in
 
 

@@ -25,10 +25,12 @@ from gpufake.cupy._core.operands import (
 )
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._core.ufunc import parse_loops, warn_of_dropped_imaginary
+from gpufake.machine.deferral import Later, Spread, deferrable
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray, assign, check_result
 from gpufake.rules.cupy.loops import LoopTable
 from gpufake.rules.cupy.reduction import Axis, CubCall, CubRoutine, KernelCall
+from gpufake.rules.plan import Plan
 
 #: Takes the result's NumPy dtype and then the inputs, and reduces their last axis.
 HostReduction: TypeAlias = Callable[..., Any]
@@ -60,6 +62,14 @@ def takes_plain_scalars(on_host: HostReduction) -> HostReduction:
     return on_host
 
 
+def _for_later(plan: Plan, *params: Any) -> Later:
+    name = plan.name.partition("_")[2].removesuffix("_with_dtype")
+    if name in ("max", "min", "all", "any", "mean"):
+        return Later(Spread.SAME, params)
+    return Later(Spread.SUMMED if name in ("sum", "count_nonzero") else Spread.VARIED, params)
+
+
+@deferrable(_for_later)
 def _evaluate(on_host: HostReduction, call: KernelCall, *operands: HostArray) -> None:
     *inputs, out = operands
     rows: list[Any] = [_as_rows(each, call.axes) for each in np.broadcast_arrays(*inputs)]
@@ -187,6 +197,7 @@ class CubReduction:
         elif out.ndim != (array.ndim if keepdims else 0):
             raise ValueError(f"{subject} has the wrong number of dimensions")
 
+    @deferrable(_for_later)
     def _evaluate(self, call: CubCall, values: HostArray, out: HostArray) -> None:
         assert self._on_host is not None
         if self._routine.finds_position:

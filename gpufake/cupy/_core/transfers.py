@@ -16,11 +16,11 @@ from gpufake.cupy._core.operands import as_device_array
 from gpufake.cupy._core.queues import copy_stream
 from gpufake.cupy._core.syncdetect import declare_synchronize
 from gpufake.machine import reads
+from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import allocate, infer, launch
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.host_access import note_access, note_copy
 from gpufake.machine.pinned import PINNED
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.runtime import activated, current
 from gpufake.machine.streams import Stream
 from gpufake.machine.values import HostArray

@@ -23,8 +23,9 @@ from gpufake.cupy._core.operands import (
     interleave,
 )
 from gpufake.errors import UnsupportedError
+from gpufake.machine.computation import overwrites
+from gpufake.machine.deferral import pointwise
 from gpufake.machine.dispatcher import as_tuple, infer, launch
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import BOOL
 from gpufake.meta.tensor import bounds_overlap
@@ -198,10 +199,12 @@ class ufunc:
                 result.__array_finalize__(template)
         return made if self.nout == 1 else tuple(interleave(outs, as_tuple(made)))
 
+    @pointwise
     @overwrites
     def _evaluate_arrays(self, plan: Plan, *views: HostArray) -> None:
         self._evaluate(plan.detail.loop, (), (), *views)
 
+    @pointwise
     @overwrites
     def _evaluate(
         self, loop: Loop, scalars: Sequence[Any], is_given: Sequence[bool], *views: HostArray

@@ -16,8 +16,8 @@ from gpufake.cupy._core.operands import convert_scalar, require_array
 from gpufake.cupy._core.transfers import array, without_symbols
 from gpufake.cupy._core.ufunc_values import counted_blocks
 from gpufake.machine import reads
+from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import allocate, infer
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray
 from gpufake.meta.layout import TensorMeta

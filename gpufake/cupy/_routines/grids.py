@@ -13,7 +13,7 @@ from gpufake.cupy._core.elementwise import builtin_kernel
 from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._core.ufunc_values import counted_blocks
 from gpufake.cupy._routines import creation, logic, shaping
-from gpufake.machine.real_values import overwrites
+from gpufake.machine.computation import overwrites
 from gpufake.machine.values import HostArray
 from gpufake.meta.strides import firmly
 from gpufake.symbolic.sizes import (

@@ -16,8 +16,8 @@ from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import as_device_array, is_scalar, require_array
 from gpufake.cupy._core.ufunc import warn_of_dropped_imaginary
 from gpufake.cupy._routines import shaping
+from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import allocate, infer, launch
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.values import HostArray, assign
 from gpufake.meta.layout import tensor_meta
 from gpufake.rules.plan import Plan

@@ -14,6 +14,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.operands import has_symbols
 from gpufake.cupy._routines import creation, grids, rearranging, shaping
 from gpufake.machine.values import known_values
+from gpufake.meta.storage import UNWRITTEN
 from gpufake.symbolic.sizes import Size, Symbolic, as_size, assume_or_false, expect, sym_min
 
 __all__ = ["pad"]
@@ -180,10 +181,11 @@ def _extend(padded: ndarray, lines: list[_Line], widths: _Pairs, mode: str, opti
             borders = _statistics(line, pair, _STATISTICS[mode])
             line.fill(borders)
     else:
-        if not padded._storage.cause and lines and known_values(lines[0].filled()) is not None:
+        is_only_new = padded._storage.cause is UNWRITTEN and padded._storage.data is not None
+        if is_only_new and lines and known_values(lines[0].filled()) is not None:
             # Corners may be copied before they are filled. Each is overwritten later, so what it
             # holds now must not make the result unknown.
-            padded._storage.unknown = None
+            padded._storage.unknown = padded._storage.cause = None
         for line in lines:
             _repeat(padded, line, mode, is_odd=option == "odd")
 

@@ -22,7 +22,7 @@ from gpufake.cupy._core.reduction import (
     host_cast,
 )
 from gpufake.machine import reads
-from gpufake.machine.real_values import is_computing
+from gpufake.machine.computation import is_computing
 from gpufake.machine.values import HostArray, UndefinedValueError, known_values
 from gpufake.rules.cupy.reduction import (
     CUB_DTYPES,
@@ -245,7 +245,9 @@ class _Position:
         if result is None:
             result = self._cub.fallback(a, axis, dtype, out, keepdims)
         if out is None and dtype is None:
-            reads.promise_below(result, reduced_count(a.shape, reduced_axes(as_axis(axis), a.ndim)))
+            count = reduced_count(a.shape, reduced_axes(as_axis(axis), a.ndim))
+            reads.promise_below(result, count)
+            reads.draw(result, a, count, None, is_ascending="min" in self._cub.fallback.name)
         return result
 
 

@@ -51,6 +51,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None) -> ndarray:
     rows = views.move_axis(rows, axis, -1).copy()
     order = launch(infer("cupy.argsort", rows._meta, a.ndim > 1), (rows,), ndarray, _order_rows)
     reads.promise_below(order, rows.shape[-1])
+    reads.draw(order, a, rows.shape[-1], -1, is_ascending=True)
     return views.move_axis(order, -1, axis)
 
 
@@ -62,6 +63,7 @@ def lexsort(keys: Any) -> ndarray:
     keys = copies.contiguous(require_array(keys, "keys"))
     order: ndarray = launch(infer("cupy.lexsort", keys._meta), (keys,), ndarray, _order_by_keys)
     reads.promise_below(order, order.size)
+    reads.draw(order, keys, order.size, -1, is_ascending=True)
     return order
 
 
@@ -100,7 +102,9 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
         order = argsort(rows)
     order = _last_coordinate(order, shape)
     reads.promise_below(order, shape[-1])
-    return views.move_axis(order.reshape(shape), -1, axis)
+    order = order.reshape(shape)
+    reads.draw(order, a, shape[-1], -1, is_ascending=True)
+    return views.move_axis(order, -1, axis)
 
 
 def _last_coordinate(flat: ndarray, shape: tuple[Size, ...]) -> ndarray:

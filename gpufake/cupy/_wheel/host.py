@@ -10,8 +10,8 @@ import numpy as np
 from gpufake.cupy._core.array import ndarray
 from gpufake.errors import UnsupportedError
 from gpufake.machine import values
+from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import infer
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.runtime import current
 from gpufake.rules.plan import Engine
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpufake.cupy._wheel import host_filters
 from gpufake.cupy._wheel.host import scipy_function, widened
-from gpufake.machine.real_values import overwrites
+from gpufake.machine.computation import overwrites
 from gpufake.machine.values import HostArray
 
 # Labelling. No program can see the values between these kernels, so the second does all the work.

@@ -16,7 +16,7 @@ import numpy as np
 from gpufake.cupy._core import ndarray, ufunc
 from gpufake.cupy._wheel import host, host_functions
 from gpufake.errors import UnsupportedError
-from gpufake.machine import real_values
+from gpufake.machine import computation
 from gpufake.machine.runtime import current
 from gpufake.machine.values import UndefinedValueError, known_values
 
@@ -76,7 +76,7 @@ def with_values(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         _nesting.depth += 1
         _nesting.skips_values = name in _COMPUTED_WHOLE
         try:
-            with real_values.skipping_large_results() if _nesting.skips_values else nullcontext():
+            with computation.skipping_large_results() if _nesting.skips_values else nullcontext():
                 result = hand_over(function, pending.pop)
         finally:
             _nesting.depth -= 1
@@ -162,7 +162,7 @@ def _fill(
         return f"SciPy cannot give them: {error}"
     for array, values in pairs:
         if host.lacks_values(array) and not (
-            name in _COMPUTED_WHOLE and real_values.adopt(array, np.asarray(values))
+            name in _COMPUTED_WHOLE and computation.adopt(array, np.asarray(values))
         ):
             host.supply(array, values)
     return None

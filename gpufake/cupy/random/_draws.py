@@ -13,9 +13,9 @@ import numpy as np
 import gpufake.rules.cupy.random  # noqa: F401
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy.random import _samplers
+from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.reads import promise_below
-from gpufake.machine.real_values import overwrites
 from gpufake.machine.runtime import current
 from gpufake.machine.values import Compute, HostArray, known_values
 from gpufake.rules.shapes import broadcast_shapes

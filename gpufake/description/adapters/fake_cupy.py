@@ -13,10 +13,12 @@ from gpufake.description import symbols
 from gpufake.description.adapters.spans import dtype_name, extent, offset_within
 from gpufake.description.dtypes import numpy_dtype
 from gpufake.description.records import ArrayRecord, NodeId, StorageRecord
+from gpufake.machine import computation, deferral
 from gpufake.machine.storage_bytes import is_concrete
+from gpufake.machine.values import PLACEHOLDER_LIMITS
 from gpufake.meta.dtypes import COMMON
 from gpufake.meta.layout import tensor_meta
-from gpufake.meta.storage import Storage
+from gpufake.meta.storage import UNWRITTEN, Storage
 
 if TYPE_CHECKING:
     from gpufake.description.describing import Describer
@@ -60,8 +62,13 @@ def rebuild(node: NodeId, record: ArrayRecord, walk: Rebuilder) -> ndarray:
 
 
 def read(owner: Storage) -> NDArray[np.uint8] | None:
-    if owner.data is None and owner.cause is None and owner.device.has_real_values:
-        return np.broadcast_to(np.uint8(0), int(owner.nbytes))  # It has never been written.
+    if owner.cause is UNWRITTEN and owner.device.has_real_values:
+        return np.broadcast_to(np.uint8(0), int(owner.nbytes))
+    if owner.assumption is not None:
+        return None
+    deferral.settle(owner)
+    if owner.nbytes <= PLACEHOLDER_LIMITS.integer_bytes:
+        computation.hold_as_bytes(owner)
     if owner.data is None or owner.unknown is None:
         return owner.data
     return np.ma.MaskedArray(owner.data, owner.unknown)

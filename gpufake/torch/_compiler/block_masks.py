@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
+from gpufake.machine.computation import written_by
 from gpufake.machine.runtime import current
-from gpufake.machine.storage_bytes import attach, forget_storage
-from gpufake.torch._tensors import allocation_of, known
+from gpufake.machine.storage_bytes import forget_storage, hold
+from gpufake.torch._tensors import allocation_of, certain, known
 
 #: The most positions of a mask that are looked at. Past this, each block is sampled.
 _MAX_POSITIONS = 1 << 24
@@ -51,7 +52,7 @@ def _on_host(value: Any) -> Any:
 def count_blocks(mask: Any, mask_mod: Callable[..., Tensor]) -> None:
     """Gives values to the mask's counts, if it was too large for them to be computed."""
     counts = mask.kv_num_blocks
-    if allocation_of(counts) is None or known(counts) is not None:
+    if allocation_of(counts) is None or certain(counts) is not None:
         return
     batches, heads, rows = counts.shape
     blocks = batches * heads * rows * mask.kv_indices.size(-1)
@@ -103,8 +104,7 @@ def _sample(mask: Any, mask_mod: Callable[..., Tensor], samples: int) -> tuple[T
 def _give_values(tensor: Tensor, values: Tensor) -> None:
     storage = allocation_of(tensor)
     if storage is not None and tensor.is_contiguous() and tensor.nbytes == storage.nbytes:
-        attach(storage, values.contiguous().numpy().reshape(-1).view(np.uint8))
-        storage.unknown = storage.cause = None
+        hold(storage, values.contiguous().numpy().reshape(-1).view(np.uint8))
 
 
 @contextmanager
@@ -113,15 +113,16 @@ def unknown_masks_as_dense(arguments: Mapping[str, Any]) -> Iterator[None]:
     assumed = []
     for name, counts in arguments.items():
         storage = allocation_of(counts) if name.endswith(COUNTS) else None
-        if storage is None or storage.data is not None or current().runtime.limits.is_real:
+        if storage is None or current().runtime.limits.is_real or certain(counts) is not None:
             continue
         blocks = 0 if "FULL" in name else arguments[name.replace(COUNTS, "_IDX")].size(-1)
-        attach(storage, np.full(int(storage.nbytes) // 4, blocks, np.int32).view(np.uint8))
-        assumed.append(storage)
+        cause = storage.cause or written_by("create_block_mask")
+        hold(storage, np.full(int(storage.nbytes) // 4, blocks, np.int32).view(np.uint8))
+        assumed.append((storage, cause))
     if assumed and not current().is_on_trial:
         current().runtime.note("estimate", "note", _AS_DENSE)
     try:
         yield
     finally:
-        for storage in assumed:
-            forget_storage(storage, None)
+        for storage, cause in assumed:
+            forget_storage(storage, cause)

@@ -16,9 +16,9 @@ from typing import Any
 import torch
 
 from gpufake.analysis.cost.families import predict
+from gpufake.machine.computation import skipping_large_results
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.log import LAUNCH, Log
-from gpufake.machine.real_values import skipping_large_results
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
 from gpufake.meta.storage import Cause, Storage, storage_ids

@@ -12,7 +12,6 @@ import torch
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
-from gpufake.sites import call_site
 from gpufake.torch._distributed.groups import c10d, is_modelled, replace
 from gpufake.torch._handlers.transfers import download
 
@@ -31,9 +30,8 @@ def _gather(group: Any, item: object, targets: list[Any] | None) -> None:
         targets[rank] = pickle.loads(data)
     if group.size() > 1:
         runtime = current().runtime
-        runtime.placeholder_read = call_site()
         message = "the other ranks' objects are not known, so the program got copies of its own"
-        runtime.note("placeholder", "warning", message)
+        runtime.note_placeholder(message)
 
 
 def _is_root(group: Any, given: dict[str, Any], role: str) -> bool:

@@ -98,8 +98,7 @@ def enqueue(
         stream.wait_stream(caller)
     with stream:
         context = enter(device.index)
-        compute = _needs_other_ranks if context.runtime.limits.is_real else None
-        launch(plan, fakes, compute=compute, context=context)
+        launch(plan, fakes, compute=_needs_other_ranks, context=context)
         if then is not None:
             then()
         for seen, target in kept:

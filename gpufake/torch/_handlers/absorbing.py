@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gpufake.machine import values
 from gpufake.machine.runtime import current
+from gpufake.machine.storage_bytes import hold
 from gpufake.torch._execution import handler, run
 from gpufake.torch._operators import Operator
 from gpufake.torch._tensors import as_fake
@@ -34,8 +35,10 @@ def disjunction(operator: Operator, *operands: Any) -> Tensor:
 
 
 def _known(operand: Any) -> values.HostArray | None:
+    """Only small ones are looked at, so that large masks stay uncomputed."""
     is_on_device = isinstance(operand, Tensor) and operand.is_cuda
-    return values.known_values(as_fake(operand)) if is_on_device else None
+    is_on_device = is_on_device and operand.nbytes <= current().runtime.limits.storage_bytes
+    return values.certain_values(as_fake(operand)) if is_on_device else None
 
 
 def _settle(result: Tensor, byte: int) -> Tensor:
@@ -46,6 +49,5 @@ def _settle(result: Tensor, byte: int) -> Tensor:
         and _known(result) is None
         and values.may_be_known(storage, current().runtime.limits)
     ):
-        storage.data, storage.unknown = np.full(result.nbytes, byte, np.uint8), None
-        storage.cause = None
+        hold(storage, np.full(result.nbytes, byte, np.uint8))
     return result

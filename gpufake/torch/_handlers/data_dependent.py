@@ -118,7 +118,7 @@ def bincount(
         _sizes.announce(bins - 1)
     plan = infer("aten.bincount", bins, *map(meta_of, operands))
     inputs: list[Any] = list(map(known, operands))
-    is_small = plan.outputs[0].nbytes <= current().runtime.limits.storage_bytes
+    is_small = plan.outputs[0].nbytes <= current().runtime.limits.integer_bytes
     results = None
     if is_small and all(each is not None for each in inputs):
         results = [operator.overload(*inputs, minlength=bins)]
@@ -199,18 +199,6 @@ def allclose(operator: Operator, first: Tensor, second: Tensor, *args: Any, **kw
     return True
 
 
-@handler("multinomial", "multinomial.out")
-def multinomial(operator: Operator, weights: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    drawn = run(operator, weights, *args, **kwargs)
-    if (values := known(weights)) is not None and not (
-        values.isfinite().all() and (values >= 0).all() and values.sum(-1).all()
-    ):
-        _sizes.note_failed_assertion(
-            "multinomial needs finite weights, none negative, not all zero"
-        )
-    return _sizes.promise_below(drawn, weights.shape[-1])
-
-
 @handler("randperm.generator_out")
 def randperm(operator: Operator, n: int, *, generator: Any = None, out: Tensor) -> Tensor:
     if n < 0:
@@ -226,13 +214,6 @@ def randperm(operator: Operator, n: int, *, generator: Any = None, out: Tensor) 
         results = [torch.randperm(n, generator=generator, dtype=out.dtype, device="cpu")]
     _sizes.carry_out(infer("aten.randperm", meta_of(out)), [out], results)
     return _sizes.promise_below(out, n)
-
-
-@handler("argmax", "argmin")
-def position_of_extreme(operator: Operator, tensor: Tensor, dim: Any = None, *args: Any) -> Tensor:
-    found = run(operator, tensor, dim, *args)
-    is_flat = dim is None or not tensor.ndim
-    return _sizes.promise_below(found, tensor.numel() if is_flat else tensor.shape[dim])
 
 
 @handler("random_.from")

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gpufake.machine import real_values
+from gpufake.machine import computation
 from gpufake.machine.storage_bytes import forget_storage
 from gpufake.rules.aten.operands import check_fits
 from gpufake.torch._dtypes import FROM_TORCH
@@ -49,5 +49,6 @@ def _brought_to(tensor: Tensor, value: Tensor) -> Tensor:
         return number
     stand_in = tensor.new_empty((), dtype=value.dtype)
     # Under `--values real`, new memory counts as known.
-    forget_storage(as_fake(stand_in)._storage, real_values.cause_of(as_fake(value)))
+    cause = computation.cause_of(as_fake(value)) or computation.written_by("fill_")
+    forget_storage(as_fake(stand_in)._storage, cause)
     return stand_in

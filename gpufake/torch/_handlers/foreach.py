@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gpufake.machine import values
+from gpufake.machine.assumptions import assumptions_of
 from gpufake.machine.runtime import current
 from gpufake.rules.aten.base import NAMESPACE
 from gpufake.rules.aten.foreach import count_positions
@@ -74,11 +75,23 @@ def with_factors_in_a_tensor(operator: Operator, /, *args: Any) -> Any:
     return over_lists(by_list, *lists, factors.tolist())
 
 
+@handler("_amp_foreach_non_finite_check_and_unscale_")
+def unscale(operator: Operator, grads: list[Tensor], found_inf: Tensor, inv_scale: Tensor) -> Any:
+    """Unknown gradients are finite, so the flag stays as it was."""
+    flag = as_fake(found_inf) if found_inf.is_cuda else None
+    before = None if flag is None else values.held_values(flag)
+    before = None if before is None else before.copy()
+    result = run(operator, grads, found_inf, inv_scale)
+    if flag is not None and before is not None:
+        assumptions_of(current().runtime).stand_in(flag, before)
+    return result
+
+
 @handler("_amp_update_scale_")
 def update_scale(
     operator: Operator, scale: Tensor, tracker: Tensor, found_inf: Tensor, *factors: float
 ) -> Any:
-    """An unknown `found_inf` reads as zero, so steps are taken. The scale follows those steps."""
+    """`found_inf` is only assumed to be zero, so steps are taken. The scale follows those steps."""
     before = [each.clone() for each in map(known, (scale, tracker)) if each is not None]
     result = run(operator, scale, tracker, found_inf, *factors)
     if len(before) == 2 and known(found_inf) is None and not current().runtime.limits.is_real:

@@ -8,11 +8,13 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.lib.array_utils import byte_bounds
 from torch import Tensor
 
-from gpufake.machine import reads
+from gpufake.machine import computation, reads
+from gpufake.machine.deferral import Later, Spread, deferrable
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.host_access import has_pending_copies, note_access, note_copy
 from gpufake.machine.pinned import PINNED
@@ -21,12 +23,13 @@ from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.plan import Engine
 from gpufake.torch import _host_marks
-from gpufake.torch._capture import replayable
+from gpufake.torch._capture import detached, replayable
 from gpufake.torch._execution import handler
+from gpufake.torch._host_marks import Origin
 from gpufake.torch._operators import Operator
 from gpufake.torch._overlap import refuse_overlap
 from gpufake.torch._state import OutOfMemoryError, enter, state
-from gpufake.torch._tensors import allocation_of, as_fake, host_view, known, meta_of, on_host
+from gpufake.torch._tensors import allocation_of, as_fake, host_view, meta_of, on_host
 
 _copied_back: ContextVar[frozenset[int]] = ContextVar("copied_back", default=frozenset())
 
@@ -96,6 +99,7 @@ def _order(first: torch.device, then: torch.device) -> None:
 
 
 @replayable
+@deferrable(lambda plan, *params: Later(Spread.SAME, detached(params)))
 def _copy_values(
     source: Tensor, target: Tensor, source_view: HostArray, target_view: HostArray
 ) -> None:
@@ -155,11 +159,17 @@ def _download(target: Tensor, source: Tensor, non_blocking: bool) -> None:
 def _deliver(target: Tensor, source: Tensor) -> None:
     if has_pending_copies():
         note_access(host_view(target), writes=True)
-    if (values := known(source)) is not None:
-        target.copy_(values)
+    fake = as_fake(source)
+    given = reads.for_host(fake)
+    assumption = fake._storage.assumption
+    is_guess = assumption is not None and not assumption.is_draw
+    if given is not None and not is_guess and computation.cause_of(fake) is None:
+        target.copy_(on_host(given, source))
+    elif given is not None:
+        _host_marks.copy_placeholders(target, on_host(given, source))
     else:
-        reads.note_placeholder_values(as_fake(source))
-        _host_marks.fill_with_placeholders(target)
+        is_true = reads.is_zero(fake)
+        _host_marks.fill_with_placeholders(target, Origin.TRUE if is_true else Origin.REPORTED)
 
 
 def download(
@@ -182,18 +192,9 @@ def item(operator: Operator, tensor: Tensor) -> Any:
     if not tensor.numel():
         raise RuntimeError("_local_scalar_dense: Empty tensor not supported")
     download(tensor, "Tensor.item")
-    if (values := known(tensor)) is not None:
-        return values.item()
-    reads.note_placeholder_values(as_fake(tensor))
-    return (
-        0j
-        if tensor.is_complex()
-        else 0.0
-        if tensor.is_floating_point()
-        else False
-        if tensor.dtype is torch.bool
-        else 0
-    )
+    given = reads.for_host(as_fake(tensor))
+    zero = np.zeros((), meta_of(tensor).dtype.host)
+    return on_host(zero if given is None else given, tensor).item()
 
 
 @handler("record_stream")

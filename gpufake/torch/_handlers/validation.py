@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from gpufake.machine.dispatcher import infer
+from gpufake.machine.storage_bytes import hold
 from gpufake.torch._execution import handler
 from gpufake.torch._handlers import _sizes
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._operators import Operator
-from gpufake.torch._tensors import as_fake, known, meta_of
+from gpufake.torch._tensors import as_fake, certain, known, meta_of
 
 #: These check with `allclose` that the loss does not depend on the phases of complex vectors.
 _CHECKING_PHASES = frozenset({"LinalgEigBackward0", "LinalgEighBackward0", "LinalgSvdBackward0"})
@@ -56,7 +57,7 @@ def assert_async(operator: Operator, condition: Tensor, message: str = "") -> No
         amount = "more than one value" if condition.numel() else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous")
     _sizes.carry_out(infer("aten.check", operator.qualified_name, meta_of(condition)), [condition])
-    if (value := known(condition)) is not None and not value:
+    if (value := certain(condition)) is not None and not value:
         _sizes.note_failed_assertion(message or "torch._assert_async got a false value")
 
 
@@ -66,10 +67,9 @@ def is_all_true(operator: Operator, conditions: Tensor) -> Tensor:
     if conditions.dtype is not torch.bool:
         raise RuntimeError(f"_is_all_true needs a bool tensor, but got {conditions.dtype}")
     verdict = conditions.all()
-    if known(verdict) is None:
+    if certain(verdict) is None:
         storage = as_fake(verdict)._storage
-        storage.data, storage.unknown = np.ones(storage.nbytes, np.uint8), None
-        storage.cause = None
+        hold(storage, np.ones(storage.nbytes, np.uint8))
     return verdict
 
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine.assumptions import assumptions_of
 from gpufake.machine.runtime import current
 from gpufake.torch._handlers.transfers import download
 from gpufake.torch._importing import when_imported
 from gpufake.torch._supplying import assign
-from gpufake.torch._tensors import known
+from gpufake.torch._tensors import certain
 
 _BEAMS_GO_ON = "beam search depends on values that are not computed, so it ran to its full length"
 _ONE_ROUND = "rejection sampling depends on values that are not computed, so it took one round"
@@ -23,6 +24,7 @@ _ONE_ROUND = "rejection sampling depends on values that are not computed, so it 
 def apply() -> None:
     when_imported("transformers.generation.utils", _run_beams_to_the_end)
     when_imported("transformers.generation.utils", _refuse_drafts)
+    when_imported("transformers.generation.utils", _keep_from_ending)
     when_imported("torch.distributions.von_mises", _accept_first_proposals)
 
 
@@ -35,7 +37,7 @@ def _run_beams_to_the_end(module: Any) -> None:
     def goes_on_if_unknown(*args: Any, **kwargs: Any) -> Any:
         verdict = goes_on(*args, **kwargs)
         # It is known at the limit of length.
-        if known(verdict) is not None or current().runtime.limits.is_real:
+        if certain(verdict) is not None or current().runtime.limits.is_real:
             return verdict
         download(verdict, "Tensor.item")
         current().runtime.note("placeholder", "warning", _BEAMS_GO_ON)
@@ -91,3 +93,22 @@ def _accept_first_proposals(module: Any) -> None:
         return torch.rand((3, *x.shape), dtype=loc.dtype, device=x.device)[0] + loc
 
     module._rejection_sample = sample_once
+
+
+def _keep_from_ending(module: Any) -> None:
+    generate = module.GenerationMixin.generate
+
+    @functools.wraps(generate)
+    def generate_without_ending(model: Any, *args: Any, **kwargs: Any) -> Any:
+        settings = kwargs.get("generation_config"), getattr(model, "generation_config", None)
+        endings = kwargs.get("eos_token_id"), *(getattr(s, "eos_token_id", None) for s in settings)
+        listed = [each if isinstance(each, list | tuple) else [each] for each in endings]
+        assumptions = assumptions_of(current().runtime)
+        before = assumptions.avoided
+        assumptions.avoided = {token for each in listed for token in each if type(token) is int}
+        try:
+            return generate(model, *args, **kwargs)
+        finally:
+            assumptions.avoided = before
+
+    module.GenerationMixin.generate = generate_without_ending

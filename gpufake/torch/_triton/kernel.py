@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine import deferral
 from gpufake.machine.dispatcher import launch
 from gpufake.meta.dtypes import FLOAT32, FLOAT64
 from gpufake.rules.plan import WRITE, Plan, Work
@@ -119,8 +120,12 @@ class Kernel:
         key += [arguments[position] for position in self._surveyor.numbers]
         tables = {}
         for position, index in self._tables:
-            data, unknown = operands[index]._storage.data, operands[index]._storage.unknown
-            if data is not None and len(data) <= _LARGEST_TABLE:
+            storage = operands[index]._storage
+            if storage.assumption is not None or storage.nbytes > _LARGEST_TABLE:
+                continue
+            deferral.settle(storage)
+            data, unknown = storage.data, storage.unknown
+            if data is not None:
                 tables[position] = buffer = _buffer(operands[index])
                 marks = None if unknown is None else hash(unknown.tobytes())
                 key.append((position, buffer.offset, hash(data.tobytes()), marks))

@@ -7,14 +7,13 @@ from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from gpufake.machine import host_budget
-from gpufake.machine.real_values import written_by
-from gpufake.machine.storage_bytes import attach, forget_storage
+from gpufake.machine.computation import make_writable, written_by
+from gpufake.machine.storage_bytes import forget_storage
 from gpufake.machine.values import ValueLimits, may_be_known, updates_storages
-from gpufake.meta.storage import Cause, Storage
+from gpufake.meta.storage import UNWRITTEN, Cause, Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import WRITE
 from gpufake.torch._capture import replayable
@@ -115,15 +114,13 @@ def compute(
     }
     written = {buffers[position].storage for position in computation.writers}
     wanted = list(computation.writers) if limits.is_real else _affordable(launch, buffers, limits)
+    found = (buffer.storage.cause for buffer in buffers.values())
+    causes = [cause for cause in found if cause is not None and cause is not UNWRITTEN]
+    too_large = written_by(computation.name, "it is too large to compute")
+    for storage in written - {buffers[position].storage for position in wanted}:
+        forget_storage(storage, causes[0] if causes else too_large)
     if not wanted:
-        for storage in written:
-            forget_storage(storage, None)
         return
-    causes = [buffer.storage.cause for buffer in buffers.values() if buffer.storage.cause]
-    if limits.is_real:
-        for storage, _ in buffers.values():
-            if storage.data is None and storage.cause is None and storage.nbytes:
-                attach(storage, host_budget.zeroed(int(storage.nbytes)))
     for position in wanted:
         _make_writable(buffers[position].storage, computation.name)
     needed = frozenset().union(*(computation.output(each).needed for each in (*wanted, None)))
@@ -133,7 +130,7 @@ def compute(
         execution.run_all(computation.group)
     except BaseException as error:
         for storage in written:
-            forget_storage(storage, cause if limits.is_real else None)
+            forget_storage(storage, cause)
         if isinstance(error, MemoryError):
             raise host_budget.too_large(f"the work of {computation.name}", "no memory") from None
         if not isinstance(error, FailedAssertionError):
@@ -154,7 +151,7 @@ def compute(
     else:
         cause = causes[0]
     for storage in written:
-        _settle(storage, cause if limits.is_real else None)
+        _settle(storage, cause)
 
 
 def _affordable(launch: Launch, buffers: Mapping[int, Buffer], limits: ValueLimits) -> list[int]:
@@ -174,12 +171,12 @@ def _make_writable(storage: Storage, name: str) -> None:
     if storage.committed < nbytes:
         host_budget.require(nbytes - storage.committed, f"the result of {name}")
         storage.committed = nbytes
-    if storage.data is None and nbytes:
-        attach(storage, np.zeros(nbytes, np.uint8))
-        storage.unknown = np.ones(nbytes, np.bool_)
+    if nbytes:
+        make_writable(storage)
+        storage.garbage = None
 
 
-def _settle(storage: Storage, cause: Cause | None) -> None:
+def _settle(storage: Storage, cause: Cause) -> None:
     if not storage.nbytes:
         return
     if storage.data is None or (storage.unknown is not None and storage.unknown.all()):

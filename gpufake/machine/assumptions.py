@@ -1,0 +1,193 @@
+"""What stands in for unknown floats, so that a program takes the path of an ordinary run.
+
+An unknown float is finite, not zero, and has not converged. Where floats become choices, as in
+`argmax`, the choices are drawn.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from gpufake.machine import computation, constants, deferral, values
+from gpufake.machine.runtime import Runtime
+from gpufake.machine.steering import use_at
+from gpufake.machine.storage_bytes import Compute, HostArray, covers_storage, hold_constant
+from gpufake.meta.dtypes import DType
+from gpufake.meta.storage import Assumption
+from gpufake.meta.tensor import FakeTensor
+from gpufake.rules.plan import WRITE, Plan
+from gpufake.sites import Site, call_site
+
+#: A loop with no bound of its own is made to converge after this many turns.
+TURNS = 1000
+_TINY = 1e-30
+#: Choices among more than this many are tokens. Those that end a text lie at the vocabulary's ends.
+_MOST_EXPERTS = 1024
+#: Fewer choices than this are experts or beams, even while a text is generated.
+_SMALLEST_VOCABULARY = 32
+_DRAWN = "this depends on a choice among values that are not computed, which was drawn"
+_GUESSED = "this depends on values that are not computed, which were taken to be ordinary numbers"
+_ENDED = f"a loop here waits for unknown values, so its length was assumed: {TURNS:,} turns"
+
+
+class Assumptions:
+    """One for each machine."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._turns: Counter[tuple[Site, str]] = Counter()
+        self._draws = 0
+        #: Choices that `draw` avoids, where there are others: the tokens that end a text.
+        self.avoided: Collection[int] = ()
+        self.drawn, self.guessed, self.ended = (
+            Assumption(rank, partial(self._note_use, message))
+            for rank, message in enumerate((_DRAWN, _GUESSED, _ENDED))
+        )
+
+    def _note_use(self, message: str) -> None:
+        site = call_site()
+        self._runtime.note_placeholder(message, steers=not use_at(site).is_only_shown)
+
+    def restart(self) -> None:
+        self._turns.clear()
+        self._draws = 0
+
+    def _turn(self, site: Site, purpose: str) -> int:
+        """From 1 up to the last two turns, which are to end the loop, and then from 1 again."""
+        self._turns[site, purpose] = turn = self._turns[site, purpose] % (TURNS + 1) + 1
+        return turn
+
+    def ordinary_number(self) -> float:
+        """For a read by the host. It falls a little each time, as a loss does."""
+        site = call_site()
+        turn, use = self._turn(site, "read"), use_at(site)
+        if turn >= TURNS and use.is_ranked and not use.is_in_bounded_loop:
+            self._runtime.note_placeholder(_ENDED)
+            # A repeat ends a loop that looks at the change, and then a tiny value ends any other.
+            return _falling(turn - 1) if turn == TURNS else _TINY
+        return _falling(turn)
+
+    def guess(
+        self, plan: Plan, operands: Sequence[FakeTensor], compute: Compute, params: Sequence[object]
+    ) -> None:
+        """Give a comparison of unknown floats the outcome that ordinary numbers would."""
+        uses = list(zip(operands, plan.modes + (WRITE,) * len(plan.outputs), strict=True))
+        if not all(map(computation.is_placed, operands)):
+            return
+        if (later := deferral.describe(plan, compute, params)) is None:
+            return
+
+        def outcome(first: float) -> list[tuple[FakeTensor, HostArray]]:
+            # A residual stands on the left of its threshold, so later operands are smaller.
+            numbers: dict[object, float] = {}
+
+            def element_of(tensor: FakeTensor) -> HostArray | None:
+                if computation.cause_of(tensor) is None:
+                    return constants.sole_element(tensor)
+                place = tensor._storage, tensor._offset
+                number = numbers.setdefault(place, 0.5 ** (1 + len(numbers)) if numbers else first)
+                return as_bytes(number, tensor._meta.dtype)
+
+            return constants.evaluate(uses, compute, later, element_of) or []
+
+        site = call_site()
+        results, assumption = outcome(_falling(0)), self.guessed
+        if self._turn(site, plan.name) == TURNS and not use_at(site).is_in_bounded_loop:
+            converged = outcome(_TINY)
+            if any((a != b).any() for (_, a), (_, b) in zip(results, converged, strict=False)):
+                results, assumption = converged, self.ended
+        for tensor, element in results:
+            hold_constant(tensor._storage, element)
+            tensor._storage.assumption = assumption
+
+    def stand_in(self, tensor: FakeTensor, guess: HostArray) -> None:
+        """Give these values to a tensor that has none."""
+        limits = self._runtime.limits
+        if not limits.is_real and computation.cause_of(tensor) is not None:
+            plan = Plan("a guess", (tensor._meta,), (), (WRITE,))
+            values.update(plan, [tensor], partial(np.copyto, src=guess), (), limits)
+            computation.assume(tensor, WRITE, self.guessed)
+
+    def draw(
+        self,
+        indices: FakeTensor,
+        source: FakeTensor,
+        choices: int,
+        axis: int | None,
+        is_ascending: bool = False,
+    ) -> None:
+        """Give values to unknown `indices`, which rank `choices` along `axis`.
+
+        Each row ranks the choices in a circle from its own start. Starts are spread evenly, and one
+        state of the source always gives the same ones, so that two ways of choosing agree.
+        """
+        limits = self._runtime.limits
+        if (
+            limits.is_real
+            or self._runtime.name_value is not None
+            or self._runtime.captures.by_stream
+        ):
+            return
+        if (
+            not (computation.is_placed(indices) and covers_storage(indices))
+            or indices._meta.is_empty
+        ):
+            return
+        if type(choices) is not int or computation.cause_of(indices) is None:
+            return
+        storage = source._storage
+        if storage.draw is None or storage.draw[0] != storage.version:
+            self._draws += 1
+            storage.draw = storage.version, self._draws
+        plan = Plan("a draw", (indices._meta,), (), (WRITE,))
+        params = storage.draw[1], choices, axis, is_ascending, tuple(self.avoided)
+        values.update(plan, [indices], _rank, params, limits)
+        if indices._storage.cause is None:
+            indices._storage.assumption = self.drawn
+
+
+def assumptions_of(runtime: Runtime) -> Assumptions:
+    if runtime.assumptions is None:
+        runtime.assumptions = Assumptions(runtime)
+    return runtime.assumptions  # type: ignore[no-any-return]
+
+
+def _falling(turn: int) -> float:
+    return 0.9 - 0.004 * (turn % 100)
+
+
+def as_bytes(number: float, dtype: DType) -> HostArray | None:
+    """None for a type that holds no ordinary number, or whose form is not known here."""
+    if dtype.name == "bfloat16":
+        return np.array([number], np.float32).view(np.uint8)[2:]
+    if dtype.kind not in "fc" or not dtype.in_numpy:
+        return None
+    return np.array([number], dtype.numpy).view(np.uint8)
+
+
+@deferral.repeatable
+def _rank(
+    seed: int,
+    choices: int,
+    axis: int | None,
+    is_ascending: bool,
+    avoided: Sequence[int],
+    out: HostArray,
+) -> None:
+    lines = out[..., None] if axis is None or not out.ndim else np.moveaxis(out, axis, -1)
+    count, random = prod(lines.shape[:-1]), np.random.default_rng(seed)
+    if choices > _MOST_EXPERTS and count < choices:
+        starts = random.integers(choices // 4, choices // 2, count)
+    else:
+        # The counts depend on the shape alone, so a recomputed forward pass has the same sizes.
+        starts = random.permutation(np.arange(count) * max(choices // count, 1) % choices)
+    for _ in avoided if choices > _SMALLEST_VOCABULARY else ():
+        starts = (starts + np.isin(starts, avoided)) % choices
+    steps = np.arange(lines.shape[-1])
+    ranks = starts.reshape(*lines.shape[:-1], 1) + (-1 - steps if is_ascending else steps)
+    lines[...] = ranks % choices

@@ -1,0 +1,142 @@
+"""What a line of the program does with a value that it reads, as far as its source shows."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpufake.sites import Site
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_SHOWS = re.compile(
+    r"print|log|log_\w+|debug|info|warning|write|add_scalars?|set_postfix\w*|format"
+)
+_MAKES_INTEGERS = ("int", "range", "ceil", "floor")
+
+
+class Use(NamedTuple):
+    #: It decides a branch, a loop or an integer, in the same function.
+    steers: bool = True
+    #: It is compared with a threshold, as a residual is.
+    is_ranked: bool = True
+    #: The line only prints or logs it, or adds it to a tally that steers nothing.
+    is_only_shown: bool = False
+    #: The innermost loop around the line ends by itself.
+    is_in_bounded_loop: bool = False
+
+
+@functools.lru_cache(maxsize=4096)
+def use_at(site: Site) -> Use:
+    """Without the source, the value may do anything."""
+    if not site.source() or (module := _parsed(site.file)) is None:
+        return Use()
+    path = list(_path_to(module, site.line))
+    statement = next((each for each in reversed(path) if isinstance(each, ast.stmt)), None)
+    if statement is None:
+        return Use()
+    start = max(i for i, each in enumerate(path) if isinstance(each, _FUNCTIONS))
+    holders = _holders(path[start], statement)
+    deciders = [
+        each
+        for each in _deciders(path[start])
+        if _covers(each, site.line) or _names(each) & holders
+    ]
+    comparisons = (node for each in deciders for node in ast.walk(each))
+    is_ranked = any(isinstance(node, _ORDERINGS) for node in comparisons)
+    is_shown = isinstance(statement, ast.AugAssign) or (
+        isinstance(statement, ast.Expr) and bool(_SHOWS.fullmatch(_callee(statement.value)))
+    )
+    loops = [each for each in path[start:] if isinstance(each, ast.For | ast.While)]
+    is_bounded = bool(loops) and _is_bounded(loops[-1])
+    return Use(bool(deciders), is_ranked, is_shown and not deciders, is_bounded)
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(file: str) -> ast.Module | None:
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _covers(node: ast.AST, line: int) -> bool:
+    return bool(getattr(node, "lineno", line + 1) <= line <= getattr(node, "end_lineno", 0))
+
+
+def _path_to(node: ast.AST, line: int) -> Iterator[ast.AST]:
+    yield node
+    inner = next((each for each in ast.iter_child_nodes(node) if _covers(each, line)), None)
+    if inner is not None and not isinstance(inner, ast.expr):
+        yield from _path_to(inner, line)
+
+
+def _deciders(function: ast.AST) -> Iterator[ast.AST]:
+    """The expressions whose values choose what happens."""
+    for node in ast.walk(function):
+        if isinstance(node, ast.If | ast.While | ast.IfExp | ast.Assert):
+            yield node.test
+        elif isinstance(node, ast.Compare) or _callee(node) in _MAKES_INTEGERS:
+            yield node
+
+
+def _holders(function: ast.AST, statement: ast.stmt) -> set[str]:
+    """The variables that the statement's value may reach."""
+    flows = [(_names(each), made) for each in ast.walk(function) if (made := _targets(each))]
+    found = _targets(statement)
+    while more := {name for used, made in flows if used & found for name in made} - found:
+        found |= more
+    return found
+
+
+def _targets(node: ast.AST) -> set[str]:
+    match node:
+        case ast.Assign(targets):
+            return set().union(*map(_stored, targets))
+        case ast.AugAssign(target) | ast.NamedExpr(target):
+            return _stored(target)
+        case ast.Expr(ast.Call(ast.Attribute(holder, "append" | "extend"))):
+            return _stored(holder)
+    return set()
+
+
+def _stored(target: ast.expr) -> set[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return set().union(*map(_stored, target.elts))
+    return _stored(target.value) if isinstance(target, ast.Subscript) else {ast.unparse(target)}
+
+
+def _names(node: ast.AST) -> set[str]:
+    """Those that are read."""
+    found = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
+    return {ast.unparse(each) for each in found if isinstance(each.ctx, ast.Load)}
+
+
+def _callee(node: ast.AST) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return str(getattr(function, "id", None) or getattr(function, "attr", ""))
+
+
+def _is_bounded(loop: ast.For | ast.While) -> bool:
+    """A `while` is if it tests a counter, in its condition or before leaving."""
+    if isinstance(loop, ast.For):
+        return _callee(loop.iter) not in ("count", "cycle")
+    counters = {
+        name
+        for node in ast.walk(loop)
+        if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.Constant)
+        for name in _targets(node)
+    }
+    exits = [
+        node.test
+        for node in ast.walk(loop)
+        if isinstance(node, ast.If)
+        and isinstance(node.body[-1], ast.Break | ast.Return | ast.Raise)
+    ]
+    tests = (node for each in (loop.test, *exits) for node in ast.walk(each))
+    sides = ((each.left, *each.comparators) for each in tests if isinstance(each, ast.Compare))
+    return any(ast.unparse(side) in counters for pair in sides for side in pair)
