@@ -129,6 +129,9 @@ def update(
         cause = computation.obstacle(uses)
         if cause is None and (compute is None or computation.is_skipped(uses)):
             cause = written_by(plan.name)
+        elif cause is None and assumption is not None and not assumption.is_draw:
+            # A kernel that fills a result of the largest size would disagree with a guessed mask.
+            cause = None if hasattr(compute, "describe_for_later") else _ASSUMED
         if cause is None and compute is not None:
             cause = _carry_out(plan, uses, compute, params, limits)
         if cause is not None:

@@ -62,6 +62,7 @@ def test_an_unknown_float_is_an_ordinary_number():
     assert cp.isfinite(x).all() and not cp.isnan(x).any() and x.sum() != 0
     assert not cp.allclose(x, x / 2) and abs(x).max() > 1e-6
     assert len(x[x < 1e-6]) == len(x)
+    assert len(cp.flatnonzero(x[:9] < 1e-6)) == len(x[:9][x[:9] > 0]) == 9
 
 
 def test_known_elements_are_tracked_one_by_one():

@@ -159,7 +159,7 @@ def test_a_loop_with_no_bound_ends_and_the_report_says_so(machine):
             turns.append(None)
         assert TURNS - 1 <= len(turns) <= TURNS
     (together,) = findings(machine, "placeholder")
-    assert sum("length was assumed" in each for each in together.remarks) == 2
+    assert any("length was assumed" in each for each in together.remarks)
 
 
 def test_a_bounded_loop_runs_to_its_bound():

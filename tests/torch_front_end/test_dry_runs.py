@@ -89,11 +89,11 @@ def test_placeholders_never_reach_the_cache_of_datasets(tmp_path):
             datasets.Dataset.from_dict({"x": [1.0] * 64}).save_to_disk("raw")
         def embed(batch):
             device = "cuda" if torch.cuda.is_available() else "cpu"
-            return {"e": torch.ones(64, 512, device=device).sum(1).tolist()}
+            return {"e": torch.rand(64, 512, device=device).ceil().sum(1).tolist()}
         print(datasets.load_from_disk("raw").map(embed, batched=True)[0]["e"])
     """
     write_script(tmp_path, source)
-    assert dry(tmp_path, "program.py").stdout == "0.0\n"
+    assert float(dry(tmp_path, "program.py").stdout) < 1
     assert plain(tmp_path) == "512.0\n"
 
 

@@ -112,7 +112,7 @@ def test_a_script_gets_past_comparing_placeholders(machine):
     assert torch.allclose(torch.rand_like(x), torch.rand_like(x))
     has_converged = torch.allclose(torch.rand_like(x), torch.rand_like(x))
     assert not has_converged
-    assert any("checks nothing" in each.message for each in machine.report().findings)
+    assert any("checks nothing" in str(each.remarks) for each in machine.report().findings)
 
 
 def test_what_a_mask_leaves_out_stays_unknown():
