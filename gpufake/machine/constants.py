@@ -15,11 +15,16 @@ from gpufake.machine.storage_bytes import (
     Uses,
     covers_storage,
     element_of_constant,
+    fills_storage,
     hold_constant,
+    is_concrete,
 )
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import PARTIAL, READ, UNCERTAIN, WRITE
 
+#: Up to this size, code that looks only at `data` finds it there.
+_SMALL = 64 << 10
+_ZERO = np.zeros(1, np.uint8)
 #: The bytes of the one value that a tensor holds, or None if it holds several.
 ElementOf: TypeAlias = Callable[[FakeTensor], HostArray | None]
 
@@ -32,6 +37,14 @@ def sole_element(tensor: FakeTensor) -> HostArray | None:
     if not is_one_place or storage.data is None or computation.cause_of(tensor) is not None:
         return None
     return storage.data[tensor._offset :][: meta.dtype.itemsize]
+
+
+def zero(tensor: FakeTensor) -> bool:
+    """Whether it is the whole of a large storage, which then becomes zeros."""
+    if is_whole := is_concrete(tensor) and fills_storage(tensor) and tensor._meta.nbytes > _SMALL:
+        tensor._storage.assumption = None
+        hold_constant(tensor._storage, _ZERO)
+    return is_whole
 
 
 def compute(uses: Uses, function: Compute, later: Later) -> bool:

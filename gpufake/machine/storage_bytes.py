@@ -60,7 +60,7 @@ def hold(storage: Storage, data: NDArray[np.uint8]) -> None:
 def hold_constant(storage: Storage, element: NDArray[np.uint8]) -> None:
     assumption = storage.assumption
     forget_storage(storage, UNWRITTEN)
-    is_one_byte = (element == element[0]).all()  # It then suits a view of any type.
+    is_one_byte = len(set(element.tobytes())) == 1  # It then suits a view of any type.
     storage.constant, storage.cause = element[:1] if is_one_byte else element, None
     storage.assumption = assumption
     _watch(storage)

@@ -120,6 +120,8 @@ def update(
     limits: ValueLimits,
 ) -> None:
     """Bring the values of what a launch writes up to date: computed, deferred, or else unknown."""
+    if compute is computation.zero_fill and not limits.is_real and constants.zero(operands[0]):
+        return
     uses = list(zip(operands, plan.modes + (WRITE,) * len(plan.outputs), strict=True))
     assumption = _weakest_assumption(uses)
     if compute is not None and hasattr(compute, "updates_storages"):

@@ -10,11 +10,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from gpufake.machine.computation import zero_fill
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.torch_allocator import AllocationFailure
+from gpufake.machine.values import Compute
 from gpufake.rules.aten.base import Host, steps
 from gpufake.sites import program_stack_level
 from gpufake.torch import _cudnn, _determinism, _index_checks, _planning, _tf32, _workspaces
+from gpufake.torch._capture import replayable
 from gpufake.torch._cpu_values import compute_on_cpu
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
@@ -24,6 +27,7 @@ from gpufake.torch._state import OutOfMemoryError, enter
 from gpufake.torch._tensors import DeviceTensor, allocation_of, as_fake, as_torch, meta_of
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_ZERO, _zero_fill = operator_named("zero_"), replayable(zero_fill)
 _NoTorchFunction = torch._C.DisableTorchFunction
 _default_dtype = torch.get_default_dtype
 _is_deterministic = torch._C._get_deterministic_algorithms
@@ -116,8 +120,11 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         if fakes[written]._storage is fakes[read]._storage:
             refuse_overlap(fakes[written], fakes[read], may_coincide)
     try:
-        params = (operator, args, kwargs, tensors, recipe, device)
+        params: tuple[Any, ...] = (operator, args, kwargs, tensors, recipe, device)
+        compute: Compute | None
         compute = compute_on_cpu if recipe.is_computable or context.runtime.limits.is_real else None
+        if operator is _ZERO:  # Backward passes make many, and these need no operator on the CPU.
+            compute, params = _zero_fill, ()
         made = launch(plan, fakes, DeviceTensor, compute, params, None, context)
         if recipe.libraries:
             _workspaces.ensure(context, recipe.libraries)
