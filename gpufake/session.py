@@ -158,7 +158,8 @@ class Machine:
                 self._split.restart()
             runtime.host_copies.races.clear()
             runtime.host_copies.counts.clear()
-            runtime.placeholder_read = runtime.steered_at = self._failure = None
+            runtime.placeholder_read = runtime.steered_at = runtime.sized_at = None
+            self._failure = None
             if runtime.assumptions is not None:
                 runtime.assumptions.restart()
             if self._symbols is not None and not keep_symbols:
@@ -212,6 +213,7 @@ class Machine:
                 failure=self._failure,
                 placeholder_read=self._runtime.placeholder_read,
                 steered_at=self._runtime.steered_at,
+                sized_at=self._runtime.sized_at,
             )
             if self._symbols is None:
                 return report
@@ -284,7 +286,7 @@ class Machine:
         failure = failure_from(error)
         if failure is None:
             return None
-        failure = replace(failure, placeholder_read=self._runtime.steered_at)
+        failure = failure.blaming(self._runtime.steered_at, self._runtime.sized_at)
         if failure.status == "out-of-memory":
             self._runtime.log.flush()
             index = self._notes.last_exhausted

@@ -50,7 +50,7 @@ def final_report(settings: Settings, mailbox: Mailbox, code: int) -> Report:
             finding = Finding("unsupported", "error", message, (site,))
             report = replace(report, findings=(*report.findings, finding))
             failure = replace(failure, status="unsupported", message=message)
-    return replace(report, failure=replace(failure, placeholder_read=report.steered_at))
+    return replace(report, failure=failure.blaming(report.steered_at, report.sized_at))
 
 
 def with_limits(

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpufake.machine import computation, constants, deferral, values
-from gpufake.machine.runtime import Runtime
-from gpufake.machine.steering import use_at
+from gpufake.machine.steering import current_use, is_in_endless_loop
 from gpufake.machine.storage_bytes import Compute, HostArray, covers_storage, hold_constant
 from gpufake.meta.dtypes import DType
 from gpufake.meta.storage import Assumption
@@ -23,9 +23,13 @@ from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import WRITE, Plan
 from gpufake.sites import Site, call_site
 
+if TYPE_CHECKING:
+    from gpufake.machine.runtime import Runtime
+
 #: A loop with no bound of its own is made to converge after this many turns.
 TURNS = 1000
-_TINY = 1e-30
+#: The second is within the range of half precision.
+_TINY, _HUGE = 1e-30, 6e4
 #: Choices among more than this many are tokens. Those that end a text lie at the vocabulary's ends.
 _MOST_EXPERTS = 1024
 #: Fewer choices than this are experts or beams, even while a text is generated.
@@ -41,6 +45,7 @@ class Assumptions:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._turns: Counter[tuple[Site, str]] = Counter()
+        self._lines: dict[Site, int] = {}
         self._draws = 0
         #: Choices that `draw` avoids, where there are others: the tokens that end a text.
         self.avoided: Collection[int] = ()
@@ -50,27 +55,30 @@ class Assumptions:
         )
 
     def _note_use(self, message: str) -> None:
-        site = call_site()
-        self._runtime.note_placeholder(message, steers=not use_at(site).is_only_shown)
+        steers = not current_use().is_only_shown
+        self._runtime.note_placeholder(message, steers, may_size=message is _DRAWN)
 
     def restart(self) -> None:
         self._turns.clear()
+        self._lines.clear()
         self._draws = 0
 
     def _turn(self, site: Site, purpose: str) -> int:
-        """From 1 up to the last two turns, which are to end the loop, and then from 1 again."""
-        self._turns[site, purpose] = turn = self._turns[site, purpose] % (TURNS + 1) + 1
-        return turn
+        self._turns[site, purpose] += 1
+        return self._turns[site, purpose]
 
     def ordinary_number(self) -> float:
         """For a read by the host. It falls a little each time, as a loss does."""
         site = call_site()
-        turn, use = self._turn(site, "read"), use_at(site)
-        if turn >= TURNS and use.is_ranked and not use.is_in_bounded_loop:
-            self._runtime.note_placeholder(_ENDED)
-            # A repeat ends a loop that looks at the change, and then a tiny value ends any other.
-            return _falling(turn - 1) if turn == TURNS else _TINY
-        return _falling(turn)
+        turn, line = self._turn(site, "read"), self._lines.setdefault(site, len(self._lines))
+        # The ending comes one read later each time, for a loop that tests only some of its reads.
+        rounds, last = divmod(turn + 1, TURNS + 1)
+        if rounds and last < 3 and (use := current_use()).steers and is_in_endless_loop():
+            self._runtime.note_placeholder(_ENDED, may_size=False)
+            # These end a loop that looks at the change, at a residual, and at a score.
+            endings = _falling(turn - 1, line), _TINY, _HUGE if use.ends_loop else _TINY
+            return endings[last]
+        return _falling(turn, line)
 
     def guess(
         self, plan: Plan, operands: Sequence[FakeTensor], compute: Compute, params: Sequence[object]
@@ -95,12 +103,13 @@ class Assumptions:
 
             return constants.evaluate(uses, compute, later, element_of) or []
 
-        site = call_site()
         results, assumption = outcome(_falling(0)), self.guessed
-        if self._turn(site, plan.name) == TURNS and not use_at(site).is_in_bounded_loop:
-            converged = outcome(_TINY)
-            if any((a != b).any() for (_, a), (_, b) in zip(results, converged, strict=False)):
-                results, assumption = converged, self.ended
+        is_due = not self._turn(call_site(), plan.name) % TURNS
+        if is_due and (use := current_use()).steers and is_in_endless_loop():
+            for other in map(outcome, (_TINY, _HUGE)[: 1 + use.ends_loop]):
+                if any((a != b).any() for (_, a), (_, b) in zip(results, other, strict=False)):
+                    results, assumption = other, self.ended
+                    break
         for tensor, element in results:
             hold_constant(tensor._storage, element)
             tensor._storage.assumption = assumption
@@ -157,8 +166,9 @@ def assumptions_of(runtime: Runtime) -> Assumptions:
     return runtime.assumptions  # type: ignore[no-any-return]
 
 
-def _falling(turn: int) -> float:
-    return 0.9 - 0.004 * (turn % 100)
+def _falling(turn: int, line: int = 0) -> float:
+    """Two lines never get the same number on the same turn, so their difference is not zero."""
+    return 0.9 - 0.002 * (turn % 350) - 0.0067 * (line % 13)
 
 
 def as_bytes(number: float, dtype: DType) -> HostArray | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine import values
+from gpufake.machine.assumptions import assumptions_of
 from gpufake.machine.log import LAUNCH, REPLAY
 from gpufake.machine.storage_bytes import forget_storage, watch_segment
 from gpufake.machine.streams import Mark, Stream, StreamKind
@@ -202,7 +203,7 @@ class Graph:
             stream = trunk if captured is self.origin else self._branch(captured)
             if isinstance(step, _Launch):
                 runtime.log.add((LAUNCH, site or step.site, stream, thread, step.plan, step.places))
-                _update_values(step, storages, runtime.limits)
+                _update_values(step, storages, runtime)
             elif isinstance(step, Record):
                 marks[step] = runtime.mark(stream)
             elif isinstance(step, Wait):
@@ -211,15 +212,21 @@ class Graph:
                 runtime.call_back(stream, step)
 
 
-def _update_values(
-    launch: _Launch, storages: dict[_Memory, Storage], limits: values.ValueLimits
-) -> None:
+def _update_values(launch: _Launch, storages: dict[_Memory, Storage], runtime: Runtime) -> None:
     plan, operands = launch.plan, []
     for memory, meta, offset in launch.operands:
         tensor = FakeTensor()
         tensor._storage, tensor._meta, tensor._offset = storages[memory], meta, offset
         operands.append(tensor)
-    values.update(plan, operands, launch.compute, launch.params, limits)
+    values.update(plan, operands, launch.compute, launch.params, runtime.limits)
+    is_unknown = bool(operands) and operands[-1]._storage.cause is not None
+    if (
+        plan.gives_truth
+        and launch.compute is not None
+        and is_unknown
+        and not runtime.limits.is_real
+    ):
+        assumptions_of(runtime).guess(plan, operands, launch.compute, launch.params)
     written = (*plan.written, *range(len(plan.modes), len(operands)))
     for memory in (*launch.scratch, *(launch.operands[position][0] for position in written)):
         storages[memory].version += 1

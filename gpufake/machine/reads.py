@@ -10,10 +10,9 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine import computation, host_budget, host_memory, uninitialised
 from gpufake.machine.assumptions import as_bytes, assumptions_of
 from gpufake.machine.runtime import FOREIGN_ARRAY, current
-from gpufake.machine.steering import use_at
+from gpufake.machine.steering import current_use
 from gpufake.machine.values import HostArray, UnknownSize, held_values, known_values
 from gpufake.meta.tensor import FakeTensor
-from gpufake.sites import call_site
 from gpufake.symbolic.sizes import Size, known_true
 
 
@@ -42,14 +41,16 @@ def is_zero(tensor: FakeTensor) -> bool:
 
 def _placeholder_for(tensor: FakeTensor) -> HostArray | None:
     runtime, meta = current().runtime, tensor._meta
-    is_small = computation.is_placed(tensor) and meta.nbytes <= runtime.limits.storage_bytes
-    is_ordinary = is_small and (cause := computation.cause_of(tensor)) and cause.is_ordinary
+    cause, use = computation.cause_of(tensor), current_use()
+    # Large downloads are mostly checkpoints, which take neither RAM nor disk as zeros.
+    most = runtime.limits.integer_bytes if use.steers else runtime.limits.storage_bytes
+    is_small = computation.is_placed(tensor) and meta.nbytes <= most
+    is_ordinary = is_small and cause is not None and cause.is_ordinary
     if runtime.limits.is_real or not is_ordinary or as_bytes(1, meta.dtype) is None:
         note_placeholder_values(tensor)
         return None
-    use = use_at(call_site())
     steers = use.steers if meta.size == 1 else not use.is_only_shown
-    runtime.note_placeholder(_not_computed(tensor, "ordinary numbers"), steers)
+    runtime.note_placeholder(_not_computed(tensor, "ordinary numbers"), steers, may_size=False)
     element = as_bytes(assumptions_of(runtime).ordinary_number(), meta.dtype)
     return np.ndarray(meta.shape, meta.dtype.host, element, 0, (0,) * meta.ndim)
 
@@ -166,7 +167,7 @@ def note_placeholder_values(tensor: FakeTensor | None = None) -> None:
     """The program reads values that are unknown. Under `--values real` it never gets zeros."""
     if current().runtime.limits.is_real:
         raise _unknown_values(tensor, "reading values")
-    steers = not use_at(call_site()).is_only_shown
+    steers = not current_use().is_only_shown
     current().runtime.note_placeholder(_not_computed(tensor, "zeros"), steers)
 
 

@@ -104,8 +104,9 @@ class Runtime(_Extensible):
         self.owner: Any = None
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
-        #: The last of those that may have chosen the program's path or a size.
+        #: The last of those that may have chosen the program's path, and the last for a size.
         self.steered_at: Site | None = None
+        self.sized_at: Site | None = None
         #: What machine/assumptions.py keeps, once it is needed.
         self.assumptions: Any = None
         #: Called whenever the program is given a device address.
@@ -125,11 +126,12 @@ class Runtime(_Extensible):
         """Add a finding. Repeats of one message at one line are counted, so keep it constant."""
         self.log.add((NOTE, site or call_site(), kind, severity, message))
 
-    def note_placeholder(self, message: str, steers: bool = True) -> None:
+    def note_placeholder(self, message: str, steers: bool = True, may_size: bool = True) -> None:
         """The program has been given something that a GPU would have computed."""
         self.placeholder_read = site = call_site()
         if steers:
             self.steered_at = site
+            self.sized_at = site if may_size else self.sized_at
         self.note("placeholder", "warning" if steers else "note", message, site)
 
     def refit(self, profile: GpuProfile, count: int) -> None:

@@ -6,13 +6,14 @@ import ast
 import functools
 import linecache
 import re
+import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import NamedTuple
 
-from gpufake.sites import Site
+from gpufake.sites import Site, is_user_file, site_at
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
-_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _SHOWS = re.compile(
     r"print|log|log_\w+|debug|info|warning|write|add_scalars?|set_postfix\w*|format"
 )
@@ -20,18 +21,48 @@ _MAKES_INTEGERS = ("int", "range", "ceil", "floor")
 
 
 class Use(NamedTuple):
-    #: It decides a branch, a loop or an integer, in the same function.
+    #: It decides a branch, a loop or an integer.
     steers: bool = True
-    #: It is compared with a threshold, as a residual is.
-    is_ranked: bool = True
+    #: What it decides is whether a loop goes on.
+    ends_loop: bool = False
     #: The line only prints or logs it, or adds it to a tally that steers nothing.
     is_only_shown: bool = False
-    #: The innermost loop around the line ends by itself.
-    is_in_bounded_loop: bool = False
+    is_returned: bool = False
+    #: Whether each loop around the line ends by itself. None if the function has none there.
+    is_bounded: bool | None = False
+
+
+def current_use() -> Use:
+    """Of a value read at the running line, followed into each caller that it is returned to."""
+    uses = _running_uses()
+    use = next(uses, Use())
+    while use.is_returned and (outer := next(uses, None)) is not None:
+        steers = use.steers or outer.steers
+        is_only_shown = outer.is_only_shown and not steers
+        use = Use(steers, use.ends_loop or outer.ends_loop, is_only_shown, outer.is_returned)
+    return use
+
+
+def is_in_endless_loop() -> bool:
+    """Whether the nearest loops around the running line, in any function, lack a bound."""
+    for use in _running_uses():
+        if use.is_bounded is False:
+            return True
+        if use.is_bounded and not use.is_returned:
+            break
+    return False
+
+
+def _running_uses() -> Iterator[Use]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_user_file(frame.f_code.co_filename):
+            yield _use_at(site_at(frame.f_code.co_filename, frame.f_lineno or 0))
+        frame = frame.f_back
 
 
 @functools.lru_cache(maxsize=4096)
-def use_at(site: Site) -> Use:
+def _use_at(site: Site) -> Use:
     """Without the source, the value may do anything."""
     if not site.source() or (module := _parsed(site.file)) is None:
         return Use()
@@ -40,20 +71,23 @@ def use_at(site: Site) -> Use:
     if statement is None:
         return Use()
     start = max(i for i, each in enumerate(path) if isinstance(each, _FUNCTIONS))
-    holders = _holders(path[start], statement)
-    deciders = [
-        each
-        for each in _deciders(path[start])
-        if _covers(each, site.line) or _names(each) & holders
-    ]
-    comparisons = (node for each in deciders for node in ast.walk(each))
-    is_ranked = any(isinstance(node, _ORDERINGS) for node in comparisons)
+    function, holders = path[start], _holders(path[start], statement)
+
+    def gets_it(node: ast.AST) -> bool:
+        return _covers(node, site.line) or bool(_names(node) & holders)
+
+    steers = any(map(gets_it, _deciders(function)))
     is_shown = isinstance(statement, ast.AugAssign) or (
         isinstance(statement, ast.Expr) and bool(_SHOWS.fullmatch(_callee(statement.value)))
     )
     loops = [each for each in path[start:] if isinstance(each, ast.For | ast.While)]
-    is_bounded = bool(loops) and _is_bounded(loops[-1])
-    return Use(bool(deciders), is_ranked, is_shown and not deciders, is_bounded)
+    return Use(
+        steers,
+        any(gets_it(test) for loop in loops for test in _exits(loop)),
+        is_shown and not steers,
+        any(gets_it(each) for each in ast.walk(function) if isinstance(each, ast.Return)),
+        all(map(_is_bounded, loops)) if loops else None,
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -97,7 +131,7 @@ def _targets(node: ast.AST) -> set[str]:
     match node:
         case ast.Assign(targets):
             return set().union(*map(_stored, targets))
-        case ast.AugAssign(target) | ast.NamedExpr(target):
+        case ast.AugAssign(target) | ast.AnnAssign(target) | ast.NamedExpr(target):
             return _stored(target)
         case ast.Expr(ast.Call(ast.Attribute(holder, "append" | "extend"))):
             return _stored(holder)
@@ -121,22 +155,29 @@ def _callee(node: ast.AST) -> str:
     return str(getattr(function, "id", None) or getattr(function, "attr", ""))
 
 
+def _exits(loop: ast.For | ast.While) -> Iterator[ast.expr]:
+    """The tests that decide whether it goes on."""
+    if isinstance(loop, ast.While):
+        yield loop.test
+    for node in ast.walk(loop):
+        if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Break | ast.Return):
+            yield node.test
+
+
 def _is_bounded(loop: ast.For | ast.While) -> bool:
     """A `while` is if it tests a counter, in its condition or before leaving."""
     if isinstance(loop, ast.For):
         return _callee(loop.iter) not in ("count", "cycle")
-    counters = {
-        name
-        for node in ast.walk(loop)
-        if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.Constant)
-        for name in _targets(node)
-    }
-    exits = [
-        node.test
-        for node in ast.walk(loop)
-        if isinstance(node, ast.If)
-        and isinstance(node.body[-1], ast.Break | ast.Return | ast.Raise)
-    ]
-    tests = (node for each in (loop.test, *exits) for node in ast.walk(each))
+    counters = {name for node in ast.walk(loop) if _counts(node) for name in _targets(node)}
+    tests = (node for each in _exits(loop) for node in ast.walk(each))
     sides = ((each.left, *each.comparators) for each in tests if isinstance(each, ast.Compare))
     return any(ast.unparse(side) in counters for pair in sides for side in pair)
+
+
+def _counts(node: ast.AST) -> bool:
+    match node:
+        case ast.AugAssign(_, ast.Add() | ast.Sub(), ast.Constant()):
+            return True
+        case ast.Assign([target], ast.BinOp(left, ast.Add() | ast.Sub(), ast.Constant())):
+            return ast.unparse(target) == ast.unparse(left)
+    return False

@@ -70,9 +70,9 @@ def element_of_constant(tensor: FakeTensor) -> NDArray[np.uint8] | None:
     """None if the tensor's elements cut across the storage's, and so may differ."""
     element, meta = tensor._storage.constant, tensor._meta
     assert element is not None
-    if any(each % len(element) for each in (meta.dtype.itemsize, tensor._offset, *meta.strides)):
+    if any(step % len(element) for n, step in zip(meta.shape, meta.strides, strict=True) if n > 1):
         return None
-    return np.resize(element, meta.dtype.itemsize)
+    return np.resize(np.roll(element, -tensor._offset), meta.dtype.itemsize)
 
 
 def share(source: Storage, target: Storage) -> None:

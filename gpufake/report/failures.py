@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpufake.analysis.memory import Exhaustion
 from gpufake.errors import DeviceMemoryError, UnsupportedError
@@ -31,6 +31,11 @@ class Failure:
     placeholder_read: Site | None = None
     #: The name of the device that ran out of memory, and the allocation that failed there.
     exhaustion: tuple[str, Exhaustion] | None = None
+
+    def blaming(self, steered_at: Site | None, sized_at: Site | None) -> Failure:
+        """With the last placeholder that it can depend on."""
+        blamed = sized_at if self.status == "out-of-memory" else steered_at
+        return replace(self, placeholder_read=blamed)
 
 
 def failure_from(error: BaseException) -> Failure | None:

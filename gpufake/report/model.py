@@ -83,8 +83,9 @@ class Report:
     failure: Failure | None = None
     #: The latest read that was answered with a placeholder.
     placeholder_read: Site | None = None
-    #: The last of those reads that may have chosen the program's path or a size.
+    #: The last of those reads that may have chosen the program's path, and the last for a size.
     steered_at: Site | None = None
+    sized_at: Site | None = None
     symbols: tuple[Statement, ...] = ()
     guards: tuple[Statement, ...] = ()
     #: A process that is killed outright leaves the figures of an earlier moment, or none.

@@ -92,12 +92,17 @@ def compute_on_cpu(
         twins = [on_host(view, tensor) for view, tensor in zip(views, tensors, strict=False)]
         made = [on_host(*pair) for pair in zip(views[len(tensors) :], recipe.dtypes, strict=True)]
         kernel = _kernel(operator, args, kwargs, device, made)
+        if (default := torch.get_default_dtype()) is not recipe.default_dtype:
+            torch.set_default_dtype(recipe.default_dtype)
         try:
             _compute(operator, kernel, (args, kwargs), twins, made, recipe)
         except UnsupportedError:
             raise
         except (IndexError, RuntimeError) as error:
             explain(operator, error)
+        finally:
+            if default is not recipe.default_dtype:
+                torch.set_default_dtype(default)
 
 
 def _compute(

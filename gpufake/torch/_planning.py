@@ -66,6 +66,8 @@ class Recipe:
     written: tuple[int, ...] = ()
     dtypes: tuple[torch.dtype, ...] = ()
     hazards: tuple[Hazard, ...] = ()
+    #: As it was at the launch, which may be long before the values are computed.
+    default_dtype: torch.dtype = torch.float32
 
     def assemble(self, given: Sequence[Any], made: Sequence[Any]) -> Any:
         filled = tuple(_fill(item, given, made) for item in self.returns)
@@ -140,6 +142,7 @@ def plan_operator(
             libraries=result.libraries,
             cudnn_workspaces=result.cudnn_workspaces,
             hazards=overlaps,
+            default_dtype=settings[0],
             written=tuple(i for i, (name, _) in enumerate(given) if modes.get(name, READ) & WRITE),
             dtypes=tuple(TO_TORCH[meta.dtype] for meta in outputs),
             is_computable=operator.name in EQUIVALENTS

@@ -109,7 +109,9 @@ def test_fragmentation_is_named_only_if_it_is_the_cause(request_gib, is_fragment
 
 @pytest.mark.parametrize(("request_mib", "seems_to_fit"), [(14_900, True), (15_000, False)])
 def test_the_context_is_named_if_the_request_seems_to_fit(request_mib, seems_to_fit):
-    text = str(report_of(f"float(cp.empty(1)[0])\ncp.empty({request_mib} << 20, 'u1')", gpu="t4"))
+    text = str(
+        report_of(f"int(cp.empty(1, int)[0])\ncp.empty({request_mib} << 20, 'u1')", gpu="t4")
+    )
     assert "may be due to the placeholder read" in text
     assert ("Not all of the GPU's 14.57 GiB" in text) == seems_to_fit
 

@@ -157,7 +157,7 @@ def test_a_loop_with_no_bound_ends_and_the_report_says_so(machine):
         x, turns = torch.randn(4, device="cuda"), []
         while read(x.norm()) > 1e-6:
             turns.append(None)
-        assert TURNS - 1 <= len(turns) <= TURNS
+        assert TURNS - 1 <= len(turns) <= TURNS + 1
     (together,) = findings(machine, "placeholder")
     assert any("length was assumed" in each for each in together.remarks)
 
@@ -183,7 +183,8 @@ def test_only_a_value_that_steers_is_a_warning(machine):
 
 def test_running_out_of_memory_is_not_blamed_on_a_printed_loss():
     with pytest.raises(torch.OutOfMemoryError), gpufake.Machine("t4") as machine:
-        print(torch.randn((), device="cuda").item())
+        if (loss := torch.randn((), device="cuda")).isfinite():
+            print(loss.item())
         torch.empty(1 << 40, device="cuda")
     assert machine.report().failure.placeholder_read is None
 
@@ -210,3 +211,84 @@ def test_a_result_from_memory_never_written_is_uninitialised(use, is_reported):
     found = findings(machine, "uninitialised")
     assert len(found) == is_reported
     assert all("allocated at test_assumed_values.py" in each.message for each in found)
+
+
+def residual():
+    return torch.randn(4, device="cuda").norm().item()
+
+
+def turns_through_a_helper(turns):
+    while residual() > 1e-6:
+        turns.append(None)
+
+
+def turns_around_a_bounded_loop(turns):
+    while True:
+        for _ in range(2):
+            error: float = torch.randn((), device="cuda").item()
+        if error < 1e-6:
+            break
+        turns.append(None)
+
+
+def turns_until_a_score(turns):
+    while torch.randn(4, device="cuda").mean() < 0.95:
+        turns.append(None)
+
+
+def turns_until_no_change(turns):
+    while abs(torch.randn((), device="cuda").item() - residual()) > 1e-6 < residual():
+        turns.append(None)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        turns_through_a_helper,
+        turns_around_a_bounded_loop,
+        turns_until_a_score,
+        turns_until_no_change,
+    ],
+)
+def test_other_loops_with_no_bound_neither_end_at_once_nor_hang(loop):
+    class Turns(list):
+        def append(self, item):
+            assert len(self) < 3 * TURNS
+            super().append(item)
+
+    loop(turns := Turns())
+    assert len(turns) >= TURNS // 2 - 1
+
+
+def test_a_callers_bound_counts():
+    def has_converged():
+        return residual() < 1e-6
+
+    turns = 0
+    while turns < TURNS + 50 and not has_converged():
+        turns = turns + 1
+    assert turns == TURNS + 50
+
+
+def test_a_replayed_graph_finds_its_values_finite():
+    x, graph = torch.randn(8, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        is_finite = x.isfinite().all()
+    graph.replay()
+    assert is_finite
+
+
+def test_a_late_computation_uses_the_default_type_of_its_launch():
+    def matches(device):
+        torch.set_default_dtype(torch.float64)
+        try:
+            return torch.arange(100_000, device=device) + 2**24 == 2.0**24 + 1
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    assert matches("cuda").sum().item() == matches("cpu").sum().item()
+
+
+def test_the_parts_of_a_complex_constant_are_known():
+    x = torch.full((1 << 20,), 2 + 3j, device="cuda")
+    assert (x.real.max().item(), x.imag.min().item()) == (2, 3)
