@@ -37,20 +37,25 @@ class Later(NamedTuple):
     params: Sequence[object]
 
 
-def deferrable(describe: Callable[..., Later | None]) -> Callable[[_Function], _Function]:
+def deferrable(
+    describe: Callable[..., Later | None], has_plain_params: bool = False
+) -> Callable[[_Function], _Function]:
     """Marks a CPU implementation that gives the same results whenever and however often it runs.
 
     `describe` takes the plan and the parameters, and returns None for a launch that does not.
+    With `has_plain_params` it never does, and the parameters can be kept as they are.
     """
 
     def mark(compute: _Function) -> _Function:
         compute.describe_for_later = describe  # type: ignore[attr-defined]
+        if has_plain_params:
+            compute.has_plain_params = True  # type: ignore[attr-defined]
         return compute
 
     return mark
 
 
-pointwise = deferrable(lambda plan, *params: Later(Spread.SAME, params))
+pointwise = deferrable(lambda plan, *params: Later(Spread.SAME, params), has_plain_params=True)
 repeatable = deferrable(lambda plan, *params: Later(Spread.VARIED, params))
 pointwise(computation.zero_fill)
 
@@ -135,8 +140,22 @@ def _snapshot(storage: Storage) -> _Snapshot:
     return taken
 
 
+def take_up_postponed(tensors: Sequence[FakeTensor]) -> bool:
+    """Whether any was the result of a launch that `postponing.py` had only noted."""
+    postponed = [each._storage for each in tensors if callable(each._storage.deferred)]
+    for storage in postponed:
+        _take_up(storage)
+    return bool(postponed)
+
+
+def _take_up(storage: Storage) -> None:
+    if callable(storage.deferred):
+        storage.deferred(storage)
+
+
 def settle(storage: Storage) -> None:
     """Compute what has been left for later, if anything has."""
+    _take_up(storage)
     if not isinstance(result := storage.deferred, _Snapshot):
         return
     # A chain may be longer than Python's stack is deep.

@@ -10,6 +10,7 @@ from gpufake.machine import values
 from gpufake.machine.assumptions import assumptions_of
 from gpufake.machine.ledger import check_environment
 from gpufake.machine.log import LAUNCH
+from gpufake.machine.postponing import postpone
 from gpufake.machine.roles import Role, label
 from gpufake.machine.runtime import ACTIVE, FOREIGN_ARRAY, Context
 from gpufake.machine.streams import Stream
@@ -19,6 +20,7 @@ from gpufake.meta.tensor import FakeTensor
 from gpufake.rules import registry
 from gpufake.rules.plan import READ, Engine, Plan
 from gpufake.sites import Site, call_site
+from gpufake.symbolic.sizes import known_true
 
 _Tensor = TypeVar("_Tensor", bound=FakeTensor)
 _MEMO_SIZE = 16_384
@@ -116,10 +118,21 @@ def launch(
             elif values.may_be_known(storage, limits):
                 has_values = True  # What it reads of unknown storages may be empty.
             elif not plan.modes[position] & READ:
-                unknowns -= 1
+                meta = given[position]._meta
+                if meta.dtype.kind in "biu" or known_true(meta.nbytes == storage.nbytes):
+                    unknowns -= 1
+                elif cause is UNWRITTEN:
+                    cause = values.TOO_LARGE
         # Most launches read something unknown, and only pass its cause on.
         if has_values or cause is None or not unknowns:
-            values.update(plan, [*given, *outputs], compute, params, limits)
+            is_large = plan.largest_bytes > limits.storage_bytes and len(outputs) == 1
+            if (
+                has_values
+                or plan.written
+                or not (is_large and given)
+                or not postpone(plan, given, outputs[0]._storage, compute, params)
+            ):
+                values.update(plan, [*given, *outputs], compute, params, limits)
         else:
             for tensor in outputs:
                 tensor._storage.cause = cause

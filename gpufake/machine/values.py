@@ -49,7 +49,7 @@ REAL_LIMITS = ValueLimits(inf, inf, integer_bytes=inf, total_bytes=inf, is_real=
 _AT_ONCE_BYTES = 1 << 20
 #: Counters and flags stay exact however much else is held.
 _ALWAYS_KEPT_BYTES = 4 << 10
-_TOO_LARGE = Cause("an array that is too large to compute", "--values real computes them all")
+TOO_LARGE = Cause("an array that is too large to compute", "--values real computes them all")
 _ASSUMED = Cause("values that were drawn or assumed", "no kernel is run on those")
 
 
@@ -99,6 +99,11 @@ def held_values(tensor: FakeTensor) -> HostArray | None:
     return computation.view(tensor, READ)
 
 
+def is_beyond_at_once(plan: Plan) -> bool:
+    """Whether a launch that cannot be left for later is too large to compute."""
+    return plan.largest_bytes > _AT_ONCE_BYTES
+
+
 def may_be_known(storage: Storage, limits: ValueLimits) -> bool:
     return type(storage.nbytes) is int and storage.nbytes <= limits.storage_bytes
 
@@ -129,6 +134,8 @@ def update(
         return
     if plan.written or plan.outputs or not limits.is_real:
         cause = computation.obstacle(uses)
+        if cause is None and deferral.take_up_postponed(operands):
+            cause = computation.obstacle(uses)
         if cause is None and (compute is None or computation.is_skipped(uses)):
             cause = written_by(plan.name)
         elif cause is None and assumption is not None and not assumption.is_draw:
@@ -174,12 +181,12 @@ def _carry_out(
     if later is not None and constants.compute(uses, compute, later):
         return None
     if not all(_may_hold(tensor, limits) for tensor, mode in uses if mode & WRITE):
-        return _TOO_LARGE
+        return TOO_LARGE
     if later is not None:
-        return None if deferral.defer(plan, uses, compute, later) else _TOO_LARGE
+        return None if deferral.defer(plan, uses, compute, later) else TOO_LARGE
     most = limits.integer_bytes if plan.engine is Engine.UPLOAD else _AT_ONCE_BYTES
     if not (known_true(plan.flops <= limits.work) and all(t._meta.nbytes <= most for t, _ in uses)):
-        return _TOO_LARGE
+        return TOO_LARGE
     for tensor, _ in uses:
         deferral.settle(tensor._storage)
     if (cause := computation.obstacle(uses)) is None:

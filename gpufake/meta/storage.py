@@ -87,7 +87,7 @@ class Storage:
     #: The bytes of the one element that fills it.
     constant: NDArray[np.uint8] | None = None
     #: Stands for its contents until something reads them.
-    deferred: Storage | None = None
+    deferred: Storage | Callable[[Storage], None] | None = None
     #: Marks the bytes of `data` that are not known; None when all are.
     unknown: NDArray[np.bool_] | None = None
     #: Why some or all of the bytes are not known; None only when all are.

@@ -72,6 +72,7 @@ class Plan:
         "given",
         "gives_truth",
         "is_empty",
+        "largest_bytes",
         "modes",
         "name",
         "outputs",
@@ -106,6 +107,11 @@ class Plan:
         self.name = name
         self.given = given
         self.outputs = outputs
+        #: Of the operands whose sizes are plain numbers.
+        self.largest_bytes = 0
+        for meta in given + outputs:
+            if type(nbytes := meta.nbytes) is int and nbytes > self.largest_bytes:
+                self.largest_bytes = nbytes
         self.gives_truth = len(outputs) == 1 and outputs[0].dtype.kind == "b"
         #: READ for every given tensor, unless stated.
         self.modes = modes or (READ,) * len(given)

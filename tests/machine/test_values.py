@@ -145,3 +145,23 @@ def test_an_array_can_be_read_but_not_used_after_its_machine():
     assert array.tolist() == [1, 1]
     with pytest.raises(RuntimeError, match="another gpufake"):
         array + 1
+
+
+def test_a_result_left_for_later_is_that_of_its_operands_then():
+    x = cp.ones(1 << 20, int)
+    doubled = x * 2
+    total = (doubled + cp.arange(1 << 20)).sum()
+    x += 5
+    doubled[:2] = 0
+    assert (int(total), int(doubled.sum()), int(x.max())) == (2**39 + 3 * 2**19, 2**21 - 4, 6)
+    assert cp.isfinite(cp.arange(1 << 20) * 0.5).all()
+
+
+def test_a_long_chain_that_nobody_reads_is_given_up():
+    x = cp.zeros(1 << 20)
+    for _ in range(900):
+        x = x + 1
+    assert x.max().item() == 900
+    for _ in range(1100):
+        x = x + 1
+    assert known_values(x) is None

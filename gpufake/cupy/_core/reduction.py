@@ -69,7 +69,7 @@ def _for_later(plan: Plan, *params: Any) -> Later:
     return Later(Spread.SUMMED if name in ("sum", "count_nonzero") else Spread.VARIED, params)
 
 
-@deferrable(_for_later)
+@deferrable(_for_later, has_plain_params=True)
 def _evaluate(on_host: HostReduction, call: KernelCall, *operands: HostArray) -> None:
     *inputs, out = operands
     rows: list[Any] = [_as_rows(each, call.axes) for each in np.broadcast_arrays(*inputs)]
@@ -197,7 +197,7 @@ class CubReduction:
         elif out.ndim != (array.ndim if keepdims else 0):
             raise ValueError(f"{subject} has the wrong number of dimensions")
 
-    @deferrable(_for_later)
+    @deferrable(_for_later, has_plain_params=True)
     def _evaluate(self, call: CubCall, values: HostArray, out: HostArray) -> None:
         assert self._on_host is not None
         if self._routine.finds_position:
