@@ -98,7 +98,7 @@ def test_real_weights_replace_skipped_ones(machine, no_allowance):
 def test_what_is_written_among_placeholders_survives_a_copy(write):
     tensor = torch.empty(MIB, device="cuda").cpu()
     write(tensor)
-    assert tensor.clone()[-1] == 7
+    assert 7 <= tensor.clone()[-1] == tensor[-1]  # `add_` adds to a placeholder.
 
 
 def test_a_download_leaves_the_rest_of_its_target_alone():
