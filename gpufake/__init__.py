@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpufake.errors import BackingError, UnsupportedError
 from gpufake.lazy import export_lazily
+from gpufake.machine import default as _default
 
 __version__ = "0.1.0"
 __all__ = [
@@ -58,3 +59,4 @@ else:
             "tracing.traced": ["trace"],
         },
     )
+    _default.start = lambda: __getattr__("current_machine")()

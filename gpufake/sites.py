@@ -8,19 +8,24 @@ import os
 import sys
 import sysconfig
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FrameType
 
+from gpufake.ids import Table
 
-@dataclass(frozen=True, eq=False, slots=True)
+
+@dataclass(frozen=True, slots=True)
 class Site:
-    """One line of a program. There is one object for each line, so identity is equality."""
+    """One line of a program, which may be in a library that the program uses."""
 
     file: str
     line: int
-    #: Stands for it in compiled code, within this process. 0 is for no line.
-    number: int = 0
+    #: What events of this process call it. 0 is for no line.
+    id: int = field(default=0, compare=False)
+    #: For a line of an installed library, the innermost line of the user's own that led to it.
+    caller: Site | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
@@ -36,8 +41,9 @@ class Site:
 
 
 UNKNOWN_SITE = Site("<unknown>", 0)
-_numbered = {0: UNKNOWN_SITE}
-_numbers = itertools.count(1)
+SITES: Table[Site] = Table()
+SITES.define(0, UNKNOWN_SITE)
+_ids = itertools.count(1)
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -53,9 +59,9 @@ generated_folders: set[str] = set()
 #: A module of generated code may have a function of this name, from its lines to the user's.
 ORIGIN_OF_LINE = "_gpufake_origin_of_line"
 
-_sites: dict[tuple[str, int], Site] = {}
+_sites: dict[tuple[str, int, Site | None], Site] = {}
 # By id(code), since hashing a code object walks all of it. None marks code that is not the user's.
-_sites_by_instruction: dict[int, dict[int, Site] | None] = {}
+_lines_by_instruction: dict[int, dict[int, Site] | None] = {}
 _pinned_code: list[CodeType] = []  # Keeps those ids from being reused.
 
 
@@ -105,42 +111,63 @@ def is_own_file(filename: str) -> bool:
     return filename.startswith(_PACKAGE)
 
 
-def site_at(file: str, line: int) -> Site:
-    if (site := _sites.get((file, line))) is None:
-        site = Site(file, line, next(_numbers))
-        _numbered[site.number] = site
-    return _sites.setdefault((file, line), site)
+def site_at(file: str, line: int, caller: Site | None = None) -> Site:
+    if (site := _sites.get((file, line, caller))) is None:
+        site = Site(file, line, next(_ids), caller)
+        SITES.define(site.id, site)
+    return _sites.setdefault((file, line, caller), site)
 
 
-def site_numbered(number: int) -> Site:
-    return _numbered[number]
+def call_site() -> Site:
+    """The innermost line of the program."""
+    return _find_site()
 
 
-def call_site(own_frames: int = 1) -> Site:
-    """The innermost user's line. The first `own_frames` are skipped unseen, which is faster."""
-    frame: FrameType | None
-    try:
-        frame = sys._getframe(own_frames + 1)
-    except ValueError:
-        return _thread.fallback
+def _walk_stack() -> Site:
+    frame, innermost = sys._getframe(1).f_back, None
     while frame is not None:
         try:
-            known = _sites_by_instruction[id(frame.f_code)]
+            known = _lines_by_instruction[id(frame.f_code)]
         except KeyError:
             known = _classify(frame.f_code)
-        if known is not None:
-            # f_lineno scans the line table, so it is read once for each instruction.
-            site = known.get(frame.f_lasti)
-            if site is not None:
-                return site
-            if (site := _site_of(frame)) is not None:
-                known[frame.f_lasti] = site
-                return site
+        # f_lineno scans the line table, so it is read once for each instruction.
+        if known is not None and (line := known.get(frame.f_lasti) or line_of(frame)):
+            known[frame.f_lasti] = line
+            if is_users_own(line):
+                return line if innermost is None else called_from(innermost, line)
+            innermost = innermost or line
         frame = frame.f_back
-    return _thread.fallback
+    return called_from(innermost, None)
 
 
-def _site_of(frame: FrameType) -> Site | None:
+_find_site = _walk_stack
+
+
+def find_sites_with(walk_stack: Callable[[], Site]) -> None:
+    """Compiled code does the same walk faster."""
+    global _find_site
+    _find_site = walk_stack
+
+
+def is_users_own(line: Site) -> bool:
+    return installed_package(line.file) is None
+
+
+def called_from(line: Site | None, caller: Site | None) -> Site:
+    """What the stack lacks comes from the line that this thread is charged to."""
+    charged = _thread.fallback
+    if line is None:
+        return charged
+    if caller is None and charged is not UNKNOWN_SITE:
+        caller = charged if is_users_own(charged) else charged.caller
+    return site_at(line.file, line.line, caller)
+
+
+def has_lines(code: CodeType) -> bool:
+    return is_user_file(code.co_filename) or code.co_filename.startswith((*generated_folders,))
+
+
+def line_of(frame: FrameType) -> Site | None:
     if is_user_file(file := frame.f_code.co_filename):
         return None if _is_made_by_a_library(frame) else site_at(file, frame.f_lineno or 0)
     origin_of = frame.f_globals.get(ORIGIN_OF_LINE)
@@ -163,13 +190,10 @@ def charge_thread_to(site: Site) -> None:
 
 def _classify(code: CodeType) -> dict[int, Site] | None:
     if len(_pinned_code) >= _MAX_CODE_OBJECTS:
-        _sites_by_instruction.clear()
+        _lines_by_instruction.clear()
         _pinned_code.clear()
     _pinned_code.append(code)
-    has_sites = is_user_file(code.co_filename) or code.co_filename.startswith((*generated_folders,))
-    known: dict[int, Site] | None = {} if has_sites else None
-    _sites_by_instruction[id(code)] = known
-    return known
+    return _lines_by_instruction.setdefault(id(code), {} if has_lines(code) else None)
 
 
 def is_hashed_by_program() -> bool:

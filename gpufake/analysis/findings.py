@@ -6,9 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from gpufake.machine.log import EXHAUSTED, NOTE, RECORD, RETIRE, SYNCHRONIZE, Entry
-from gpufake.machine.streams import Mark, Stream
-from gpufake.meta.device import Device
+from gpufake.machine.events import (
+    Event,
+    Exhaust,
+    Expose,
+    Note,
+    Placeholder,
+    Record,
+    Retire,
+    Synchronize,
+)
 from gpufake.sites import Site
 
 _WAITS_OF_A_LOOP = 3
@@ -37,56 +44,63 @@ class Finding:
 
 
 class NoteAnalysis:
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[Site, str, str, str]] = Counter()
-        #: The index of the device on which an allocation last failed.
-        self.last_exhausted: int | None = None
-        #: Where a wait may be needed with no work left: for a record or a callback, given by its
-        #: mark, or after a query, which succeeds here but may fail on a GPU.
-        self._unsettled: dict[Stream | Device, Mark | None] = {}
-        self._needed: set[Site] = set()
+    kinds = frozenset({Note, Record, Retire, Synchronize, Exhaust, Placeholder, Expose})
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        for entry in entries:
-            if entry[0] < EXHAUSTED or entry[0] > NOTE:
-                continue
-            if entry[0] == NOTE:
-                self._counts[entry[1:]] += 1
-            elif entry[0] == RECORD:
-                self._unsettled[entry[2]] = entry[4]
-            elif entry[0] == RETIRE and entry[1] in self._unsettled:
-                del self._unsettled[entry[1]]
-                self._unsettled[entry[1].device] = None
-            elif entry[0] == SYNCHRONIZE and entry[4] is None:
-                self._unsettled[entry[2].stream if isinstance(entry[2], Mark) else entry[2]] = None
-            elif entry[0] == SYNCHRONIZE:
-                if self._unsettled:
-                    self._needed.add(entry[1])
-                    self._settle(entry[2])
-                message = f"the host waits for the GPU in {entry[4]}"
-                self._counts[entry[1], "host-sync", "note", message] += 1
-            elif entry[0] == EXHAUSTED:
-                self.last_exhausted = entry[2]
-                message = f"an allocation failed on cuda:{entry[2]}"
-                self._counts[entry[1], "out-of-memory", "warning", message] += 1
+    def __init__(self, sites: Mapping[int, Site]) -> None:
+        self._sites = sites
+        #: The line that last took a device address.
+        self.exposure: Site | None = None
+        self.restart()
 
     def restart(self) -> None:
-        self._counts.clear()
-        self._needed.clear()
-        self._unsettled.clear()
+        self._counts: Counter[tuple[Site, str, str, str]] = Counter()
+        #: The latest read that was answered with a placeholder, the last of those that may have
+        #: chosen the program's path, and the last for a size.
+        self.placeholder_read: Site | None = None
+        self.steered_at: Site | None = None
+        self.sized_at: Site | None = None
+        #: Where a wait may be needed with no work left: for a record or a callback, given by its
+        #: mark, or after a query, which succeeds here but may fail on a GPU. By device and stream.
+        self._unsettled: dict[tuple[int, int | None], int | None] = {}
+        self._needed: set[Site] = set()
 
-    def _settle(self, target: Stream | Mark | Device) -> None:
-        if isinstance(target, Mark):
-            if self._unsettled.get(target.stream) is target:
-                del self._unsettled[target.stream]
+    def consume(self, events: Iterator[Event]) -> None:
+        sites, kinds = self._sites, self.kinds
+        for event in events:
+            if type(event) not in kinds:
+                continue
+            if type(event) is Note:
+                self._counts[sites[event.site], event.kind, event.severity, event.message] += 1
+            elif type(event) is Record:
+                self._unsettled[event.device, event.stream] = event.mark
+            elif type(event) is Retire and (event.device, event.stream) in self._unsettled:
+                del self._unsettled[event.device, event.stream]
+                self._unsettled[event.device, None] = None
+            elif type(event) is Synchronize:
+                self._synchronize(event)
+            elif type(event) is Exhaust:
+                message = f"an allocation failed on cuda:{event.device}"
+                self._counts[sites[event.site], "out-of-memory", "warning", message] += 1
+            elif type(event) is Placeholder:
+                self.placeholder_read = site = sites[event.site]
+                self.steered_at = site if event.steers else self.steered_at
+                self.sized_at = site if event.sizes else self.sized_at
+            elif type(event) is Expose:
+                self.exposure = sites[event.site]
+
+    def _synchronize(self, event: Synchronize) -> None:
+        unsettled, place = self._unsettled, (event.device, event.stream)
+        if event.reason is None:
+            unsettled[place] = None
             return
-        self._unsettled.pop(target, None)
-        if isinstance(target, Device):
-            self._unsettled = {
-                place: mark
-                for place, mark in self._unsettled.items()
-                if not (isinstance(place, Stream) and place.device is target)
-            }
+        site, message = self._sites[event.site], f"the host waits for the GPU in {event.reason}"
+        self._counts[site, "host-sync", "note", message] += 1
+        if unsettled:
+            self._needed.add(site)
+        if event.stream is None:
+            self._unsettled = {key: mark for key, mark in unsettled.items() if key[0] != place[0]}
+        elif event.mark in (None, unsettled.get(place)):
+            unsettled.pop(place, None)
 
     def findings(self, needless: Mapping[Site, int]) -> list[Finding]:
         """In the order first seen. `needless` counts each line's waits that found no work."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
+from gpufake.machine.events import Allocate, Event, Free
 from gpufake.machine.ledger import SymbolicBytes, total_of
-from gpufake.machine.log import ALLOCATE, FREE, Entry
 from gpufake.symbolic.sizes import Size, known_true, sym_max
 
 #: A formula past either limit would be of no use to read, and slow to simplify.
@@ -107,23 +107,21 @@ class FormulaAnalysis:
     def __init__(self, starts: list[tuple[int, int]]) -> None:
         self.devices = [DeviceFormulas(live, [_Moment(peak, Counter())]) for live, peak in starts]
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        for entry in entries:
-            if entry[0] == ALLOCATE:
-                self._change(entry, 1)
-            elif entry[0] == FREE:
-                self._change(entry[1], -1)
+    def consume(self, events: Iterator[Event]) -> None:
+        for event in events:
+            if isinstance(event, Allocate | Free):
+                self._change(event, 1 if type(event) is Allocate else -1)
 
-    def _change(self, allocation: Entry, sign: int) -> None:
-        device = self.devices[allocation[4]]
+    def _change(self, event: Allocate | Free, sign: int) -> None:
+        device = self.devices[event.device]
         if sign > 0:
             device.is_rising = True
         elif device.is_rising:
             device.keep_candidate()
-        if len(allocation) == 8:
-            device.concrete += sign * allocation[6]
+        if event.formula is None:
+            device.concrete += sign * event.nbytes
             return
         device.has_held_symbols = True
-        device.symbolic[allocation[8]] += sign
-        if not device.symbolic[allocation[8]]:
-            del device.symbolic[allocation[8]]
+        device.symbolic[event.formula] += sign
+        if not device.symbolic[event.formula]:
+            del device.symbolic[event.formula]

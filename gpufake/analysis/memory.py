@@ -1,12 +1,15 @@
-"""Peak memory for each device, and the lines that hold it."""
+"""Each device's memory: its peak, the lines and roles that hold that, and the room left."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, Entry
+from gpufake.machine import events
+from gpufake.machine.events import Allocate, Event, Free, Label, Launch
+from gpufake.machine.roles import Role
 from gpufake.sites import Site
 
 
@@ -21,75 +24,162 @@ class Exhaustion:
     holders: dict[Site, int]
 
 
+@dataclass(frozen=True)
+class PeakSplit:
+    """Bytes at the moment of the allocated peak. All but `fragmentation` add up to that peak."""
+
+    #: With the modules' buffers.
+    parameters: int
+    gradients: int
+    optimizer_state: int
+    #: Every other tensor: those saved for backward, inputs, outputs and temporaries.
+    activations: int
+    #: Libraries' workspaces, and what a kernel allocates for itself.
+    workspace: int
+    #: Reserved but not allocated.
+    fragmentation: int
+
+
+@dataclass
+class Headroom:
+    """How close a GPU has come to running out of memory, and which estimates had a part in that."""
+
+    #: The most that NCCL has held. Like the context, it is no part of the reserved memory.
+    nccl_bytes: int = 0
+    #: The least that the driver has had free.
+    least_free: int = sys.maxsize
+    #: The same, but with the cache that the allocator could have given back at that moment.
+    least_obtainable: int = sys.maxsize
+    #: The largest workspace whose size is an estimate.
+    workspace_bytes: int = 0
+    has_convolved: bool = False
+    #: The largest workspace of a convolution for which there was no room, and its line.
+    refusal: tuple[int, Site] | None = None
+
+
 @dataclass(slots=True)
 class DeviceMemory:
+    sites: Mapping[int, Site]
     allocated: int = 0
     peak_allocated: int = 0
     reserved: int = 0
     peak_reserved: int = 0
+    nccl_bytes: int = 0
+    headroom: Headroom = field(default_factory=Headroom)
+    last_exhaustion: Exhaustion | None = None
     #: The allocation that first reached the peak.
     peak_site: Site | None = None
-    last_exhaustion: Exhaustion | None = None
-    # What each line held at the peak, and its change since. A new peak costs only the lines that
+    # What each site held at the peak, and its change since. A new peak costs only the sites that
     # changed, where a snapshot would cost all of them.
-    at_peak: defaultdict[Site, int] = field(default_factory=lambda: defaultdict(int))
-    since_peak: defaultdict[Site, int] = field(default_factory=lambda: defaultdict(int))
+    at_peak: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    since_peak: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    by_role: list[int] = field(default_factory=lambda: [0] * len(Role))
+    by_role_at_peak: list[int] = field(default_factory=lambda: [0] * len(Role))
+    reserved_at_peak: int = 0
+    #: The latest storage, and the latest at the peak. Ids rise, and a label comes while its storage
+    #: is alive, so one that is labelled after the peak was part of it exactly if it is no later.
+    latest: int = 0
+    latest_at_peak: int = 0
 
     def holders_at_peak(self) -> dict[Site, int]:
         """Bytes by allocating line, largest first."""
-        return _largest_first(self.at_peak)
+        return self._by_line(self.at_peak)
 
     def holders_now(self) -> dict[Site, int]:
-        held = self.at_peak.copy()
-        for site, change in self.since_peak.items():
-            held[site] += change
-        return _largest_first(held)
+        return self._by_line(self.at_peak, self.since_peak)
+
+    def _by_line(self, *parts: Mapping[int, int]) -> dict[Site, int]:
+        held: Counter[Site] = Counter()
+        for part in parts:
+            for site, nbytes in part.items():
+                held[self.sites[site]] += nbytes
+        return {site: nbytes for site, nbytes in held.most_common() if nbytes}
+
+    def split(self) -> PeakSplit:
+        held = self.by_role_at_peak
+        return PeakSplit(
+            parameters=held[Role.PARAMETERS],
+            gradients=held[Role.GRADIENTS],
+            optimizer_state=held[Role.OPTIMIZER_STATE],
+            activations=self.peak_allocated - sum(held),
+            workspace=held[Role.WORKSPACE],
+            fragmentation=max(self.reserved_at_peak - self.peak_allocated, 0),
+        )
 
     def restart(self) -> None:
         """Take what is held now for the peak so far."""
-        self.at_peak = defaultdict(int, self.holders_now())
-        self.since_peak.clear()
-        self.peak_allocated, self.peak_reserved = self.allocated, self.reserved
-        self.peak_site = self.last_exhaustion = None
+        self.mark_peak(None)
+        self.peak_reserved, self.last_exhaustion = self.reserved, None
+        self.restart_headroom()
 
-    def mark_peak(self, site: Site) -> None:
+    def restart_headroom(self) -> None:
+        self.headroom = Headroom(self.nccl_bytes)
+
+    def mark_peak(self, site: Site | None) -> None:
         self.peak_allocated, self.peak_site = self.allocated, site
+        self.reserved_at_peak, self.latest_at_peak = self.reserved, self.latest
+        self.by_role_at_peak[:] = self.by_role
         for holder, change in self.since_peak.items():
             self.at_peak[holder] += change
         self.since_peak.clear()
 
 
 class MemoryAnalysis:
-    def __init__(self, device_count: int) -> None:
-        self.devices = [DeviceMemory() for _ in range(device_count)]
+    def __init__(self, device_count: int, sites: Mapping[int, Site]) -> None:
+        self.devices = [DeviceMemory(sites) for _ in range(device_count)]
+        #: Whether the roles say enough to be shown.
+        self.has_labels = False
+        #: The index of the device on which an allocation last failed.
+        self.last_exhausted: int | None = None
+        self._sites = sites
 
-    def consume(self, entries: Iterator[Entry]) -> None:
+    def consume(self, events: Iterator[Event]) -> None:
         devices = self.devices
-        for entry in entries:
-            kind = entry[0]
-            if kind == ALLOCATE:
-                device, size = devices[entry[4]], entry[6]
-                device.allocated += size
-                device.since_peak[entry[1]] += size
+        for event in events:
+            if type(event) is Allocate:
+                device = devices[event.device]
+                device.allocated += event.nbytes
+                device.since_peak[event.site] += event.nbytes
+                device.latest = event.storage
                 if device.allocated > device.peak_allocated:
-                    device.mark_peak(entry[1])
-            elif kind == FREE:
-                allocation = entry[1]
-                device, size = devices[allocation[4]], allocation[6]
-                device.allocated -= size
-                device.since_peak[allocation[1]] -= size
-            elif kind == RESERVE:
-                device = devices[entry[1]]
-                device.reserved += entry[2]
-                if device.reserved > device.peak_reserved:
-                    device.peak_reserved = device.reserved
-            elif kind == EXHAUSTED:
-                _, site, index, requested = entry
-                device = devices[index]
-                device.last_exhaustion = Exhaustion(
-                    site, requested, device.allocated, device.reserved, device.holders_now()
-                )
+                    device.mark_peak(self._sites[event.site])
+            elif type(event) is Free:
+                device = devices[event.device]
+                device.allocated -= event.nbytes
+                device.since_peak[event.site] -= event.nbytes
+                if event.role is not None:
+                    device.by_role[event.role] -= event.nbytes
+            elif type(event) is Label:
+                device = devices[event.device]
+                device.by_role[event.role] += event.nbytes
+                if event.storage <= device.latest_at_peak:
+                    device.by_role_at_peak[event.role] += event.nbytes
+            elif type(event) is not Launch:
+                self._take_rare(event)
 
-
-def _largest_first(held: dict[Site, int]) -> dict[Site, int]:
-    return dict(sorted(((s, n) for s, n in held.items() if n), key=lambda item: -item[1]))
+    def _take_rare(self, event: Event) -> None:
+        if type(event) is events.Reserve:
+            device = self.devices[event.device]
+            device.reserved += event.nbytes
+            device.peak_reserved = max(device.peak_reserved, device.reserved)
+        elif type(event) is events.Room:
+            room = self.devices[event.device].headroom
+            room.least_free = min(room.least_free, event.free)
+            room.least_obtainable = min(room.least_obtainable, event.obtainable)
+        elif type(event) is events.Workspace:
+            room = self.devices[event.device].headroom
+            room.has_convolved |= event.is_for_convolution
+            if event.refused_at is None:
+                room.workspace_bytes = max(room.workspace_bytes, event.nbytes)
+            elif room.refusal is None or event.nbytes > room.refusal[0]:
+                room.refusal = event.nbytes, self._sites[event.refused_at]
+        elif type(event) is events.Lend and event.is_granted:
+            device = self.devices[event.device]
+            device.nccl_bytes += event.nbytes
+            device.headroom.nccl_bytes = max(device.headroom.nccl_bytes, device.nccl_bytes)
+        elif type(event) is events.Exhaust:
+            device, self.last_exhausted = self.devices[event.device], event.device
+            held = device.allocated, device.reserved, device.holders_now()
+            device.last_exhaustion = Exhaustion(self._sites[event.site], event.nbytes, *held)
+        elif type(event) is events.StartLabelling:
+            self.has_labels = True

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
-from weakref import WeakKeyDictionary
 
+from gpufake.analysis.clock.course import HOST, Course
 from gpufake.analysis.findings import Finding
-from gpufake.machine.log import ALLOCATE, FREE, RESERVE, Entry
-from gpufake.machine.streams import Mark, Stream, StreamKind
+from gpufake.machine.events import Allocate, Free, Reserve
+from gpufake.machine.log import Tables
+from gpufake.machine.streams import StreamKind
 from gpufake.sites import Site
 
 FORMAT: Final = "gpufake-timeline"
@@ -23,80 +24,47 @@ _HOST: Final = (0, 1)
 
 
 class Timeline:
-    def __init__(self, devices: Sequence[str], memory: Sequence[tuple[int, int]]) -> None:
+    def __init__(
+        self, tables: Tables, devices: Sequence[str], memory: Sequence[tuple[int, int]]
+    ) -> None:
         """`memory` is the allocated and reserved bytes of each device so far."""
-        self._devices = devices
+        self._tables, self._devices = tables, devices
         self._memory = [list(pair) for pair in memory]
         self._names = {_HOST: "host"}
-        self._tracks: WeakKeyDictionary[Stream, _Track] = WeakKeyDictionary()
+        #: Not by number, which a graph's branch shares with the stream it was captured on.
+        self._tracks = {HOST: _HOST}
         self._slices: list[tuple[_Track, float, float, str, str, Site]] = []
         self._arrows: list[tuple[_Track, float, _Track, float]] = []
         self._levels: list[tuple[int, float, int, int]] = []
-        self._marks: WeakKeyDictionary[Mark, tuple[_Track, float]] = WeakKeyDictionary()
         self._room = MAX_EVENTS
 
-    def on_host(self, name: str, kind: str, site: Site, start: float, end: float) -> None:
-        self._add(_HOST, start, end, name, kind, site)
+    def follow(self, course: Course) -> None:
+        for span in course.spans():
+            if self._takes_room(1):
+                name, kind = course.captions[span.caption]
+                track, site = self._track(span.stream), self._tables.sites[span.site]
+                self._slices.append((track, span.start, span.end, name, kind, site))
+        for source, start, target, end in course.arrows:
+            if self._takes_room(2):
+                self._arrows.append((self._track(source), start, self._track(target), end))
+        for event, time, _ in course.changes():
+            if isinstance(event, Allocate | Free | Reserve) and self._takes_room(1):
+                held = self._memory[event.device]
+                held[type(event) is Reserve] += (
+                    -event.nbytes if type(event) is Free else event.nbytes
+                )
+                self._levels.append((event.device, time, held[0], held[1]))
 
-    def launched(self, entry: Entry, start: float, end: float) -> None:
-        _, site, stream, _, plan, _ = entry
-        self._add(self._track(stream), start, end, plan.name, plan.engine.value, site)
-
-    def recorded(self, entry: Entry, time: float) -> None:
-        _, site, stream, _, mark = entry
-        if self._add(track := self._track(stream), time, time, "record", "event", site):
-            self._marks[mark] = track, time
-
-    def waited(self, entry: Entry, start: float, end: float) -> None:
-        _, site, stream, _, mark = entry
-        if self._add(track := self._track(stream), start, end, "wait", "event", site):
-            self._point(mark, track, end)
-
-    def synchronized(self, entry: Entry, start: float, end: float) -> None:
-        _, site, target, _, reason = entry
-        is_worth_showing = reason is not None or end > start
-        if is_worth_showing and self._add(_HOST, start, end, reason or "wait", "host-sync", site):
-            self._point(target, _HOST, end)
-
-    def changed_memory(self, entry: Entry, time: float) -> None:
-        kind = entry[0]
-        if kind == RESERVE:
-            device = entry[1]
-            self._memory[device][1] += entry[2]
-        else:
-            allocation = entry[1] if kind == FREE else entry
-            device = allocation[4]
-            self._memory[device][0] += allocation[6] if kind == ALLOCATE else -allocation[6]
-        if self._takes_room(1):
-            allocated, reserved = self._memory[device]
-            self._levels.append((device, time, allocated, reserved))
-
-    def explained_memory(self, entry: Entry, time: float) -> None:
-        """A trace has no place for roles or failures."""
-
-    def _track(self, stream: Stream) -> _Track:
-        """Not by number, which a graph's branch shares with the stream it was captured on."""
+    def _track(self, stream: int) -> _Track:
         if (track := self._tracks.get(stream)) is None:
-            track = self._tracks[stream] = stream.device.index + 1, len(self._names) + 1
-            if self._room > 0:
-                is_default = stream.kind is StreamKind.LEGACY
-                self._names[track] = "default stream" if is_default else str(stream)
+            info = self._tables.streams[stream]
+            track = self._tracks[stream] = info.device + 1, len(self._names) + 1
+            self._names[track] = "default stream" if info.kind is StreamKind.LEGACY else info.name
         return track
 
     def _takes_room(self, events: int) -> bool:
         self._room -= events
         return self._room >= 0
-
-    def _add(
-        self, track: _Track, start: float, end: float, name: str, kind: str, site: Site
-    ) -> bool:
-        if fits := self._takes_room(1):
-            self._slices.append((track, start, end, name, kind, site))
-        return fits
-
-    def _point(self, source: object, track: _Track, time: float) -> None:
-        if isinstance(source, Mark) and source in self._marks and self._takes_room(2):
-            self._arrows.append((*self._marks[source], track, time))
 
     def findings(self) -> list[Finding]:
         message = f"the timeline stops after its first {MAX_EVENTS:,} events"

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 import gpufake.cupy as cp
 from gpufake.bench.workloads import OPERATIONS, Case, Rig
-from gpufake.machine.log import LAUNCH, Entry
+from gpufake.machine.events import Event, Launch
 from gpufake.machine.profiles import GpuProfile
 from gpufake.rules.plan import Plan
 from gpufake.session import Machine
@@ -35,8 +35,8 @@ class LaunchTap:
         self._plans: list[Plan] = []
         self._log.consumers.append(self)
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        self._plans += [entry[4] for entry in entries if entry[0] == LAUNCH]
+    def consume(self, events: Iterator[Event]) -> None:
+        self._plans += [self._log.tables.plans[e.plan] for e in events if type(e) is Launch]
 
     def take(self) -> tuple[Plan, ...]:
         """Those since the last call."""

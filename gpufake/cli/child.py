@@ -22,12 +22,13 @@ from gpufake.cli.mailbox import ChildLetter, Mailbox
 from gpufake.cli.stop_signals import before_dying_of
 from gpufake.cli.tasks import Tasks
 from gpufake.errors import UnsupportedError
-from gpufake.machine.log import ALLOCATE, CHUNK_SIZE, EXHAUSTED, LAUNCH, Entry
+from gpufake.machine.events import Allocate, Event, Exhaust, Launch
+from gpufake.machine.log import CHUNK_SIZE
 from gpufake.report.failures import Failure, is_out_of_memory
 from gpufake.session import Machine
-from gpufake.sites import Site, call_site
+from gpufake.sites import SITES, Site, call_site
 
-_WORK = (LAUNCH, ALLOCATE, EXHAUSTED)
+_WORK = (Launch, Allocate, Exhaust)
 #: How long a call into C may put off SIGTERM. The parent may be waiting, with no limit of its own.
 _PATIENCE_SECONDS = 30
 
@@ -49,21 +50,21 @@ class Child:
 
     def _begin(self) -> None:
         # A thread of the parent, which a forked child lacks, may have been flushing.
-        self._log.lock, self._log._flushing = threading.RLock(), False
+        self._log.lock, self._log.is_flushing = threading.RLock(), False
         # The first work is told at once, since the process may be killed outright.
         self._log.chunk_size = 1
-        self._inherited_entries = len(self._log.entries)
+        self._inherited_events = len(self._log.events)
         self._name = os.urandom(8).hex()
         self._first_work: Site | None = None
         self._findings: tuple[Finding, ...] = ()
         self._failure: Failure | None = None
         self._is_at_work = self._is_finishing = self._is_over = False
 
-    def consume(self, entries: Iterator[Entry]) -> None:
+    def consume(self, events: Iterator[Event]) -> None:
         if self._is_at_work or self._is_over or self._is_finalizing():
             return
-        site = self._new_work(entries)
-        self._inherited_entries = 0
+        site = self._new_work(events)
+        self._inherited_events = 0
         if site is None:
             return
         self._is_at_work, self._first_work = True, self._first_work or site
@@ -72,9 +73,9 @@ class Child:
         # Only now, since a handler in Python delays the signal. A Pool ends its workers with it.
         before_dying_of(signal.SIGTERM, lambda _: self._finish(), self._is_busy, _PATIENCE_SECONDS)
 
-    def _new_work(self, entries: Iterable[Entry]) -> Site | None:
-        own = islice(entries, self._inherited_entries, None)
-        return next((entry[1] for entry in own if entry[0] in _WORK), None)
+    def _new_work(self, events: Iterable[Event]) -> Site | None:
+        own = islice(events, self._inherited_events, None)
+        return next((SITES[each.site] for each in own if isinstance(each, _WORK)), None)
 
     def on_uncaught(self, error: BaseException | None) -> None:
         """Any other exception is for the parent to judge, by the child's exit status."""
@@ -126,7 +127,7 @@ class Child:
     def _is_busy(self) -> bool:
         """Whether the analyses are not fit to be read."""
         with self._log.lock:
-            return self._log._flushing or self._is_finishing
+            return self._log.is_flushing or self._is_finishing
 
     def _finish(self, *, may_go_on: bool = False) -> None:
         """An `exec` may fail. After any other ending, what daemon threads do is left out."""
@@ -134,7 +135,7 @@ class Child:
             self._is_finishing = True
             try:
                 self._failure = self._failure or self._tasks.uncollected()
-                if self._is_at_work or self._new_work(self._log.entries[:]):
+                if self._is_at_work or self._new_work(self._log.events[:]):
                     self._log.flush()
                     found = self._machine._findings()
                     self._findings = tuple(each for each in found if each.severity != "note")

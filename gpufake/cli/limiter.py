@@ -31,7 +31,7 @@ from gpufake.cli.watch import NUDGE, UNWIND_SECONDS
 from gpufake.report.model import Report
 from gpufake.session import Machine
 from gpufake.sites import Site, is_user_file, site_at
-from gpufake.torch._steps import after_each_step, yet_to_step_twice
+from gpufake.torch import _steps
 
 _TICK_SECONDS = 0.2
 #: Looking at the machine takes at most one part in this many of the program's time.
@@ -57,7 +57,7 @@ class Limiter:
 
     def start(self, *, shows_progress: bool, stack_file: int | None) -> None:
         """`stack_file` gets the stack of a program that runs no Python at the timeout."""
-        after_each_step(self._on_step)
+        _steps.listeners.append(self._on_step)
         if self._limits != Limits():
             signal.signal(NUDGE, self._on_nudge)
             if stack_file is not None:
@@ -99,7 +99,7 @@ class Limiter:
     def _on_nudge(self, number: int, frame: FrameType | None) -> None:
         if os.getpid() != self._process:
             return
-        if self._log._flushing:  # The analyses are not fit to be read. Another nudge will come.
+        if self._log.is_flushing:  # The analyses are not fit to be read. Another nudge will come.
             self._gauges[Gauge.DELAYS] += 1
             return
         if self._is_late() and not self.is_reached:
@@ -177,13 +177,10 @@ class Limiter:
             if self._gauges[Gauge.PHASE] != Phase.RUNNING:
                 return
             self._log.flush()
-            devices = self._machine._memory.devices
-            self._gauges[Gauge.OPERATIONS] = self._machine._clock.breakdown().launches
+            devices = self._machine._reporter.memory.devices
+            self._gauges[Gauge.OPERATIONS] = self._machine._reporter.clock.breakdown().launches
             self._gauges[Gauge.ALLOCATED] = max(each.allocated for each in devices)
             self._gauges[Gauge.PEAK] = max(each.peak_allocated for each in devices)
-            # In case the program has to be killed. Only its own threads may touch its symbols.
-            if self._limits.timeout is not None and self._machine._symbols is None:
-                self._send(replace(self._machine._report_as_labelled(), figures="partial"))
 
     def _unwind_main(self) -> NoReturn:
         end = time.monotonic() + UNWIND_SECONDS
@@ -195,7 +192,7 @@ class Limiter:
 
 
 def _too_few_steps(limit: str) -> tuple[Finding, ...]:
-    if not (names := ", ".join(yet_to_step_twice())):
+    if not (names := ", ".join(_steps.yet_to_step_twice())):
         return ()
     message = f"the peak may be too low, since the run ended before a second step of {names}"
     advice = (

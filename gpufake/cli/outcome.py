@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpufake.analysis.findings import Finding
 from gpufake.cli.limits import Limits
 from gpufake.cli.mailbox import ChildLetter, Letter, Mailbox
+from gpufake.cli.recovery import Recovery
 from gpufake.cli.supervisor import INTERRUPTIONS
 from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_UNSUPPORTED
 from gpufake.machine.settings import Settings
@@ -23,10 +24,14 @@ _CHILD_SECONDS = 3.0
 _POLL_SECONDS = 0.05
 
 
-def final_report(settings: Settings, mailbox: Mailbox, code: int) -> Report:
+def final_report(recovery: Recovery, code: int, *, was_killed: bool) -> Report:
     """`code` is the worker's exit code, or minus the signal that killed it."""
-    letter = mailbox.receive() or Letter(_without_figures(settings), None)
+    mailbox = recovery.mailbox
+    sent = mailbox.receive()
+    letter = sent or recovery.letter() or Letter(_without_figures(recovery.settings), None)
     report = letter.report
+    if not (sent or code or was_killed) and report.figures == "complete":
+        report = replace(report, figures="partial")  # Compiled code may have called exec.
     if code == 0 or report.limit is not None or (code > 0 and report.failure is not None):
         return report
     if code > 0:

@@ -25,6 +25,7 @@ from gpufake.cli.gauges import Gauge, Gauges
 from gpufake.cli.limits import Limits, add_flags
 from gpufake.cli.mailbox import Mailbox
 from gpufake.cli.outcome import exit_status, final_report, with_children, with_limits
+from gpufake.cli.recovery import Recovery
 from gpufake.cli.status_line import StatusLine
 from gpufake.cli.supervisor import Supervisor
 from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain, emit
@@ -69,6 +70,7 @@ def main(arguments: list[str]) -> int:
     )
     line = StatusLine() if StatusLine.is_possible() and not options.quiet else None
     mailbox, files = _new_folders(options, limits)
+    recovery = Recovery(settings, mailbox, timeline="timeline" in paths, charts="html" in paths)
     supervisor = Supervisor()
     if supervisor.fork():
         try:
@@ -80,21 +82,14 @@ def main(arguments: list[str]) -> int:
         gc.disable()
         from gpufake.cli.worker import Worker
 
-        if options.record_requests is not None:
-            from gpufake.fit.requests import record
-
-            record(options.record_requests)
         gc.freeze()
         gc.enable()
-        return Worker(
-            settings,
-            mailbox,
-            limits,
-            gauges,
-            shows_progress=line is not None,
-            timeline="timeline" in paths,
-            charts="html" in paths,
-        ).run(program, supervisor.release)
+        worker = Worker(recovery, limits, gauges, shows_progress=line is not None)
+        if options.record_requests is not None:
+            from gpufake.fit.requests import Recorder
+
+            worker.log.watchers.append(Recorder(options.record_requests))
+        return worker.run(program, supervisor.release)
 
     def clean_up() -> None:
         shutil.rmtree(mailbox.folder, ignore_errors=True)
@@ -106,10 +101,11 @@ def main(arguments: list[str]) -> int:
             line.reset_terminal()
 
     try:
-        watch = Watch(limits, gauges, line)
+        watch = Watch(limits, gauges, line, recovery)
         code = supervisor.wait(clean_up_after_kill, watch)
         code = 0 if watch.has_killed else code
-        report, timeline = final_report(settings, mailbox, code), mailbox.receive_timeline()
+        report = final_report(recovery, code, was_killed=watch.has_killed)
+        timeline = mailbox.receive_timeline()
         steps = gauges[Gauge.STEPS]
         report = with_limits(report, limits, steps, mailbox, was_killed=watch.has_killed)
         if report.limit or report.status == "interrupted" or supervisor.was_interrupted:

@@ -54,7 +54,7 @@ class Supervisor:
         If this process is killed meanwhile, so is the worker, and `if_killed` is called.
         """
         witness = _Witness(self._worker, if_killed)
-        with watch.over(self._worker):
+        with watch.over(self._worker), watch.recovery.keeping_up():
             while True:
                 number = signal.sigwait(self._signals)
                 self.was_interrupted |= signal.Signals(number).name in INTERRUPTIONS

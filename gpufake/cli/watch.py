@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from gpufake.cli.gauges import Gauge, Gauges, Phase
 from gpufake.cli.limits import Limits
+from gpufake.cli.recovery import Recovery
 from gpufake.cli.status_line import StatusLine
 from gpufake.report.formatting import counted, format_bytes
 
@@ -31,7 +32,10 @@ _PATIENCE = {
 
 
 class Watch:
-    def __init__(self, limits: Limits, gauges: Gauges, line: StatusLine | None) -> None:
+    def __init__(
+        self, limits: Limits, gauges: Gauges, line: StatusLine | None, recovery: Recovery
+    ) -> None:
+        self.recovery = recovery
         self._limits, self._gauges, self._line = limits, gauges, line
         self._phase_began: dict[Phase, float] = {}
         self.has_killed = False

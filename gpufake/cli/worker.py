@@ -20,50 +20,39 @@ from gpufake.cli.gauges import Gauge, Gauges, Phase
 from gpufake.cli.hooks import before_exec, before_exit, until_shutdown
 from gpufake.cli.limiter import Limiter, LimitReached
 from gpufake.cli.limits import Limits
-from gpufake.cli.mailbox import Letter, Mailbox
+from gpufake.cli.mailbox import Letter
 from gpufake.cli.program import Program
+from gpufake.cli.recovery import Recovery
 from gpufake.cli.stop_signals import STOP_SIGNALS, before_dying_of
 from gpufake.cli.supervisor import interruptions_held
 from gpufake.cli.tasks import Tasks
 from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_USAGE, UsageError
 from gpufake.errors import UnsupportedError
 from gpufake.installation import install
-from gpufake.machine import driver
-from gpufake.machine.settings import Settings
+from gpufake.machine import driver, journal
 from gpufake.meta.storage import Storage
 from gpufake.report.failures import Failure, Frame
 from gpufake.report.formatting import plain_text
 from gpufake.report.model import Report
-from gpufake.sites import UNKNOWN_SITE, Site, call_site, charge_thread_to
-
-# Each line that takes an address costs one report, so their number is bounded.
-_MAX_EXPOSURE_REPORTS = 100
+from gpufake.sites import UNKNOWN_SITE, call_site, charge_thread_to
 
 
 class Worker:
     def __init__(
-        self,
-        settings: Settings,
-        mailbox: Mailbox,
-        limits: Limits,
-        gauges: Gauges,
-        *,
-        shows_progress: bool,
-        timeline: bool,
-        charts: bool,
+        self, recovery: Recovery, limits: Limits, gauges: Gauges, *, shows_progress: bool
     ) -> None:
-        self._mailbox = mailbox
+        settings, self._mailbox = recovery.settings, recovery.mailbox
         self._machine = install(settings.gpu, settings.gpus, settings.values)
-        self._sends_timeline = timeline
-        if timeline or charts:
-            self._machine._record(charts=charts, trace=timeline)
-        self._exposures: dict[Site, None] = {}
+        self._machine._reporter.record(charts=recovery.charts, trace=recovery.timeline)
+        self._sends_timeline = recovery.timeline
+        self.log = self._machine._log
+        self._journal = journal.Writer(self.log, recovery.block, recovery.folder)
         #: False in forked children, and once there is nothing to report.
         self._reports = True
         self._child: Child | None = None
         self._tasks = Tasks(self._machine)
         self._main_is_running = True
-        children.bequeath(settings, mailbox)
+        children.bequeath(settings, self._mailbox)
         self._gauges = gauges
         self._limiter = Limiter(self._machine, limits, gauges, self._hand_over)
         self._crash_file: int | None = None
@@ -126,18 +115,13 @@ class Worker:
         if not faulthandler.is_enabled():
             self._crash_file = os.open(self._mailbox.crash_path, os.O_WRONLY | os.O_CREAT, 0o600)
             faulthandler.enable(self._crash_file, all_threads=False)
-        self._machine._runtime.on_exposure = until_shutdown(self._on_exposure)
         os.register_at_fork(after_in_child=self._on_fork)
 
-    def _send_report(self, *, is_final: bool = True) -> None:
+    def _send_report(self) -> None:
         if not self._reports:
             return
-        with self._machine._runtime.log.lock:
+        with self.log.lock:
             if self._limiter.is_reached:
-                return
-            if not is_final:
-                if self._gauges[Gauge.PHASE] == Phase.RUNNING:
-                    self._hand_over(replace(self._machine.report(), figures="partial"))
                 return
             self._gauges[Gauge.PHASE] = Phase.REPORTING
         with interruptions_held():
@@ -150,34 +134,30 @@ class Worker:
         return replace(report, failure=report.failure or self._tasks.uncollected())
 
     def _hand_over(self, report: Report) -> None:
-        self._mailbox.send(Letter(report, next(reversed(self._exposures), None)))
-        if report.figures == "complete" and self._sends_timeline:
+        self._mailbox.send(Letter(report, self._machine._reporter.notes.exposure))
+        if report.figures != "complete":
+            return
+        self._journal.close()
+        if self._sends_timeline:
             self._mailbox.send_timeline(self._machine.timeline())
 
     def _on_exec(self) -> None:
         """What the process becomes is not seen. If the call fails, a later report replaces this."""
         if not self._reports:
             return
-        with self._machine._runtime.log.lock:
+        with self.log.lock:
             if not self._limiter.is_reached:
                 self._hand_over(replace(self._last_report(), figures="partial"))
 
     def _is_analysing(self) -> bool:
-        with (log := self._machine._runtime.log).lock:
-            return log._flushing
+        with self.log.lock:
+            return self.log.is_flushing
 
     def _on_stop_signal(self, number: int) -> None:
         site = call_site()
         frames = () if site is UNKNOWN_SITE else (Frame(site, ""),)
         self._machine._failure = Failure("interrupted", signal.Signals(number).name, "", frames)
         self._send_report()
-
-    def _on_exposure(self) -> None:
-        """Compiled code may be about to follow a fake address, and a crash runs no Python."""
-        site = call_site()
-        if site not in self._exposures and len(self._exposures) < _MAX_EXPOSURE_REPORTS:
-            self._exposures[site] = None
-            self._send_report(is_final=False)
 
     def _on_thread_error(self, details: threading.ExceptHookArgs) -> None:
         error = details.exc_value
@@ -211,6 +191,7 @@ class Worker:
         if not self._reports:
             return
         self._reports = False
+        self._journal.close()
         self._child = Child(self._machine, self._mailbox, self._tasks)
         if self._crash_file is not None:
             faulthandler.disable()

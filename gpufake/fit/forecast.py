@@ -89,7 +89,7 @@ class Forecast:
 class _Allocator:
     def __init__(self, kind: str, gpu: Any) -> None:
         self._gpu = gpu
-        self._streams: dict[int, Stream] = {0: gpu.default_stream}
+        self._streams: dict[int, Stream] = {}
         self.configure: Callable[[Any], None]
         if kind == DRIVER:
             self._allocate, self.configure = gpu.malloc, lambda options: None

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.gpu import Gpu
-from gpufake.machine.log import Consumer
+from gpufake.machine.log import Log
 from gpufake.machine.real_devices import RealDevice
 from gpufake.machine.runtime import Clock, Runtime
 from gpufake.machine.streams import Event, Stream, StreamKind
@@ -27,14 +27,14 @@ class BackedRuntime(Runtime):
         cupy: Any,
         devices: Sequence[RealDevice],
         limits: ValueLimits,
-        consumers: Sequence[Consumer],
+        log: Log,
         clock: Clock,
         error_for: Callable[[int], Exception],
     ) -> None:
         # Set first, since the base class may create per-thread streams.
         self.cuda = cupy.cuda
         self._error_for = error_for
-        super().__init__([device.profile for device in devices], limits, consumers, clock)
+        super().__init__([device.profile for device in devices], limits, log, clock)
         for gpu, device in zip(self.gpus, devices, strict=True):
             gpu.default_stream.real = self.cuda.Stream.null
             if device.stand_in is not None:
@@ -72,7 +72,7 @@ class BackedRuntime(Runtime):
 
     def retire_stream(self, stream: Stream) -> None:
         super().retire_stream(stream)
-        stream.real = None  # The log and the analyses may hold the modelled stream much longer.
+        stream.real = None  # A memory pool may hold the modelled stream much longer.
 
     def create_event(
         self, gpu: Gpu, *, timing: bool, blocking: bool = False, interprocess: bool = False

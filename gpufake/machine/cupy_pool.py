@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 import threading
 from bisect import bisect_left, insort
-from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from gpufake.errors import DeviceMemoryError, UnsupportedError
 from gpufake.machine import memory_hooks
-from gpufake.machine.gpu import Gpu
+from gpufake.machine.compiled import shortcut
+from gpufake.machine.events import Configure, EmptyCache, Exhaust, Refuse
+from gpufake.machine.gpu import Gpu, Request, allocator_ids
 from gpufake.machine.ledger import Ledger, total_of
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE
 from gpufake.machine.memory_hooks import ENTERED
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage, storage_ids
+from gpufake.meta.storage import Storage
 from gpufake.sites import Site
 from gpufake.symbolic.sizes import Size, settled
 
@@ -57,6 +59,8 @@ class _Block:
 
 class _Arena:
     """The free blocks that one stream may reuse."""
+
+    __slots__ = ("_sizes", "by_size")
 
     def __init__(self) -> None:
         # Each dict is an ordered set. A size may keep an empty one, since it usually fills again.
@@ -120,17 +124,15 @@ def _absorb_next(block: _Block, after: _Block) -> None:
 
 
 class PooledStorage(Storage):
+    __slots__ = ("block", "pool")
     pool: CupyPool
     block: _Block
 
-    @property
-    def is_managed(self) -> bool:  # type: ignore[override]
-        return self.pool.managed
-
+    @shortcut(hooks_entered=ENTERED)
     def __del__(self) -> None:
         # A finaliser can run in the middle of an allocation, so it leaves the arenas alone.
         pool = self.pool
-        pool.entries.append((FREE, self.entry))
+        pool.gpu.log_free(self)
         pool.returned.append(self.block)
         if ENTERED and pool.calls_hooks:
             self._notify_hooks()
@@ -147,6 +149,8 @@ class PooledStorage(Storage):
 
 
 class CupyPool:
+    __slots__ = ("__dict__", "__weakref__", "_arenas", "_lock", "gpu", "id", "managed", "returned")
+
     def __init__(
         self,
         gpu: Gpu,
@@ -161,16 +165,16 @@ class CupyPool:
         self.managed = managed
         self._limit: int | None = None
         self.total_bytes = 0
-        self.entries = gpu.log.entries
+        self.id = next(allocator_ids)
         #: Blocks that have been freed but are not yet back in their arenas.
-        self.returned: deque[_Block] = deque()
+        self.returned: list[_Block] = []
         self._arenas: dict[Stream, _Arena] = {}
         self._used_bytes = 0
         self._ledger = Ledger(gpu, ROUNDING)
         self._lock = threading.RLock()
 
-    def __del__(self) -> None:
-        if self.total_bytes:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.total_bytes and not is_exiting():
             self.gpu.release(self.total_bytes, managed=self.managed)
 
     @property
@@ -197,7 +201,10 @@ class CupyPool:
         if size is not None and size < 0:
             raise ValueError(f"memory limit size out of range: {size}")
         self._limit = int(size or 0)
+        if not self.managed:
+            self.gpu.log.append(Configure(self.id, "cupy", self.gpu.index, self._limit))
 
+    @shortcut(PooledStorage=PooledStorage)
     def allocate(
         self,
         nbytes: Size,
@@ -214,38 +221,19 @@ class CupyPool:
         if not nbytes:
             return self.gpu.empty_storage()
         size = (nbytes + (ROUNDING - 1)) & -ROUNDING
+        request = self.gpu.request(self.id, nbytes, stream, site, meta)
         with self._lock:
             arena = self._arenas.get(stream) or self._arenas.setdefault(stream, _Arena())
-            returned = self.returned
-            while returned:
-                block = returned.popleft()
-                # A whole segment of this size, freed last, would be put back and taken at once.
-                is_fit = not returned and block.size == size and block.arena is arena
-                if is_fit and block.previous is None and block.next is None:
-                    break
-                self._used_bytes -= block.size
-                block.arena.put(block)
+            self._collect()
+            if blocks := arena.by_size.get(size):
+                block = blocks.popitem()[0]
+                block.is_free = False
             else:
-                if blocks := arena.by_size.get(size):
-                    block = blocks.popitem()[0]
-                    block.is_free = False
-                else:
-                    block = arena.take_larger(size) or self._grow(stream, size, site)
-                self._used_bytes += size
-        gpu, address = self.gpu, block.address
-        identity = next(storage_ids)
-        entry = (ALLOCATE, site, stream, identity, gpu.index, address, size, meta)
-        storage = PooledStorage()
-        storage.pool = self
-        storage.block = block
-        storage.entry = entry
-        storage.id = identity
-        storage.device = gpu
-        storage.address = address
-        storage.segment = block.segment
-        storage.nbytes = nbytes
-        self.entries.append(entry)
-        return storage
+                block = arena.take_larger(size) or self._grow(arena, size, request)
+            self._used_bytes += size
+        storage = PooledStorage(is_managed=self.managed)
+        storage.pool, storage.block = self, block
+        return self.gpu.place(storage, request, block.address, block.segment, size)
 
     def _allocate_between_hooks(
         self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
@@ -279,6 +267,10 @@ class CupyPool:
 
     def free_all_blocks(self, stream: Stream | None = None) -> None:
         """Give the driver back every whole free segment, of one stream or of all."""
+        self.gpu.log.append(EmptyCache(self.id))
+        self._release(stream)
+
+    def _release(self, stream: Stream | None = None) -> None:
         with self._lock:
             self._collect()
             arenas = [arena for key, arena in self._arenas.items() if stream in (None, key)]
@@ -287,28 +279,28 @@ class CupyPool:
                 self.gpu.release(dropped, managed=self.managed)
 
     def _collect(self) -> None:
-        returned = self.returned
-        while returned:
-            block = returned.popleft()
+        while self.returned:
+            block = self.returned.pop(0)
             self._used_bytes -= block.size
             block.arena.put(block)
 
-    def _grow(self, stream: Stream, size: int, site: Site) -> _Block:
+    def _grow(self, arena: _Arena, size: int, request: Request) -> _Block:
         """A new segment. Like CuPy, it tries again without the cache, then after collecting."""
         address = self._reserve(size)
         if address is None and not 0 < self.limit < size:
-            self.free_all_blocks()
+            self._release()
             address = self._reserve(size)
             if address is None and self._collects_garbage:
                 gc.collect()
-                self.free_all_blocks()
+                self._release()
                 address = self._reserve(size)
         if address is None:
-            self.entries.append((EXHAUSTED, site, self.gpu.index, size))
+            self.gpu.log.append(refusal := Refuse(*request))
+            self.gpu.log.append(Exhaust(refusal.site, self.gpu.index, size))
             raise OutOfMemoryError(size, self.total_bytes, self.limit)
         self.total_bytes += size
         self.gpu.count_room(self._idle_bytes)
-        return _Block(self._arenas[stream], address, address, size)
+        return _Block(arena, address, address, size)
 
     def _idle_bytes(self) -> int:
         return sum(b.size for arena in self._arenas.values() for b in arena.whole_segments())

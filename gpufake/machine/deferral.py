@@ -71,8 +71,8 @@ class _Snapshot(Storage):
     launch: _Launch | None = None
 
     def __init__(self, like: Storage) -> None:
-        self.nbytes, self.device, self.address = like.nbytes, like.device, like.address
-        self.segment = -1
+        super().__init__(address=like.address, segment=-1, nbytes=like.nbytes)
+        self.device = like.device
 
 
 class _Launch:

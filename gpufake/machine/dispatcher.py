@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 from gpufake.machine import values
 from gpufake.machine.assumptions import assumptions_of
+from gpufake.machine.compiled import shortcut
+from gpufake.machine.events import Launch
+from gpufake.machine.gpu import label
 from gpufake.machine.ledger import check_environment
-from gpufake.machine.log import LAUNCH
 from gpufake.machine.postponing import postpone
-from gpufake.machine.roles import Role, label
-from gpufake.machine.runtime import ACTIVE, FOREIGN_ARRAY, Context
+from gpufake.machine.roles import Role
+from gpufake.machine.runtime import ACTIVE, FOREIGN_ARRAY, Context, Runtime
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.storage import UNWRITTEN, Storage
@@ -25,7 +27,6 @@ from gpufake.symbolic.sizes import known_true
 _Tensor = TypeVar("_Tensor", bound=FakeTensor)
 _MEMO_SIZE = 16_384
 _RUNS_ON_CURRENT_DEVICE = (Engine.KERNEL, Engine.MATMUL)
-_WORKSPACE = Role.WORKSPACE  # Reading a member from its enum is slow in Python 3.11.
 _new = object.__new__
 
 #: `infer(operator, *args)` is the rule's answer, memoised. Arguments are hashable. 1, 1.0 and True
@@ -39,15 +40,72 @@ def allocate(meta: TensorMeta, cls: type[_Tensor]) -> _Tensor:
     context = ACTIVE.local.context
     allocator = context.allocator or context.gpu.allocator
     tensor = _new(cls)
-    tensor._storage = allocator(meta.nbytes, context.stream, call_site(2), meta)
+    tensor._storage = allocator(meta.nbytes, context.stream, call_site(), meta)
     tensor._meta = meta
     tensor._offset = 0
     tensor._base = None
-    if len(context.log.entries) >= context.log.chunk_size:
-        context.log.flush()
+    context.log.flush_if_full()
     return tensor
 
 
+def _update_values(
+    plan: Plan,
+    given: Sequence[FakeTensor],
+    outputs: Sequence[FakeTensor],
+    compute: values.Compute | None,
+    params: Sequence[object],
+    runtime: Runtime,
+) -> None:
+    unknowns, cause = 0, None
+    for tensor in given:
+        storage = tensor._storage
+        if storage.cause is not None and storage.data is None and storage.address:
+            unknowns += 1
+            if cause is None or cause is UNWRITTEN:
+                cause = storage.cause
+    limits = runtime.limits
+    has_values = limits.is_real
+    for position in plan.written:
+        storage = given[position]._storage
+        storage.version += 1
+        if storage.cause is None or storage.data is not None:
+            has_values = True
+        elif values.may_be_known(storage, limits):
+            has_values = True  # What it reads of unknown storages may be empty.
+        elif not plan.modes[position] & READ:
+            meta = given[position]._meta
+            if meta.dtype.kind in "biu" or known_true(meta.nbytes == storage.nbytes):
+                unknowns -= 1
+            elif cause is UNWRITTEN:
+                cause = values.TOO_LARGE
+    # Most launches read something unknown, and only pass its cause on.
+    if has_values or cause is None or not unknowns:
+        is_large = plan.largest_bytes > limits.storage_bytes and len(outputs) == 1
+        if (
+            has_values
+            or plan.written
+            or not (is_large and given)
+            or not postpone(plan, given, outputs[0]._storage, compute, params)
+        ):
+            values.update(plan, [*given, *outputs], compute, params, limits)
+    else:
+        for tensor in outputs:
+            tensor._storage.cause = cause
+        for position in plan.written:
+            given[position]._storage.cause = cause
+    if unknowns and plan.gives_truth and compute is not None and not limits.is_real:
+        assumptions_of(runtime).guess(plan, [*given, *outputs], compute, params)
+
+
+@shortcut(
+    ACTIVE=ACTIVE,
+    FakeTensor=FakeTensor,
+    TOO_LARGE=values.TOO_LARGE,
+    UNWRITTEN=UNWRITTEN,
+    WORKSPACE=Role.WORKSPACE,
+    postpone=postpone,
+    update_values=_update_values,
+)
 def launch(
     plan: Plan,
     given: Sequence[FakeTensor],
@@ -65,10 +123,9 @@ def launch(
     its own current device and stream passes its `context`.
     """
     context = context or ACTIVE.local.context
-    site = call_site(2)
+    site = call_site()
     gpu = context.gpu
     places: list[int] = []
-    unknowns, cause = 0, None
     for tensor in given:
         storage = tensor._storage
         if storage.device is not gpu:
@@ -76,10 +133,6 @@ def launch(
         meta, offset = tensor._meta, tensor._offset
         if meta.symbolic or type(offset) is not int:
             check_environment((*meta.shape, *meta.strides, offset), context.runtime.shape_env)
-        if storage.cause is not None and storage.data is None and storage.address:
-            unknowns += 1
-            if cause is None or cause is UNWRITTEN:
-                cause = storage.cause
         places += storage.id, storage.segment, storage.address + offset
 
     outputs = []
@@ -94,54 +147,22 @@ def launch(
         places += storage.id, storage.segment, storage.address
         outputs.append(tensor)
 
-    log = context.log
+    log, stream = context.log, stream or context.stream
     if (
         context.capturing
         and not plan.is_empty
-        and (capture := context.runtime.captures.capture_for(stream or context.stream, plan))
+        and (capture := context.runtime.captures.capture_for(stream, plan))
     ):
         scratch = _temporaries(plan, context, site)
-        operands = [*given, *outputs]
-        capture.launch(stream or context.stream, plan, places, operands, scratch, compute, params)
+        capture.launch(stream, plan, places, [*given, *outputs], scratch, compute, params)
     elif not plan.is_empty:
         # Held until the launch is in the log, so that they count as live during it.
         temporaries = (plan.scratch or plan.workspace) and _temporaries(plan, context, site)
-        log.entries.append((LAUNCH, site, stream or context.stream, context.thread, plan, places))
+        origin = site.id, log.scope(), context.thread
+        log.append(Launch(*origin, stream.id, log.id_of(plan), tuple(places)))
         del temporaries
-        limits = context.runtime.limits
-        has_values = limits.is_real
-        for position in plan.written:
-            storage = given[position]._storage
-            storage.version += 1
-            if storage.cause is None or storage.data is not None:
-                has_values = True
-            elif values.may_be_known(storage, limits):
-                has_values = True  # What it reads of unknown storages may be empty.
-            elif not plan.modes[position] & READ:
-                meta = given[position]._meta
-                if meta.dtype.kind in "biu" or known_true(meta.nbytes == storage.nbytes):
-                    unknowns -= 1
-                elif cause is UNWRITTEN:
-                    cause = values.TOO_LARGE
-        # Most launches read something unknown, and only pass its cause on.
-        if has_values or cause is None or not unknowns:
-            is_large = plan.largest_bytes > limits.storage_bytes and len(outputs) == 1
-            if (
-                has_values
-                or plan.written
-                or not (is_large and given)
-                or not postpone(plan, given, outputs[0]._storage, compute, params)
-            ):
-                values.update(plan, [*given, *outputs], compute, params, limits)
-        else:
-            for tensor in outputs:
-                tensor._storage.cause = cause
-            for position in plan.written:
-                given[position]._storage.cause = cause
-        if unknowns and plan.gives_truth and compute is not None and not limits.is_real:
-            assumptions_of(context.runtime).guess(plan, [*given, *outputs], compute, params)
-    if len(log.entries) >= log.chunk_size:
-        log.flush()
+        _update_values(plan, given, outputs, compute, params, context.runtime)
+    log.flush_if_full()
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
 
@@ -166,11 +187,11 @@ def _temporaries(plan: Plan, context: Context, site: Site) -> Sequence[Storage]:
         if not plan.workspace_is_exact or (needs and needs != context.gpu.compute_capability):
             message = f"the memory figures include an estimate of the workspace of {plan.name}"
             context.runtime.note("estimate", "note", message, site)
-            context.gpu.headroom.count_workspace(sum(plan.workspace))
+            context.gpu.count_workspace(sum(plan.workspace))
     allocator = context.allocator or context.gpu.allocator
     storages = []
     for nbytes in sizes:
         storages.append(allocator(nbytes, context.stream, site, None))
     for storage in storages:
-        label(storage, _WORKSPACE)
+        label(storage, Role.WORKSPACE)
     return storages

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from gpufake.errors import DeviceMemoryError
-from gpufake.machine.headroom import Headroom
+from gpufake.machine import events
 from gpufake.machine.ledger import Ledger
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, SYNCHRONIZE, Entry, Log
+from gpufake.machine.log import Log
 from gpufake.machine.profiles import GpuProfile
+from gpufake.machine.roles import Role
 from gpufake.machine.streams import Stream, StreamKind
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.storage import Storage, storage_ids
-from gpufake.sites import UNKNOWN_SITE, Site
+from gpufake.sites import Site
 from gpufake.symbolic.sizes import Size, settled
 
 if TYPE_CHECKING:
@@ -25,6 +28,11 @@ if TYPE_CHECKING:
 FIRST_ADDRESS = 1 << 60
 ADDRESS_SPAN = 1 << 54
 ALIGNMENT = 512
+
+allocator_ids = itertools.count(1)
+_Storage = TypeVar("_Storage", bound=Storage)
+#: The fields of an `events.Request`.
+Request = tuple[int, int, int, int, int, tuple[int, ...] | None, str | None, bool]
 
 
 class Allocator(Protocol):
@@ -41,6 +49,7 @@ class DriverMemoryError(DeviceMemoryError, RuntimeError):
 
 
 class Gpu(Device):
+    __slots__ = ("allocator", "index", "log", "profile")
     #: Where arrays get their memory, unless a thread has its own allocator.
     allocator: Allocator
     # Shared, so that an address names one storage even after its machine has been left.
@@ -53,39 +62,42 @@ class Gpu(Device):
         self.log: Log = runtime.log
         self.default_stream = Stream(self, StreamKind.LEGACY, 0)
         self.free_bytes = profile.memory_bytes - profile.context_bytes
-        #: What NCCL holds now. Like the context, it is no part of the reserved memory.
-        self.nccl_bytes = 0
         self._ledger = Ledger(self, rounding=1)
-        self.restart_headroom()
+        self._driver_id = next(allocator_ids)
+        self.restart_room()
 
-    def restart_headroom(self) -> None:
-        self.headroom = Headroom(self.free_bytes, self.memory_bytes, self.nccl_bytes)
+    def restart_room(self) -> None:
+        self._least_obtainable = self.memory_bytes
+        self.log.append(events.Room(self.index, self.free_bytes, self.memory_bytes))
 
     def refit(self, profile: GpuProfile) -> None:
         used = self.profile.memory_bytes - self.profile.context_bytes - self.free_bytes
         self.free_bytes = profile.memory_bytes - profile.context_bytes - used
         self.profile, self.model, self.memory_bytes = profile, profile.key, profile.memory_bytes
         self.compute_capability = profile.compute_capability
-        self.restart_headroom()
+        self.restart_room()
 
     def count_room(self, cached_bytes: Callable[[], int] = int) -> None:
         """Call it after taking memory. `cached_bytes` is what the taker could give back."""
-        headroom, free = self.headroom, self.free_bytes
-        headroom.least_free = min(headroom.least_free, free)
+        free = self.free_bytes
         # Walking a cache takes time, and says little while the GPU is far from full.
-        if free < min(headroom.least_obtainable, self.memory_bytes // 4):
-            headroom.least_obtainable = min(headroom.least_obtainable, free + cached_bytes())
+        if free < min(self._least_obtainable, self.memory_bytes // 4):
+            self._least_obtainable = min(self._least_obtainable, free + cached_bytes())
+        self.log.append(events.Room(self.index, free, self._least_obtainable))
+
+    def count_workspace(self, nbytes: Size) -> None:
+        """One whose size is an estimate."""
+        if type(nbytes) is int:
+            self.log.append(events.Workspace(self.index, nbytes))
 
     def lend_to_nccl(self, nbytes: int) -> bool:
         """Whether there was room. A negative size gives memory back."""
-        if nbytes > self.free_bytes:
-            return False
-        self.free_bytes -= nbytes
-        self.nccl_bytes += nbytes
-        self.headroom.nccl_bytes = max(self.headroom.nccl_bytes, self.nccl_bytes)
-        if nbytes > 0:
+        is_granted = nbytes <= self.free_bytes
+        self.log.append(events.Lend(self.index, nbytes, is_granted))
+        if is_granted:
+            self.free_bytes -= nbytes
             self.count_room()
-        return True
+        return is_granted
 
     def reserve(self, nbytes: int, *, managed: bool = False) -> int | None:
         """The address of new memory from the driver, or None if it does not fit.
@@ -98,7 +110,7 @@ class Gpu(Device):
             if nbytes > self.free_bytes:
                 return None
             self.free_bytes -= nbytes
-        self.log.entries.append((RESERVE, self.index, nbytes))
+        self.log.append(events.Reserve(self.index, nbytes))
         return self.next_address(nbytes)
 
     def next_address(self, nbytes: int) -> int:
@@ -108,10 +120,45 @@ class Gpu(Device):
 
     def release(self, nbytes: int, *, managed: bool = False) -> None:
         """cudaFree, which first waits for the whole device."""
-        self.log.entries.append((SYNCHRONIZE, UNKNOWN_SITE, self, 0, None))
+        self.log.append(events.Synchronize(0, 0, 0, self.index))
         if not managed:
             self.free_bytes += nbytes
-        self.log.entries.append((RESERVE, self.index, -nbytes))
+        self.log.append(events.Reserve(self.index, -nbytes))
+
+    def request(
+        self,
+        allocator: int,
+        nbytes: Size,
+        stream: Stream,
+        site: Site,
+        meta: TensorMeta | None,
+        is_optional: bool = False,
+    ) -> Request:
+        shape, dtype = (None, None) if meta is None else (meta.shape, meta.dtype.name)
+        return site.id, self.log.scope(), allocator, stream.id, nbytes, shape, dtype, is_optional
+
+    def place(
+        self,
+        storage: _Storage,
+        request: Request,
+        address: int,
+        segment: int,
+        nbytes: int,
+        formula: Any = None,
+    ) -> _Storage:
+        """Fill in a new storage, for which `nbytes` have been set aside, and tell the log."""
+        storage.id, storage.device, storage.nbytes = next(storage_ids), self, request[4]
+        storage.address, storage.segment = address, segment
+        event = events.Allocate(*request, storage.id, self.index, address, nbytes, formula)
+        storage.allocation = event
+        self.log.append(event)
+        return storage
+
+    def log_free(self, storage: Storage, free: type[events.Free] = events.Free) -> None:
+        if (made := storage.allocation) is not None:
+            self.log.append(
+                free(made.site, made.storage, made.device, made.nbytes, made.formula, storage.role)
+            )
 
     def empty_storage(self) -> Storage:
         """Zero bytes, at the null address."""
@@ -127,34 +174,41 @@ class Gpu(Device):
         meta: TensorMeta | None,
         *,
         managed: bool = False,
+        is_optional: bool = False,
     ) -> Storage:
         """An `Allocator` with no pool: cudaMalloc now, cudaFree when the storage dies."""
         if type(nbytes := settled(nbytes)) is not int:
             return self._ledger.allocate(nbytes, stream, site, meta)
         if nbytes == 0:
             return self.empty_storage()
+        request = self.request(
+            0 if managed else self._driver_id, nbytes, stream, site, meta, is_optional
+        )
+        self.log.append(events.Configure(self._driver_id, "driver", self.index, None))
         address = self.reserve(nbytes, managed=managed)
         if address is None:
-            self.log.add((EXHAUSTED, site, self.index, nbytes))
+            self.log.append(events.Refuse(*request))
+            self.log.add(events.Exhaust(site.id, self.index, nbytes))
             raise DriverMemoryError
         self.count_room()
-        identity = next(storage_ids)
-        entry = (ALLOCATE, site, stream, identity, self.index, address, nbytes, meta)
-        self.log.add(entry)
-        storage = _DriverStorage(self, entry, managed)
-        storage.id, storage.nbytes = identity, nbytes
-        storage.address = storage.segment = address
+        storage = self.place(_DriverStorage(), request, address, address, nbytes)
+        storage.is_managed = managed
+        self.log.flush_if_full()
         return storage
 
 
 class _DriverStorage(Storage):
     device: Gpu
 
-    def __init__(self, gpu: Gpu, entry: Entry, managed: bool) -> None:
-        self.device = gpu
-        self.is_managed = managed
-        self.entry = entry
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():
+            self.device.log_free(self)
+            self.device.release(self.nbytes, managed=self.is_managed)
 
-    def __del__(self) -> None:
-        self.device.log.entries.append((FREE, self.entry))
-        self.device.release(self.nbytes, managed=self.is_managed)
+
+def label(storage: Storage, role: Role) -> None:
+    """The first label counts, and holds for the storage's whole life."""
+    if storage.role is None and (made := storage.allocation) is not None:
+        storage.role = role
+        event = events.Label(made.storage, made.device, made.nbytes, role)
+        cast(Gpu, storage.device).log.append(event)

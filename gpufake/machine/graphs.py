@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from gpufake.errors import UnsupportedError
 from gpufake.machine import values
 from gpufake.machine.assumptions import assumptions_of
-from gpufake.machine.log import LAUNCH, REPLAY
+from gpufake.machine.events import Launch, Replay
 from gpufake.machine.storage_bytes import forget_storage, watch_segment
 from gpufake.machine.streams import Mark, Stream, StreamKind
 from gpufake.meta.layout import TensorMeta
@@ -25,13 +25,6 @@ if TYPE_CHECKING:
 _FREED = Cause("memory that a CUDA graph used after it was freed", "keep the graph's arrays alive")
 
 
-class _Branch(Stream):
-    """Where a replay runs what was captured on another stream. That stream itself takes no part."""
-
-    def __str__(self) -> str:
-        return f"the graph's branch from stream {self.number}"
-
-
 class UnownedMemory(dict[tuple[int, Size], Storage]):
     """Places in a graph's pool that tensors use after their owner has gone, by address and size."""
 
@@ -41,7 +34,6 @@ class UnownedMemory(dict[tuple[int, Size], Storage]):
         storage = self[owner.address, owner.nbytes] = Storage()
         for name in ("id", "device", "address", "segment", "nbytes"):
             setattr(storage, name, getattr(owner, name))
-        storage.is_labelled = True
         _share_values(owner, storage)
 
     def hand_over_to(self, owner: Storage) -> None:
@@ -85,7 +77,7 @@ class _Memory:
 class _Launch(NamedTuple):
     site: Site
     plan: Plan
-    places: list[int]
+    places: tuple[int, ...]
     operands: list[tuple[_Memory, TensorMeta, Size]]
     scratch: list[_Memory]
     compute: values.Compute | None
@@ -137,7 +129,9 @@ class Graph:
     ) -> None:
         views = [(self._memory(each._storage), each._meta, each._offset) for each in operands]
         memories = list(map(self._memory, scratch))
-        self.add(stream, _Launch(call_site(), plan, places, views, memories, compute, params))
+        self.add(
+            stream, _Launch(call_site(), plan, tuple(places), views, memories, compute, params)
+        )
 
     def _memory(self, storage: Storage) -> _Memory:
         if storage.id not in self._memories:
@@ -154,12 +148,12 @@ class Graph:
             raise RuntimeError("this graph belongs to another gpufake.Machine")
         if runtime.captures.capture_for(stream) is not None:
             raise UnsupportedError("replaying a CUDA graph during the capture of another")
-        site, thread = call_site(), runtime.local.context.thread
+        origin = runtime.origin()
         try:
-            runtime.log.add((REPLAY, site, thread, True))
+            runtime.log.add(Replay(*origin, begins=True))
             self._enqueue(stream)
         finally:
-            runtime.log.add((REPLAY, site, thread, False))
+            runtime.log.add(Replay(*origin, begins=False))
 
     def _enqueue(self, stream: Stream) -> None:
         runtime = self.runtime
@@ -175,9 +169,13 @@ class Graph:
         self._last_end = runtime.mark(stream)
 
     def _branch(self, captured: Stream) -> Stream:
+        """Where a replay runs what was captured on another stream, which itself takes no part."""
         if captured not in self._branches:
-            kind = StreamKind.NON_BLOCKING
-            self._branches[captured] = _Branch(captured.device, kind, captured.number)
+            kind, name = (
+                StreamKind.NON_BLOCKING,
+                f"the graph's branch from stream {captured.number}",
+            )
+            self._branches[captured] = Stream(captured.device, kind, captured.number, name=name)
         return self._branches[captured]
 
     def _storages(self) -> dict[_Memory, Storage]:
@@ -193,7 +191,7 @@ class Graph:
 
     def _run(self, trunk: Stream) -> None:
         runtime = self.runtime
-        thread = runtime.local.context.thread
+        log, thread, scope = runtime.log, runtime.local.context.thread, runtime.log.scope()
         # Branches can race with each other, and only the captured lines tell them apart.
         has_branches = any(captured is not self.origin for captured, _ in self._steps)
         site = None if has_branches else call_site()
@@ -202,7 +200,8 @@ class Graph:
         for captured, step in self._steps:
             stream = trunk if captured is self.origin else self._branch(captured)
             if isinstance(step, _Launch):
-                runtime.log.add((LAUNCH, site or step.site, stream, thread, step.plan, step.places))
+                origin = (site or step.site).id, scope, thread
+                log.add(Launch(*origin, stream.id, log.id_of(step.plan), step.places))
                 _update_values(step, storages, runtime)
             elif isinstance(step, Record):
                 marks[step] = runtime.mark(stream)

@@ -1,22 +1,24 @@
 """The asynchronous copies that may be using pinned memory, and what collides with them.
 
-The host's accesses are judged as they happen, so they are not in the log. Ordering still comes from
-the race pass: each copy is followed by a mark, and is pending until the host has waited for that.
+The host's accesses are judged as they happen, so the log hears only of the races. A copy is pending
+until the host has waited for it.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
+from gpufake.machine.events import HostGap, HostRace, Party
 from gpufake.machine.host_bytes import RangeIndex, checksum
+from gpufake.machine.order import Point
 from gpufake.machine.pinned import PinnedBlock
-from gpufake.machine.streams import Mark, Stream
-from gpufake.sites import Site, call_site
+from gpufake.machine.streams import Stream
+from gpufake.sites import call_site
 
 if TYPE_CHECKING:
     from gpufake.machine.runtime import Runtime
@@ -30,38 +32,19 @@ _MAX_OVERLAPS: Final = 64
 activity_listeners: list[Callable[[], None]] = []
 
 
-class Party(NamedTuple):
-    """One side of a race. The host has no stream."""
-
-    site: Site | None
-    writes: bool
-    stream: Stream | None = None
-
-
-class HostRace(NamedTuple):
-    copy: Party
-    other: Party
-    #: Only a checksum shows the other side, whose line is then where the change was found.
-    is_inferred: bool
-    nbytes: int
-    allocated: Site
-    #: Where a pool handed the memory out again, if it did so during the copy.
-    reissued: Site | None
-
-
 @dataclass(eq=False, slots=True)
 class _Copy:
     party: Party
-    mark: Mark
+    end: Point
     block: PinnedBlock
     low: int
     high: int
-    allocated: Site
+    allocated_at: int
     issue: int
     checksum: int | None = None
     #: Keeps registered memory readable, since gpufake does not own that.
     owner: object = None
-    reported: tuple[Site | None, ...] = ()
+    reported: tuple[int | None, ...] = ()
 
 
 @dataclass
@@ -85,11 +68,6 @@ class HostCopies:
         self._runtime = runtime
         #: Each stream's copies by range and direction, oldest first. Empty if none is pending.
         self.pending: OrderedDict[Stream, OrderedDict[tuple[int, int, bool], _Copy]] = OrderedDict()
-        #: The first race between each pair of lines, and how many copies were in one.
-        self.races: dict[tuple[object, ...], HostRace] = {}
-        self.counts: Counter[tuple[object, ...]] = Counter()
-        #: What the search leaves out, and from which line on.
-        self.gaps: dict[str, Site] = {}
         self._uses: dict[PinnedBlock, _BlockUse] = {}
         self._freed: deque[PinnedBlock] = deque()
         self._count = 0
@@ -108,11 +86,12 @@ class HostCopies:
     ) -> None:
         """Follow the copy just launched. A download has a `store`, which writes its values."""
         writes, block.was_copied = store is not None, True
-        party = Party(call_site(), writes, stream)
+        party = Party(call_site().id, writes, stream.id)
         with self._runtime.log.lock:
             self._drop_freed(party.site)
-            mark = self._runtime.mark(stream)
-            copy = _Copy(party, mark, block, low, high, block.site, block.issue)
+            self._runtime.mark(stream)  # Both libraries record an event after such a copy.
+            end = self._runtime.completion.point(stream)
+            copy = _Copy(party, end, block, low, high, block.site.id, block.issue)
             queue = self.pending.get(stream)
             if queue and (earlier := queue.get((low, high, writes))):
                 self._retire(earlier, party.site)  # What races with it races with the new one.
@@ -142,7 +121,7 @@ class HostCopies:
                 return
             for copy in list(itertools.islice(use.conflicts(low, high, writes), _MAX_OVERLAPS)):
                 if meets(copy.low, copy.high):
-                    self._report(copy, Party(call_site(), writes))
+                    self._report(copy, Party(call_site().id, writes))
                     if writes:
                         copy.checksum = None
 
@@ -157,17 +136,17 @@ class HostCopies:
                 self._is_off = was_off
 
     def synchronized(self) -> None:
-        self._finish(self._runtime.ordering.is_done)
+        self._finish(self._runtime.completion.is_done)
 
-    def calling_back(self, mark: Mark) -> None:
+    def calling_back(self, stream: Stream) -> None:
         """A callback may tell other threads that its stream's work is done, so it ends copies."""
-        self._finish(lambda earlier: self._runtime.ordering.precedes(earlier, mark))
+        self._finish(lambda earlier: self._runtime.completion.precedes(earlier, stream))
 
     def reissue(self, block: PinnedBlock) -> None:
         """A pool hands a block out again. In place of a held one, the real pool picks another."""
         with self._runtime.log.lock:
             if (use := self._uses.get(block)) is not None and use.is_held:
-                self._retire_block(block, call_site())
+                self._retire_block(block, call_site().id)
             block.site, block.issue = call_site(), block.issue + 1
 
     def stop(self, gap: str) -> None:
@@ -175,7 +154,7 @@ class HostCopies:
         with self._runtime.log.lock:
             self._finish(lambda _: True)
             self._is_off = True
-            self.gaps.setdefault(gap, call_site())
+            self._runtime.log.append(HostGap(call_site().id, gap))
 
     def verify_all(self) -> None:
         """Look for writes to the memory of copies that the host has not waited for."""
@@ -188,11 +167,9 @@ class HostCopies:
         party, use = copy.party, self._uses[copy.block]
         found = use.conflicts(copy.low, copy.high, party.writes)
         earlier_copies = list(found if party.writes else itertools.islice(found, _MAX_OVERLAPS))
-        if any(each.party.stream is not party.stream for each in earlier_copies):
-            self._runtime.log.flush()
         for position, earlier in enumerate(earlier_copies):
-            is_ordered = earlier.party.stream is party.stream or self._runtime.ordering.precedes(
-                earlier.mark, copy.mark
+            is_ordered = earlier.party.stream == party.stream or self._runtime.completion.precedes(
+                earlier.end, copy.end.stream
             )
             if not is_ordered:
                 self._report(earlier, party)
@@ -206,7 +183,7 @@ class HostCopies:
                 self._give_up(earlier)
 
     def _add(self, copy: _Copy, is_held: bool) -> None:
-        stream = copy.mark.stream
+        stream = copy.end.stream
         if (use := self._uses.get(copy.block)) is None:
             use = self._uses[copy.block] = _BlockUse()
             copy.block.on_free = self._freed.append
@@ -223,37 +200,37 @@ class HostCopies:
             self._give_up(next(iter(next(iter(self.pending.values())).values())))
 
     def _give_up(self, copy: _Copy) -> None:
-        site = call_site()
-        self.gaps.setdefault("the oldest copies, since very many were under way at once", site)
+        site = call_site().id
+        gap = "the oldest copies, since very many were under way at once"
+        self._runtime.log.append(HostGap(site, gap))
         self._retire(copy, site)
 
-    def _finish(self, is_over: Callable[[Mark], bool]) -> None:
-        site = call_site()
+    def _finish(self, is_over: Callable[[Point], bool]) -> None:
+        site = call_site().id
         with self._runtime.log.lock:
             self._drop_freed(site)
-            self._runtime.log.flush()
             for queue in list(self.pending.values()):
-                while queue and is_over((oldest := next(iter(queue.values()))).mark):
+                while queue and is_over((oldest := next(iter(queue.values()))).end):
                     self._retire(oldest, site)
 
-    def _drop_freed(self, site: Site | None) -> None:
+    def _drop_freed(self, site: int | None) -> None:
         while self._freed:
             self._retire_block(self._freed.popleft(), site)
 
-    def _retire_block(self, block: PinnedBlock, site: Site | None) -> None:
+    def _retire_block(self, block: PinnedBlock, site: int | None) -> None:
         if (use := self._uses.get(block)) is not None:
             for copy in list(use.conflicts(block.address, block.address + block.nbytes, True)):
                 self._retire(copy, site)
 
-    def _retire(self, copy: _Copy, site: Site | None) -> None:
+    def _retire(self, copy: _Copy, site: int | None) -> None:
         self._verify(copy, site)
-        queue, key = self.pending.get(copy.mark.stream), (copy.low, copy.high, copy.party.writes)
+        queue, key = self.pending.get(copy.end.stream), (copy.low, copy.high, copy.party.writes)
         if queue is None or queue.get(key) is not copy:  # A finaliser has waited meanwhile.
             return
         del queue[key]
         use = self._uses[copy.block]
         if not queue:
-            del self.pending[copy.mark.stream]
+            del self.pending[copy.end.stream]
         use.index(copy.party.writes).remove(copy, copy.low, copy.high)
         if not (use.uploads or use.downloads):
             del self._uses[copy.block]
@@ -262,7 +239,7 @@ class HostCopies:
         if not self._count:
             _announce()
 
-    def _verify(self, copy: _Copy, site: Site | None) -> None:
+    def _verify(self, copy: _Copy, site: int | None) -> None:
         is_unregistered = copy.block.is_freed and copy.block.memory is None
         if copy.checksum is None or is_unregistered:
             return
@@ -274,14 +251,11 @@ class HostCopies:
         if other.site in copy.reported and not is_inferred:
             return
         copy.reported += (other.site,)
-        # Where a change is found says little, so it does not tell one race from another.
-        key = (copy.party.site,) if is_inferred else (frozenset([copy.party.site, other.site]),)
-        self.counts[key] += 1
-        if key not in self.races:
-            reissued = copy.block.site if copy.block.issue != copy.issue else None
-            self.races[key] = HostRace(
-                copy.party, other, is_inferred, copy.high - copy.low, copy.allocated, reissued
-            )
+        reissued_at = copy.block.site.id if copy.block.issue != copy.issue else None
+        nbytes = copy.high - copy.low
+        self._runtime.log.append(
+            HostRace(copy.party, other, is_inferred, nbytes, copy.allocated_at, reissued_at)
+        )
 
 
 def _announce() -> None:

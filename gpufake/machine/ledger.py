@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpufake.machine.log import ALLOCATE, FREE, RESERVE
+from gpufake.machine.events import Reserve
 from gpufake.machine.streams import Stream
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage, storage_ids
+from gpufake.meta.storage import Storage
 from gpufake.sites import Site
 from gpufake.symbolic.errors import NO_HINT, SymbolicError
 from gpufake.symbolic.sizes import Size, ceil_div, estimate
@@ -58,33 +59,23 @@ class Ledger:
         if likely is None:
             gpu.runtime.note("skipped", "note", NO_HINT, site)
         counted = 0 if likely is None else size.rounded(max(likely, 0))
-        storage = _SymbolicStorage(self)
-        storage.id, storage.device, storage.nbytes = next(storage_ids), gpu, nbytes
-        storage.address = storage.segment = gpu.next_address(_SPACING)
-        entry = (
-            ALLOCATE,
-            site,
-            stream,
-            storage.id,
-            gpu.index,
-            storage.address,
-            counted,
-            meta,
-            size,
-        )
-        storage.entry = entry
         self.held[size] += 1
-        gpu.log.entries += (RESERVE, gpu.index, counted), entry
-        return storage
+        gpu.log.append(Reserve(gpu.index, counted))
+        request, address = gpu.request(0, nbytes, stream, site, meta), gpu.next_address(_SPACING)
+        return gpu.place(_SymbolicStorage(self), request, address, address, counted, size)
 
 
 class _SymbolicStorage(Storage):
     def __init__(self, ledger: Ledger) -> None:
+        super().__init__()
         self._ledger = ledger
 
-    def __del__(self) -> None:
-        held, gpu, size = self._ledger.held, self._ledger.gpu, self.entry[8]
-        held[size] -= 1
-        if not held[size]:
-            del held[size]
-        gpu.log.entries += (FREE, self.entry), (RESERVE, gpu.index, -self.entry[6])
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        held, gpu, made = self._ledger.held, self._ledger.gpu, self.allocation
+        if made is None or is_exiting():
+            return
+        held[made.formula] -= 1
+        if not held[made.formula]:
+            del held[made.formula]
+        gpu.log_free(self)
+        gpu.log.append(Reserve(gpu.index, -made.nbytes))

@@ -1,100 +1,119 @@
-"""The log of what the program did, and its delivery to analyses in chunks.
-
-Entries are plain tuples that start with their kind, because any class costs several times as much
-to build. They name storages by id, so the log keeps no memory alive.
-
-    (LAUNCH, site, stream, thread, plan, places)     kernels, copies and memsets
-    (ALLOCATE, site, stream, storage id, device index, address, bytes set aside, meta or None)
-                                                     and, if its size is symbolic, that size
-    (FREE, the ALLOCATE entry)
-    (RESERVE, device index, bytes taken from the driver; negative when given back)
-    (EXHAUSTED, site, device index, bytes asked for)  an allocation failed for good
-    (RECORD, site, stream, thread, mark)
-    (WAIT, site, stream, thread, mark)
-    (SYNCHRONIZE, site, target, thread, reason)      target: a Stream, a Mark or a Gpu;
-                                                     no reason for a query, which does not wait
-    (RETIRE, stream)                                 the stream gets no more work
-    (NOTE, site, kind, severity, message)
-    (LABEL, the ALLOCATE entry, role)                what a live storage is for
-    (OFFER, storage id, bytes, a freed storage's ALLOCATE entry, its segment, streams)
-                                                     a real allocator may have given the new storage
-                                                     that one's block, once the streams were done
-    (REPLAY, site, thread, begins)                   brackets the entries of a graph's launch
-    (STAGE, site, stream or None, bytes)             an upload from pageable memory holds the host
-                                                     until the stream is done or, with no stream,
-                                                     for a copy to pinned memory. It orders nothing.
-
-`places` holds a storage id, a segment and the address of element zero for each of the plan's
-operands, in one flat list.
-"""
+"""The stream of a machine's events, and its delivery to those who read it."""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Any, Final, Protocol, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Final, Protocol
 
-LAUNCH: Final = 0
-ALLOCATE: Final = 1
-FREE: Final = 2
-RESERVE: Final = 3
-EXHAUSTED: Final = 4
-RECORD: Final = 5
-WAIT: Final = 6
-SYNCHRONIZE: Final = 7
-RETIRE: Final = 8
-NOTE: Final = 9
-LABEL: Final = 10
-OFFER: Final = 11
-REPLAY: Final = 12
-STAGE: Final = 13
+from gpufake.ids import Table
+from gpufake.machine import scopes
+from gpufake.machine.events import Event, Forget
+from gpufake.machine.streams import StreamInfo
+from gpufake.rules.plan import Plan
+from gpufake.sites import SITES, Site
 
-# Small enough that entries die before the garbage collector's older generations see many of them.
+# Small enough that a chunk stays in the processor's cache.
 CHUNK_SIZE: Final = 512
-
-Entry: TypeAlias = tuple[Any, ...]
+_PLANS_KEPT: Final = 8192
 
 
 class Consumer(Protocol):
-    def consume(self, entries: Iterator[Entry]) -> None:
-        """Take the next entries. After an interruption it is handed the same iterator again."""
+    """One with an attribute `kinds`, a set of classes, gets only chunks that have some of them."""
+
+    def consume(self, events: Iterator[Event]) -> None:
+        """Take the next events. After an interruption it is handed the same iterator again."""
+
+
+@dataclass(slots=True)
+class Tables:
+    """What the ids mean. Whoever needs a plan or a stream after its chunk must keep it."""
+
+    sites: Table[Site] = field(default_factory=lambda: SITES)
+    modules: Table[str] = field(default_factory=lambda: scopes.MODULES)
+    streams: Table[StreamInfo] = field(default_factory=Table)
+    plans: Table[Plan] = field(default_factory=lambda: Table(_PLANS_KEPT))
+
+    kinds = frozenset({Forget})
+
+    def scope(self, scope: int) -> scopes.Scope:
+        return scopes.Scope.with_id(scope, self.modules)
+
+    def consume(self, events: Iterator[Event]) -> None:
+        for event in events:
+            if type(event) is Forget:
+                self.streams.pop(event.id, None)
 
 
 class Log:
-    def __init__(self, consumers: Iterable[Consumer]) -> None:
-        self.consumers = list(consumers)
+    __slots__ = ("__dict__", "chunk_size", "events", "step", "tables", "watchers")
+
+    def __init__(self, tables: Tables | None = None) -> None:
+        self.tables = tables or Tables()
+        #: These get the events in chunks.
+        self.consumers: list[Consumer] = []
+        #: These get each event at once, perhaps in a finaliser or with an allocator's lock held.
+        self.watchers: list[Callable[[Event], object]] = []
         #: Always the same list. Appending is atomic, so threads and finalisers need no lock.
-        self.entries: list[Entry] = []
-        self._deliveries: deque[tuple[Consumer, Iterator[Entry]]] = deque()
+        self.events: list[Event] = []
         #: Held while consumers run, so whoever holds it may read them.
         self.lock = threading.RLock()
-        self._flushing = False
-        #: This many entries are handed over together.
+        self.is_flushing = False
         self.chunk_size = CHUNK_SIZE
+        self.step = 0
+        self._deliveries: deque[tuple[Consumer, Iterator[Event]]] = deque()
 
-    def add(self, entry: Entry) -> None:
-        self.entries.append(entry)
+    def scope(self) -> int:
+        return self.step << scopes.STEP_SHIFT | (scopes.finders[0]() if scopes.finders else 0)
+
+    def id_of(self, plan: Plan) -> int:
+        if plan.id not in self.tables.plans:
+            self.tables.plans.define(plan.id, plan)
+        return plan.id
+
+    def append(self, event: Event) -> None:
+        """It runs no consumer, so it is safe anywhere."""
+        self.events.append(event)
+        for watcher in self.watchers:
+            watcher(event)
+
+    def add(self, event: Event) -> None:
+        self.append(event)
         self.flush_if_full()
 
     def flush_if_full(self) -> None:
-        if len(self.entries) >= self.chunk_size:
+        if len(self.events) >= self.chunk_size:
             self.flush()
 
-    def flush(self) -> None:
-        """Hand every entry so far to every consumer."""
+    @contextmanager
+    def flushed(self) -> Iterator[None]:
+        """For reading the consumers."""
         with self.lock:
-            if self._flushing:  # A finaliser that uses the GPU ran inside a consumer.
+            self.flush()
+            yield
+
+    def flush(self) -> None:
+        """Hand every event so far to every consumer."""
+        with self.lock:
+            if self.is_flushing:  # A finaliser that uses the GPU ran inside a consumer.
                 return
-            self._flushing = True
+            self.is_flushing = True
             try:
-                chunk = self.entries[:]
-                del self.entries[: len(chunk)]
-                self._deliveries.extend((consumer, iter(chunk)) for consumer in self.consumers)
+                chunk = self.events[:]
+                del self.events[: len(chunk)]
+                present = set(map(type, chunk))
+                self._deliveries.extend(
+                    (each, iter(chunk))
+                    for each in (*self.consumers, self.tables)
+                    if not present.isdisjoint(getattr(each, "kinds", present))
+                )
                 # A delivery stays queued until it is done, so Ctrl-C does not lose the chunk.
                 while self._deliveries:
-                    consumer, entries = self._deliveries[0]
-                    consumer.consume(entries)
+                    consumer, events = self._deliveries[0]
+                    consumer.consume(events)
                     self._deliveries.popleft()
             finally:
-                self._flushing = False
+                self.is_flushing = False

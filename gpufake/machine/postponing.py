@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpufake.machine import values
+from gpufake.machine.compiled import shortcut
 from gpufake.machine.deferral import MAX_DEPTH
 from gpufake.machine.storage_bytes import Compute, share
 from gpufake.meta.storage import Storage
@@ -67,6 +68,7 @@ def _is_small(storage: Storage) -> bool:
     return values.may_be_known(storage, values.PLACEHOLDER_LIMITS)
 
 
+@shortcut(Postponed=_Postponed, MAX_DEPTH=MAX_DEPTH)
 def postpone(
     plan: Plan, given: Sequence[FakeTensor], output: Storage, compute: Any, params: Sequence[object]
 ) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import os
 import threading
@@ -11,16 +10,18 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine import default, events
 from gpufake.machine.capture import Captures
 from gpufake.machine.cupy_pool import CupyPool
 from gpufake.machine.gpu import Allocator, Gpu
 from gpufake.machine.host_copies import HostCopies
-from gpufake.machine.log import NOTE, RECORD, RETIRE, STAGE, SYNCHRONIZE, WAIT, Consumer, Log
+from gpufake.machine.log import Log
+from gpufake.machine.order import Completion
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Event, Mark, Stream, StreamKind
 from gpufake.machine.values import UnknownSize, ValueLimits
 from gpufake.meta.tensor import FakeTensor
-from gpufake.sites import UNKNOWN_SITE, Site, call_site
+from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size, estimate
 
 _T = TypeVar("_T")
@@ -30,28 +31,8 @@ FOREIGN_ARRAY = "this array belongs to another gpufake.Machine; use it inside th
 
 
 class Clock(Protocol):
-    def time_of(self, mark: Mark) -> float:
+    def time_of(self, mark: int) -> float:
         """Predicted seconds from the start until the mark, once the log has been flushed."""
-
-
-class Ordering(Protocol):
-    """What is ordered before what, once the log has been flushed."""
-
-    def is_done(self, mark: Mark) -> bool:
-        """Whether the host has waited for all that the mark covers."""
-
-    def precedes(self, first: Mark, second: Mark) -> bool:
-        """Whether all that one mark covers is ordered before another."""
-
-
-class OrderListener(Protocol):
-    """Hears of ordering as it happens, whereas the log's consumers hear of it in chunks."""
-
-    def recorded(self, mark: Mark) -> None: ...
-
-    def waited(self, stream: Stream, mark: Mark) -> None: ...
-
-    def synchronized(self, target: Stream | Mark | Gpu) -> None: ...
 
 
 class _Extensible:
@@ -69,18 +50,15 @@ class _Extensible:
 
 
 class Runtime(_Extensible):
-    #: Set by the machine that owns it.
-    ordering: Ordering
+    __slots__ = ("limits", "models_workspaces")
 
     def __init__(
-        self,
-        profiles: Sequence[GpuProfile],
-        limits: ValueLimits,
-        consumers: Sequence[Consumer],
-        clock: Clock,
+        self, profiles: Sequence[GpuProfile], limits: ValueLimits, log: Log, clock: Clock
     ) -> None:
+        """The clock answers a program that times its own work, and decides nothing."""
         super().__init__()
-        self.log = Log(consumers)
+        self.log = log
+        self.completion = Completion(log)
         self.limits = limits
         self.clock = clock
         self.captures = Captures(self)
@@ -104,19 +82,10 @@ class Runtime(_Extensible):
         self.owner: Any = None
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
-        #: The last of those that may have chosen the program's path, and the last for a size.
-        self.steered_at: Site | None = None
-        self.sized_at: Site | None = None
         #: What machine/assumptions.py keeps, once it is needed.
         self.assumptions: Any = None
-        #: Called whenever the program is given a device address.
-        self.on_exposure: Callable[[], None] = lambda: None
-        #: Starts the split of memory by role. A front end calls it before it labels a storage.
-        self.start_labelling: Callable[[], None] = lambda: None
         #: Called before each wait or poll by the host. It may refuse, by raising.
         self.check_wait: Callable[[Stream | Event | Gpu, str | None], None] | None = None
-        #: Set once an allocator holds blocks back for other streams.
-        self.order_listener: OrderListener | None = None
         self.refit_listeners: list[Callable[[], None]] = []
         self.thread_numbers = itertools.count()
         self._stream_numbers = itertools.count(1)
@@ -124,15 +93,21 @@ class Runtime(_Extensible):
 
     def note(self, kind: str, severity: str, message: str, site: Site | None = None) -> None:
         """Add a finding. Repeats of one message at one line are counted, so keep it constant."""
-        self.log.add((NOTE, site or call_site(), kind, severity, message))
+        self.log.add(events.Note((site or call_site()).id, kind, severity, message))
 
     def note_placeholder(self, message: str, steers: bool = True, may_size: bool = True) -> None:
         """The program has been given something that a GPU would have computed."""
         self.placeholder_read = site = call_site()
-        if steers:
-            self.steered_at = site
-            self.sized_at = site if may_size else self.sized_at
+        self.log.append(events.Placeholder(site.id, steers, steers and may_size))
         self.note("placeholder", "warning" if steers else "note", message, site)
+
+    def note_exposure(self) -> None:
+        """Compiled code may be about to follow a fake address."""
+        self.log.add(events.Expose(call_site().id))
+
+    def origin(self, site: Site | None = None) -> tuple[int, int, int]:
+        """The fields of an `events.Call` that this thread makes now."""
+        return (site or call_site()).id, self.log.scope(), self.local.context.thread
 
     def refit(self, profile: GpuProfile, count: int) -> None:
         """Change the kind of the GPUs, and how many are on. Their memory keeps what it holds."""
@@ -149,9 +124,7 @@ class Runtime(_Extensible):
         for origin in {capture.graph.origin for capture in self.captures.by_stream.values()}:
             self.captures.abandon(origin)
         for gpu in self.installed:
-            self.log.add((SYNCHRONIZE, UNKNOWN_SITE, gpu, self.local.context.thread, None))
-            if self.order_listener is not None:
-                self.order_listener.synchronized(gpu)
+            self.log.add(events.Synchronize(0, 0, self.local.context.thread, gpu.index))
         if self.host_copies.pending:
             self.host_copies.synchronized()
 
@@ -160,7 +133,7 @@ class Runtime(_Extensible):
 
     def retire_stream(self, stream: Stream) -> None:
         """Say that a stream gets no more work. Safe in a finaliser."""
-        self.log.entries.append((RETIRE, stream))
+        stream.retire()
 
     def create_event(
         self, gpu: Gpu, *, timing: bool, blocking: bool = False, interprocess: bool = False
@@ -174,9 +147,7 @@ class Runtime(_Extensible):
 
     def mark(self, stream: Stream) -> Mark:
         mark = Mark(stream)
-        self.log.add((RECORD, call_site(), stream, self.local.context.thread, mark))
-        if self.order_listener is not None:
-            self.order_listener.recorded(mark)
+        self.log.add(events.Record(*self.origin(), stream.device.index, stream.id, mark.id))
         return mark
 
     def wait(self, stream: Stream, event: Event) -> None:
@@ -186,9 +157,7 @@ class Runtime(_Extensible):
             self.wait_for_mark(stream, event.mark)
 
     def wait_for_mark(self, stream: Stream, mark: Mark) -> None:
-        self.log.add((WAIT, call_site(), stream, self.local.context.thread, mark))
-        if self.order_listener is not None:
-            self.order_listener.waited(stream, mark)
+        self.log.add(events.Wait(*self.origin(), stream.id, mark.id, mark.stream.id))
 
     def query(self, target: Stream | Event) -> int:
         """CUDA's status for a poll. The work is found done, which orders the host with no wait."""
@@ -212,11 +181,17 @@ class Runtime(_Extensible):
             self.check_wait(target, reason)
         awaited = target.mark if isinstance(target, Event) else target
         if awaited is not None:
-            self.log.add((SYNCHRONIZE, call_site(), awaited, self.local.context.thread, reason))
-            if self.order_listener is not None:
-                self.order_listener.synchronized(awaited)
+            self.log.add(self.synchronization(awaited, reason))
             if self.host_copies.pending:
                 self.host_copies.synchronized()
+
+    def synchronization(
+        self, target: Stream | Mark | Gpu, reason: str | None, site: Site | None = None
+    ) -> events.Synchronize:
+        if isinstance(target, Gpu):
+            return events.Synchronize(*self.origin(site), target.index, reason=reason)
+        stream, mark = (target.stream, target.id) if isinstance(target, Mark) else (target, None)
+        return events.Synchronize(*self.origin(site), stream.device.index, stream.id, mark, reason)
 
     def stage(self, nbytes: Size, stream: Stream | None) -> None:
         """Charge the host for an upload from pageable memory. Only predicted time changes.
@@ -228,14 +203,14 @@ class Runtime(_Extensible):
         if size > _INLINE_UPLOAD_BYTES and not (
             self.captures.by_stream or self.local.context.is_on_trial
         ):
-            self.log.add((STAGE, call_site(), stream, size))
+            self.log.add(events.Stage(*self.origin(), stream.id if stream else None, size))
 
     def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
         """Calls at once: whatever values the stream's earlier work has are already there."""
         if not (self.captures.by_stream and self.captures.call_back(stream, function)):
-            mark = self.mark(stream)
+            self.mark(stream)
             if self.host_copies.pending:
-                self.host_copies.calling_back(mark)
+                self.host_copies.calling_back(stream)
             function()
 
     def elapsed_seconds(self, start: Event, end: Event) -> float:
@@ -247,12 +222,13 @@ class Runtime(_Extensible):
 
     def _predicted_seconds(self, start: Mark, end: Mark) -> float:
         self.log.flush()
-        return self.clock.time_of(end) - self.clock.time_of(start)
+        return self.clock.time_of(end.id) - self.clock.time_of(start.id)
 
 
 class Context(_Extensible):
     """One host thread's current device, streams and allocator."""
 
+    __slots__ = ("allocator", "capturing", "gpu", "log", "runtime", "stream", "thread")
     #: A compiler is trying work out, which is no part of the program's.
     is_on_trial = False
 
@@ -329,16 +305,12 @@ class _NoMachine:
 
     @property
     def context(self) -> Context:
-        return ACTIVE.start_default().local.context
+        default.start()
+        return ACTIVE.local.context
 
 
 class _Active:
     """The machine that operations go to. It is one for the whole process, like a real one."""
-
-    def start_default(self) -> Runtime:
-        """Activate a default machine. Only a higher layer can build one, so it is found by name."""
-        runtime: Runtime = importlib.import_module("gpufake.session").start_default()
-        return runtime
 
     def __init__(self) -> None:
         self.runtime: Runtime | None = None

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpufake.machine.events import Forget, Retire
 from gpufake.meta.device import Device
+
+if TYPE_CHECKING:
+    from gpufake.machine.gpu import Gpu
+
+_ids = itertools.count(1)
 
 
 class StreamKind(Enum):
@@ -17,31 +24,62 @@ class StreamKind(Enum):
     PER_THREAD = "per-thread"
 
 
-@dataclass(eq=False)
-class Stream:
-    device: Device
+class StreamInfo(NamedTuple):
+    """What readers of the log know of a stream."""
+
+    id: int
+    device: int
     kind: StreamKind
     #: 0 for every device's default stream; the others count from 1 across the machine.
     number: int
-    priority: int = 0
-    #: CuPy's own stream, on a backed machine.
-    real: Any = None
+    name: str
     #: The installed libraries that asked for it. PyTorch hands out each stream again and again.
-    libraries: set[str] = field(default_factory=set)
+    libraries: set[str]
+
+
+class _Announced:
+    """Tells the log of its own end, so that readers can drop what they keep for its id."""
+
+    __slots__ = ("__dict__", "__weakref__", "id")
+
+    def __init__(self, device: Gpu) -> None:
+        self.device, self.id = device, next(_ids)
+
+    def __del__(self, forget: type[Forget] = Forget) -> None:
+        self.device.log.append(forget(self.id))
+
+
+class Stream(_Announced):
+    def __init__(
+        self, device: Gpu, kind: StreamKind, number: int, priority: int = 0, name: str = ""
+    ) -> None:
+        super().__init__(device)
+        self.kind, self.number, self.priority = kind, number, priority
+        #: CuPy's own stream, on a backed machine.
+        self.real: Any = None
+        if kind is StreamKind.LEGACY:
+            name = f"the default stream of {device.name}"
+        name = name or "per-thread " * (kind is StreamKind.PER_THREAD) + f"stream {number}"
+        self.info = StreamInfo(self.id, device.index, kind, number, name, set())
+        device.log.tables.streams.define(self.id, self.info)
 
     def __str__(self) -> str:
-        if self.kind is StreamKind.LEGACY:
-            return f"the default stream of {self.device.name}"
-        if self.kind is StreamKind.PER_THREAD:
-            return f"per-thread stream {self.number}"
-        return f"stream {self.number}"
+        return self.info.name
+
+    def retire(self, retire: type[Retire] = Retire) -> None:
+        self.device.log.append(retire(self.id, self.device.index))
+
+    def add_library(self, name: str) -> None:
+        self.info.libraries.add(name)
+        self.device.log.tables.streams.define(self.id, self.info)
 
 
-@dataclass(eq=False)
-class Mark:
+class Mark(_Announced):
     """One recording of an event: all that its stream had been given by then."""
 
-    stream: Stream
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream.device)
+        self.stream = stream
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ from gpufake.machine.storage_bytes import HostArray, Uses, byte_view
 from gpufake.meta.storage import Garbage, Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import PARTIAL, READ, WRITE
+from gpufake.sites import SITES
 
 #: Marks double the memory. Filling a part of a new array is common, and reading it is not.
 _MAX_PARTLY_WRITTEN, _MAX_READ = 1 << 20, 64 << 20
@@ -30,7 +31,7 @@ def begin(storage: Storage, mode: int) -> None:
     """For a new storage that is about to be used, but not overwritten whole."""
     if storage.nbytes <= (_MAX_READ if mode & READ else _MAX_PARTLY_WRITTEN):
         marks = np.full(int(storage.nbytes), _NEVER_WRITTEN, np.uint8)
-        storage.garbage = Garbage(marks, storage.entry[1] if storage.entry else None)
+        storage.garbage = Garbage(marks, storage.allocation and SITES[storage.allocation.site])
 
 
 def computed_from(tensor: FakeTensor) -> Garbage | None:

@@ -10,6 +10,7 @@ import numpy as np
 from gpufake.machine.reads import promised_limit
 from gpufake.machine.values import UnknownSize
 from gpufake.meta.tensor import FakeTensor
+from gpufake.sites import SITES
 from gpufake.symbolic.sizes import Size
 
 if TYPE_CHECKING:
@@ -32,10 +33,10 @@ class Unknowns:
 
     def value(self, tensor: FakeTensor) -> Any:
         """None for a complex number, which no symbol stands for."""
-        dtype, entry = tensor._meta.dtype, tensor._storage.entry
+        dtype, made = tensor._meta.dtype, tensor._storage.allocation
         if dtype.kind == "c":
             return None
-        origin = "the value of an array" + (f" allocated at {entry[1]}" if entry else "")
+        origin = "the value of an array" + (f" allocated at {SITES[made.site]}" if made else "")
 
         def make() -> Any:
             if dtype.kind not in "iu":

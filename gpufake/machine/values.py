@@ -29,7 +29,7 @@ from gpufake.symbolic.sizes import Size, known_true
 _Function = TypeVar("_Function", bound=Compute)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ValueLimits:
     #: The largest storage whose values are computed at once, and the largest of varied floats.
     storage_bytes: float
@@ -166,7 +166,7 @@ def _as_certain_bytes(tensor: FakeTensor, mode: int, limits: ValueLimits) -> Fak
 def _unknown_like(storage: Storage, cause: Cause) -> Storage:
     blank = Storage()
     blank.nbytes, blank.device, blank.address = storage.nbytes, storage.device, storage.address
-    blank.id, blank.entry, blank.cause = storage.id, storage.entry, cause
+    blank.id, blank.allocation, blank.cause = storage.id, storage.allocation, cause
     return blank
 
 

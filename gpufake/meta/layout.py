@@ -37,6 +37,8 @@ class TensorMeta:
     that the rows of a matrix share one layout.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "dtype", "nbytes", "shape", "symbolic")
+
     def __init__(self, shape: Shape, strides: Shape, dtype: DType, symbolic: bool) -> None:
         self.shape = shape
         self.strides = strides

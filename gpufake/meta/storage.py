@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpufake.meta.device import Device
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from gpufake.machine.events import Allocate
+    from gpufake.machine.roles import Role
     from gpufake.meta.dtypes import DType
 
 
@@ -53,27 +56,27 @@ class Garbage(NamedTuple):
     site: object
 
 
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Storage:
     """One allocation, shared by its views. Allocators subclass it, and free it in `__del__`.
 
     The id is never reused, unlike the address.
     """
 
-    id: int
-    device: Device
-    address: int
+    id: int = 0
+    device: Device = field(init=False)
+    address: int = 0
     #: Where the driver's allocation that holds it starts. Only storages of one segment can overlap.
-    segment = 0
+    segment: int = 0
     #: The size asked for; the allocator may have set more aside.
-    nbytes: Size
-    #: The log's entry for the allocation, if there is one.
-    entry: tuple[Any, ...] = ()
+    nbytes: Size = 0
+    #: None if the log has not heard of it.
+    allocation: Allocate | None = None
     #: Whether it is CUDA's managed memory, which the host may use too.
-    is_managed = False
-    #: Whether the log has been told what it is for.
-    is_labelled = False
+    is_managed: bool = False
+    role: Role | None = None
     #: Goes up with each write through any view.
-    version = 0
+    version: int = 0
     #: A bound on integer values that may be unknown: the version and type it is for, and the bound.
     value_limit: tuple[int, DType, Size] | None = None
     #: The symbols that stand for its values, and the version that they are for.
@@ -95,6 +98,6 @@ class Storage:
     assumption: Assumption | None = None
     garbage: Garbage | None = None
     #: Another storage has the same `data`, so it is copied before it is written.
-    shares_data = False
+    shares_data: bool = False
     #: About how many bytes have been written, and so take the host's memory.
-    committed = 0
+    committed: int = 0

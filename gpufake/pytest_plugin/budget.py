@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.memory import MemoryAnalysis
-from gpufake.machine.log import ALLOCATE, FREE, Entry
+from gpufake.machine.events import Allocate, Event, Free
 from gpufake.report.budgets import over_budget
 from gpufake.report.formatting import format_bytes
+from gpufake.sites import SITES
 
 
 class Budget:
@@ -18,18 +19,18 @@ class Budget:
         #: Set while a fixture that other tests share is being made.
         self.is_paused = False
         self._limit = limit
-        self._memory = MemoryAnalysis(device_count)
+        self._memory = MemoryAnalysis(device_count, SITES)
         self._live: set[int] = set()
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        self._memory.consume(filter(self._is_own, entries))
+    def consume(self, events: Iterator[Event]) -> None:
+        self._memory.consume(filter(self._is_own, events))
 
-    def _is_own(self, entry: Entry) -> bool:
-        if entry[0] == ALLOCATE and not self.is_paused:
-            self._live.add(entry[3])
+    def _is_own(self, event: Event) -> bool:
+        if type(event) is Allocate and not self.is_paused:
+            self._live.add(event.storage)
             return True
-        if entry[0] == FREE and entry[1][3] in self._live:
-            self._live.remove(entry[1][3])
+        if type(event) is Free and event.storage in self._live:
+            self._live.remove(event.storage)
             return True
         return False
 

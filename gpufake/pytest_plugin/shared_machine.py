@@ -101,9 +101,7 @@ class SharedMachine:
         """Whatever follows a missing feature may be its consequence, and is left out."""
         if self.lacks:
             return self._findings_before_lack
-        with self.machine._runtime.log.lock:
-            self.machine._runtime.log.flush()
-            return [*self.machine._findings(), *(self._budget.findings() if self._budget else ())]
+        return [*self.machine._findings(), *(self._budget.findings() if self._budget else ())]
 
     def add_lack(self, name: str, message: str, site: Site) -> None:
         if not self.lacks:

@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.history.model import History
-from gpufake.analysis.memory_split import PeakSplit
+from gpufake.analysis.memory import PeakSplit
 from gpufake.analysis.times import TimeBreakdown
 from gpufake.file_layer.layer import let_through
 from gpufake.report.failures import Failure
@@ -88,7 +88,7 @@ class Report:
     sized_at: Site | None = None
     symbols: tuple[Statement, ...] = ()
     guards: tuple[Statement, ...] = ()
-    #: A process that is killed outright leaves the figures of an earlier moment, or none.
+    #: They are partial after an exec, and lost after a crash if the journal could not be written.
     figures: Literal["complete", "partial", "lost"] = "complete"
     time: TimeBreakdown = field(default_factory=TimeBreakdown)
     #: Optimizer steps, which only `gpufake run` counts.

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpufake.analysis.findings import Finding
-from gpufake.analysis.memory_split import PeakSplit
+from gpufake.analysis.memory import PeakSplit
 from gpufake.machine import torchrun
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
@@ -76,7 +76,7 @@ KIND_TEXTS = {
 #: Each message of these kinds is its own heading.
 _TOLD_IN_FULL = ("limit", "few-steps", "no-steps", "max-memory", "unchecked")
 FIGURE_CAVEATS = {
-    "partial": "The process died or called exec, so these figures stop at its last handover.",
+    "partial": "The process may have gone on as another program, which these figures leave out.",
     "lost": "The process ended without handing over its figures.",
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from enum import Enum
 from typing import Any, Final, NamedTuple
 
@@ -19,6 +20,8 @@ PARTIAL: Final = 4
 UNCERTAIN: Final = 8
 #: With WRITE: on this rank it puts back the values that are there, as a broadcast's source does.
 UNCHANGED: Final = 16
+
+_ids = itertools.count(1)
 
 
 class Engine(Enum):
@@ -71,6 +74,7 @@ class Plan:
         "flops",
         "given",
         "gives_truth",
+        "id",
         "is_empty",
         "largest_bytes",
         "modes",
@@ -104,6 +108,7 @@ class Plan:
         is_empty: bool = False,
         detail: Any = None,
     ) -> None:
+        self.id = next(_ids)
         self.name = name
         self.given = given
         self.outputs = outputs

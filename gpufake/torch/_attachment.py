@@ -10,7 +10,8 @@ from collections.abc import Callable
 import torch
 
 from gpufake.rules.aten import load_rules
-from gpufake.torch import _execution, _handlers, _patches, _services
+from gpufake.rules.aten.base import NAMESPACE
+from gpufake.torch import _execution, _handlers, _patches, _scopes, _services
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import cuda_operators
 
@@ -24,11 +25,14 @@ def attach() -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         register_kernel("gpufake::service", _services.serve, "CPU")
+        _scopes.follow()
         for operator in cuda_operators(_execution.HANDLERS):
             if operator.touches_no_data:
                 shim.gpufake_forward_to_cpu(operator.qualified_name.encode())
             else:
                 register_kernel(operator.qualified_name, _execution.kernel_for(operator))
+                if operator.qualified_name.startswith(NAMESPACE):
+                    shim.gpufake_memoise(operator.qualified_name.encode())
         for module in _import_all(_patches):
             module.apply()  # type: ignore[attr-defined]
 

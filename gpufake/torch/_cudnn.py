@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from gpufake.machine.roles import Role, label
+from gpufake.machine.events import Workspace
+from gpufake.machine.gpu import label
+from gpufake.machine.roles import Role
 from gpufake.rules.plan import Plan
 from gpufake.sites import call_site
 from gpufake.torch._state import TorchContext, allocate
@@ -40,22 +42,22 @@ def take_workspaces(context: TorchContext, plan: Plan) -> None:
         _for_convolution(context, plan, choices)
         return
     for nbytes in plan.detail.cudnn_workspaces:
-        context.gpu.headroom.count_workspace(nbytes)
+        context.gpu.count_workspace(nbytes)
         label(allocate(context, nbytes), Role.WORKSPACE)
 
 
 def _for_convolution(context: TorchContext, plan: Plan, choices: _Choices) -> None:
     """If there is no room for a workspace, PyTorch picks a plan that needs less, and keeps it."""
-    device, headroom = context.gpu.index, context.gpu.headroom
+    device, log = context.gpu.index, context.runtime.log
     allocator, site = context.state.allocators[device], call_site()
-    headroom.has_convolved = True
+    log.append(Workspace(device, 0, is_for_convolution=True))
     for position, nbytes in enumerate(plan.detail.cudnn_workspaces):
         is_frugal = (device, plan, position) in choices.frugal
         workspace = None if is_frugal else allocator.allocate_if_room(nbytes, context.stream, site)
         if workspace is None:
             choices.frugal.add((device, plan, position))
-            headroom.count_refusal(nbytes, site)
+            log.append(Workspace(device, nbytes, refused_at=site.id))
         else:
-            headroom.count_workspace(nbytes)
+            context.gpu.count_workspace(nbytes)
             label(workspace, Role.WORKSPACE)
         del workspace  # The next pass may reuse its block.

@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from gpufake.machine.compiled import SHARED
 from gpufake.machine.computation import zero_fill
 from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.machine.values import Compute
+from gpufake.rules import registry
 from gpufake.rules.aten.base import Host, steps
 from gpufake.sites import program_stack_level
 from gpufake.torch import _cudnn, _determinism, _index_checks, _planning, _tf32, _workspaces
@@ -23,7 +25,7 @@ from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
 from gpufake.torch._overlap import refuse_overlap
 from gpufake.torch._planning import Listed, Recipe
-from gpufake.torch._state import OutOfMemoryError, enter
+from gpufake.torch._state import OutOfMemoryError, enter, native
 from gpufake.torch._tensors import DeviceTensor, allocation_of, as_fake, as_torch, meta_of
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
@@ -39,6 +41,8 @@ _KEPT_AS_THEY_ARE = frozenset(
 HANDLERS: dict[str, Callable[..., Any]] = {}
 #: Holds a tracer's function while it records. That is called with `perform` and its arguments.
 observers: list[Callable[..., Any]] = []
+SHARED.update(observers=observers, ensure_workspaces=_workspaces.ensure)
+registry.change_listeners.append(native.forget)
 
 
 def handler(*names: str) -> Callable[[_Handler], _Handler]:
@@ -54,7 +58,9 @@ def handler(*names: str) -> Callable[[_Handler], _Handler]:
 
 
 def kernel_for(operator: Operator) -> Callable[..., Any]:
-    perform = _determinism.guarded(operator, HANDLERS.get(operator.name, run))
+    is_wrapped = _index_checks.is_checked(operator) or operator.ignores_input_values
+    usual = run if is_wrapped else run_as_passed
+    perform = _determinism.guarded(operator, HANDLERS.get(operator.name, usual))
     perform = _index_checks.guarded(operator, perform)
     if operator.ignores_input_values:
         perform = partial(_taking_freed_input, perform)
@@ -81,6 +87,15 @@ def _taking_freed_input(
 
 def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     """Carry out an operator by its rule."""
+    return _run(operator, args, kwargs, is_all=False)
+
+
+def run_as_passed(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    """`run`, where that is all that a kernel does for such arguments. The shim then repeats it."""
+    return _run(operator, args, kwargs, native.is_miss(operator.qualified_name))
+
+
+def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], is_all: bool) -> Any:
     tensors: list[Tensor] = []
     fakes: list[DeviceTensor] = []
     described = _describe((*args, *kwargs.values()) if kwargs else args, operator, tensors, fakes)
@@ -132,11 +147,10 @@ def run(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
             _cudnn.take_workspaces(context, plan)
     except AllocationFailure as failure:
         raise OutOfMemoryError(str(failure)) from None
-    if recipe.returns_its_output:
-        return as_torch(made)
-    if not recipe.returns:
-        return None
-    return recipe.assemble(tensors, [as_torch(each) for each in as_tuple(made)])
+    outputs = [as_torch(each) for each in as_tuple(made)]
+    if is_all and (returns := recipe.returned_positions(len(fakes))) is not None:
+        native.remember(plan, gpu, returns, outputs, operator.ignores_floats)
+    return outputs[0] if recipe.returns_its_output else recipe.assemble(tensors, outputs)
 
 
 def run_named(name: str, /, *args: Any, **kwargs: Any) -> Any:

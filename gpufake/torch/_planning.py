@@ -73,6 +73,20 @@ class Recipe:
         filled = tuple(_fill(item, given, made) for item in self.returns)
         return filled if len(filled) > 1 else filled[0] if filled else None
 
+    def returned_positions(self, given: int) -> list[Any] | None:
+        """`returns`, as positions among all operands. None if the shim cannot repeat the call."""
+
+        def position(item: Any) -> int | None:
+            is_made = type(item) is _Made
+            return item.position + given * is_made if is_made or type(item) is _Given else None
+
+        lists = [
+            each if type(each) is list else [each] for each in self.returns if each is not None
+        ]
+        if self.cudnn_workspaces or any(None in map(position, each) for each in lists):
+            return None
+        return [[*map(position, r)] if type(r) is list else position(r) for r in self.returns]
+
     def pick_made(self, returned: Any) -> Iterator[Any]:
         """The new tensors among what the operator returned on the CPU, in the plan's order."""
         values = returned if len(self.returns) > 1 else (returned,)

@@ -18,8 +18,8 @@ from torch._C._autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEvent
 
 from gpufake.analysis.clock import ClockAnalysis
-from gpufake.analysis.clock.listeners import Listener, together
-from gpufake.machine.log import Entry
+from gpufake.analysis.clock.course import HOST, Course
+from gpufake.machine.events import Event, Launch
 from gpufake.machine.runtime import Runtime
 from gpufake.rules.plan import Engine
 from gpufake.sites import Site
@@ -72,42 +72,37 @@ class Recording:
     """The launches from its making until `stop`. It is a listener of the clock."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.is_on = True
         self._launches: list[_Launch] = []
+        self.is_on = True
         self._log, self._clock = runtime.log, cast(ClockAnalysis, runtime.clock)
-        with self._log.lock:
-            self._log.flush()
-            self._before = self._clock.timeline, self._log.chunk_size
-            self._clock.timeline = self._told = together(self._before[0], cast(Listener, self))
+        with self._log.flushed():
+            self._chunk_size, self._log.chunk_size = self._log.chunk_size, 1
+            self._clock.listeners.append(self)
             self._log.consumers.append(self)
-            self._log.chunk_size = 1
 
-    def consume(self, entries: Iterator[Entry]) -> None:
+    def consume(self, events: Iterator[Event]) -> None:
         """A launch must be heard of as it happens, whatever chunks another consumer asks for."""
         self._log.chunk_size = 1
 
     def stop(self) -> None:
-        with self._log.lock:
-            self._log.flush()
+        with self._log.flushed():
             self.is_on = False
             self._log.consumers.remove(self)
-            self._log.chunk_size = self._before[1]
-            if self._clock.timeline is self._told:
-                self._clock.timeline = self._before[0]
+            self._log.chunk_size = self._chunk_size
+            self._clock.listeners[:] = [each for each in self._clock.listeners if each is not self]
 
-    def launched(self, entry: Entry, start: float, end: float) -> None:
-        if not self.is_on:
-            return
-        _, site, stream, _, plan, _ = entry
-        with torch._C._profiler._RecordFunctionFast(f"{_MARK}{len(self._launches)}"):
-            kind, place = _KINDS.get(plan.engine, _COPY), (stream.device.index, stream.number)
-            length = (end - start) * 1e6
-            self._launches.append(_Launch(plan.name, *kind, *place, site, length, time.time_ns()))
-
-    def _ignore(self, *_: object) -> None:
-        pass
-
-    on_host = recorded = waited = synchronized = changed_memory = explained_memory = _ignore
+    def follow(self, course: Course) -> None:
+        tables = self._log.tables
+        for span in course.spans():
+            if not self.is_on or type(span.event) is not Launch or span.stream == HOST:
+                continue
+            plan, stream = tables.plans[span.event.plan], tables.streams[span.stream]
+            with torch._C._profiler._RecordFunctionFast(f"{_MARK}{len(self._launches)}"):
+                kind, site = _KINDS.get(plan.engine, _COPY), tables.sites[span.site]
+                when = (span.end - span.start) * 1e6, time.time_ns()
+                self._launches.append(
+                    _Launch(plan.name, *kind, stream.device, stream.number, site, *when)
+                )
 
     def _place(self, spans: Sequence[_Span], origin_ns: int) -> tuple[list[_Placed], set[int]]:
         """Each launch, and the positions of the events that are gpufake's own doing."""

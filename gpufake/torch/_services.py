@@ -9,6 +9,7 @@ from gpufake.machine.capture import DESCRIPTIONS
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Event, Stream
+from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import UINT8
 from gpufake.rules.aten.base import dense
@@ -23,7 +24,7 @@ from gpufake.torch._tensors import DeviceTensor
 class Service(IntEnum):
     """In the order of `Service` in shim.cpp."""
 
-    ALLOCATE = 0
+    RAISE = 0
     MOVE_STORAGE = 1
     DEVICE_COUNT = 2
     CHECK_DEVICE = 3
@@ -44,10 +45,11 @@ def serve(kind: int, a: int, b: int, c: int) -> int:
     return int(ANSWERS[kind](a, b, c) or 0)
 
 
-def _allocate(device: int, stream: int, nbytes: int) -> int:
-    storage = _state.allocate(enter(device, stream), nbytes)
-    live[storage.address] = storage
-    return storage.address
+def _raise(*_: int) -> None:
+    try:
+        _state.native.raise_failure()
+    except AllocationFailure as failure:
+        raise _state.OutOfMemoryError(str(failure)) from None
 
 
 def _move_storage(source: int, target: int, nbytes: int) -> None:
@@ -113,7 +115,7 @@ def _record_stream(device: int, stream: int, address: int) -> None:
 
 
 ANSWERS: dict[int, Callable[[int, int, int], int | None]] = {
-    Service.ALLOCATE: _allocate,
+    Service.RAISE: _raise,
     Service.MOVE_STORAGE: _move_storage,
     Service.DEVICE_COUNT: lambda *_: len(current().runtime.gpus),
     Service.CHECK_DEVICE: lambda device, *_: state().check_device(device),

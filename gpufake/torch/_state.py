@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
 from gpufake.errors import DeviceMemoryError
+from gpufake.machine.compiled import SHARED
+from gpufake.machine.events import StartLabelling
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import ACTIVE, Context, Runtime
@@ -24,6 +25,7 @@ from gpufake.machine.torch_allocator.host_cache import HostCache
 from gpufake.meta.storage import Storage
 from gpufake.sites import (
     UNKNOWN_SITE,
+    Site,
     call_site,
     calling_library,
     charge_thread_to,
@@ -45,8 +47,10 @@ event_handles = itertools.count(1)
 #: This process was forked from one that had started CUDA.
 is_bad_fork = False
 
-_has_released = ctypes.c_int.in_dll(shim, "gpufake_has_released")
-_pop_released = shim.gpufake_pop_released
+#: The functions of the shim's memo.h.
+native = shim.gpufake_module(SHARED)
+#: Frees what C++ has let go of. Call it before anything that allocates or looks at memory.
+collect_released: Callable[[], None] = native.collect_released
 _current_stream = shim.gpufake_current_stream
 
 
@@ -83,6 +87,8 @@ def stream_with_handle(handle: int) -> tuple[int, int] | None:
 def mark_bad_fork() -> None:
     global is_bad_fork
     is_bad_fork = True
+    if ACTIVE.runtime is not None:
+        ACTIVE.local.context._extensions.pop(_new_context, None)  # So that the shim calls `enter`.
 
 
 def _bad_fork() -> RuntimeError:
@@ -92,21 +98,18 @@ def _bad_fork() -> RuntimeError:
     )
 
 
-def collect_released() -> None:
-    """Free what C++ has let go of. Call it before anything that allocates or looks at memory."""
-    while _has_released.value:
-        item = _pop_released()
-        if item > 0:
-            if live.pop(item, None) is None:
-                PINNED.remove(item)
-        else:
-            events.pop(-item, None)
+def _release(item: int) -> None:
+    """Of pinned memory, by its address, or of an event, by minus its handle."""
+    if item > 0:
+        PINNED.remove(item)
+    else:
+        events.pop(-item, None)
 
 
 class TorchState:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        runtime.start_labelling()
+        runtime.log.append(StartLabelling())
         if runtime.name_value is not None:
             message = "PyTorch takes no symbolic values, so its tensors get placeholders instead"
             runtime.note("placeholder", "note", message)
@@ -122,8 +125,7 @@ class TorchState:
         #: By library, handle and stream.
         self.workspaces: dict[tuple[str, int, Stream], Storage] = {}
         #: The line and thread of the latest call to `backward`, for autograd's own threads.
-        self.backward_site = UNKNOWN_SITE
-        self.backward_thread = 0
+        self.backward: tuple[Site, int] = UNKNOWN_SITE, 0
         self.allocator_settings = settings_in_environment()
         self.sync_debug_mode = 0
         runtime.check_wait = self._check_wait
@@ -152,7 +154,7 @@ class TorchState:
         self._streams_taken[device, priority] += 1
         stream_id = 1 + position - priority * STREAMS_IN_POOL
         if (library := calling_library()) is not None:
-            self.stream(device, stream_id).libraries.add(library)
+            self.stream(device, stream_id).add_library(library)
         return stream_id
 
     def stream(self, device: int, stream_id: int) -> Stream:
@@ -180,6 +182,8 @@ class TorchContext(Context):
         self.allocators: Sequence[Any] = self.state.allocators
         # Threads that Python did not start are autograd's.
         self._is_autograds = isinstance(threading.current_thread(), threading._DummyThread)
+        #: What `enter` last went by, so that the shim knows when it need not call that.
+        self.entered: tuple[int, int, Stream, tuple[Site, int] | None] | None = None
 
 
 def _states(runtime: Runtime) -> TorchState:
@@ -211,8 +215,7 @@ def enter(device: int, stream_id: int | None = None) -> TorchContext:
     """This thread's context, set to a device and a stream, by default its current one."""
     if is_bad_fork:
         raise _bad_fork()
-    if _has_released.value:
-        collect_released()
+    collect_released()
     host = ACTIVE.local.context
     context = host.extension(_new_context)
     machine = context.state
@@ -222,10 +225,12 @@ def enter(device: int, stream_id: int | None = None) -> TorchContext:
         context.stream = stream
         context.gpu = machine.runtime.gpus[device]
         context.allocator = context.allocators[device].allocate
-    if context._is_autograds:
+    backward = machine.backward if context._is_autograds else None
+    if backward is not None:
         # The caller of `backward` is blocked meanwhile, so this work counts as its own.
-        charge_thread_to(machine.backward_site)
-        context.thread = host.thread = machine.backward_thread
+        charge_thread_to(backward[0])
+        context.thread = host.thread = backward[1]
+    context.entered = *key, stream, backward
     return context
 
 
@@ -237,3 +242,6 @@ def allocate(context: TorchContext, nbytes: int) -> Storage:
         raise OutOfMemoryError(str(failure)) from None
     context.log.flush_if_full()
     return storage
+
+
+SHARED.update(live=live, release=_release, enter=enter, new_context=_new_context)

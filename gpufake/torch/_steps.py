@@ -8,29 +8,23 @@ from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from gpufake.torch._importing import when_imported
-
+#: Each is called after every step.
+listeners: list[Callable[[], None]] = []
 #: Every optimizer that is alive. By id, since one may define equality.
 optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _stepped_once: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _stepped_twice: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
-def after_each_step(then: Callable[[], None]) -> None:
+def after_step(optimizer: Any, *_: object) -> None:
     """A step within another, as that of a base class or a wrapped optimizer, is part of it."""
-
-    def hook(optimizer: Any, *_: object) -> None:
-        # Counting calls in and out would go wrong when a step raises, so the stack is asked.
-        enclosing = _enclosing_steps(sys._getframe(1))
-        if not any(each is optimizer for each in enclosing):
-            stepped = _stepped_twice if id(optimizer) in _stepped_once else _stepped_once
-            stepped[id(optimizer)] = optimizer
-        if not enclosing:
-            then()
-
-    when_imported(
-        "torch.optim.optimizer", lambda module: module.register_optimizer_step_post_hook(hook)
-    )
+    # Counting calls in and out would go wrong when a step raises, so the stack is asked.
+    enclosing = _enclosing_steps(sys._getframe(1))
+    if not any(each is optimizer for each in enclosing):
+        stepped = _stepped_twice if id(optimizer) in _stepped_once else _stepped_once
+        stepped[id(optimizer)] = optimizer
+    for listener in () if enclosing else listeners:
+        listener()
 
 
 def yet_to_step_twice() -> list[str]:

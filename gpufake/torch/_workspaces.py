@@ -7,7 +7,8 @@ import re
 import threading
 from collections.abc import Iterable
 
-from gpufake.machine.roles import Role, label
+from gpufake.machine.gpu import label
+from gpufake.machine.roles import Role
 from gpufake.meta.storage import Storage
 from gpufake.torch._state import TorchContext, allocate
 from gpufake.torch._versions import RELEASE

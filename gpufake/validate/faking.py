@@ -10,7 +10,7 @@ from typing import Any
 
 import gpufake.cupy as fake
 from gpufake.errors import UnsupportedError
-from gpufake.machine.log import SYNCHRONIZE, Entry
+from gpufake.machine.events import Event, Synchronize
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.runtime import Runtime, activated
 from gpufake.machine.values import UnknownSize, known_values
@@ -26,8 +26,8 @@ _STORAGE_BYTES = 64 << 20
 class _WaitCounter:
     count = 0
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        self.count += sum(entry[0] == SYNCHRONIZE and entry[4] is not None for entry in entries)
+    def consume(self, events: Iterator[Event]) -> None:
+        self.count += sum(type(each) is Synchronize and each.reason is not None for each in events)
 
 
 class Faker:

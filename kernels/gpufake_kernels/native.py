@@ -46,6 +46,7 @@ class Compiler:
 
 
 C_COMPILER = Compiler("C", "CC", ("gcc", "cc", "clang"))
+CXX_COMPILER = Compiler("C++20", "CXX", ("g++", "c++", "clang++"))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 The code is a flat array of instructions. A launch is the place of its *usage*, its stream and its
 site, then a storage id, a segment and an address for each operand. A usage is a count of operands,
-then a layout and a mode for each. Any other instruction is a negative opcode and two arguments.
+then a layout and a mode for each. Any other instruction is one of `ordering.step`; that for a wait
+by the host ends with a site to report if the wait was needless, or 0.
 """
 
 from __future__ import annotations
@@ -12,17 +13,10 @@ from typing import Any, Final
 from gpufake_kernels import history as past
 from gpufake_kernels.history import History, find_overlap, mix, remember
 from gpufake_kernels.on_demand import Routine, jitable
-from gpufake_kernels.ordering import begin_action, finish_device, join
+from gpufake_kernels.ordering import FINISH_STREAM, begin_action, step
 
-#: These take a stream and a mark.
-RECORD: Final = -1
-WAIT: Final = -2
-#: These take their target, and a site to report if the wait was needless, or 0.
-FINISH_STREAM: Final = -3
-FINISH_MARK: Final = -4
-FINISH_DEVICE: Final = -5
 #: Files a record that was kept when the history was compacted. It takes nine arguments.
-RESTORE: Final = -6
+RESTORE: Final = -7
 
 #: The bit of a mode that makes it a write. The others only keep lanes apart.
 WRITES: Final = 1
@@ -36,7 +30,6 @@ HIT_SIDE: Final = 6
 HIT_POSITION: Final = 12
 HIT_COLUMNS: Final = 13
 MAX_HITS_EACH: Final = 8
-HOST_VERSION: Final = 3
 
 
 def _check(
@@ -50,7 +43,7 @@ def _check(
     hits: Any,
 ) -> int:
     """Returns the number of hits. There must be room for every operand's record and hits."""
-    layouts, lanes, counts = history.layouts, history.lanes, history.counts
+    layouts, lanes = history.layouts, history.lanes
     position = count = 0
     while position < len(code):
         opcode, slot, argument = code[position], code[position + 1], code[position + 2]
@@ -59,9 +52,8 @@ def _check(
             position += 10
             continue
         position += 3
-        if opcode >= FINISH_STREAM:
-            begin_action(streams, clocks, host, counts[HOST_VERSION], slot)
         if opcode >= 0:
+            begin_action(streams, clocks, host, slot)
             clocks[slot, slot] += 1
             launch = position
             for usage in range(opcode + 1, opcode + 1 + 2 * usages[opcode], 2):
@@ -98,19 +90,9 @@ def _check(
                 remember(
                     history, segment, slot, mode, low, layout, clocks[slot, slot], storage, argument
                 )
-        elif opcode == RECORD:
-            for other in range(len(host)):
-                marks[argument, other] = clocks[slot, other]
-        elif opcode == WAIT:
-            join(clocks[slot], marks[argument])
         else:
-            if opcode == FINISH_DEVICE:
-                news = finish_device(streams, clocks, host, slot)
-            else:
-                news = join(host, clocks[slot] if opcode == FINISH_STREAM else marks[slot])
-            if news:
-                counts[HOST_VERSION] += 1
-            elif argument:
+            news = step(opcode, slot, argument, streams, clocks, host, marks)
+            if opcode <= FINISH_STREAM and argument and not news:
                 hits[count, HIT_SITE], hits[count, HIT_POSITION] = argument, -1
                 count += 1
     return count

@@ -4,82 +4,88 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from operator import itemgetter, length_hint
-from typing import Final
-from weakref import WeakKeyDictionary
+from typing import Any, Final
 
 from gpufake.analysis.clock.breakdown import break_down
+from gpufake.analysis.clock.course import (
+    ENQUEUE,
+    EVENT,
+    HOST,
+    HOST_SYNC,
+    Captions,
+    Course,
+    Listener,
+)
 from gpufake.analysis.clock.device import DeviceClock
 from gpufake.analysis.clock.host import QUEUE_DEPTH, HostTimes
-from gpufake.analysis.clock.listeners import Listener
 from gpufake.analysis.clock.moments import TIME, Moment, bare, later, summarise
+from gpufake.analysis.history.model import Arrow
 from gpufake.analysis.times import TimeBreakdown
-from gpufake.machine.log import (
-    ALLOCATE,
-    EXHAUSTED,
-    LABEL,
-    LAUNCH,
-    NOTE,
-    OFFER,
-    RECORD,
-    REPLAY,
-    RESERVE,
-    RETIRE,
-    STAGE,
-    SYNCHRONIZE,
-    WAIT,
-    Entry,
-)
+from gpufake.machine import events
+from gpufake.machine.events import Allocate, Call, Event, Launch
+from gpufake.machine.log import Tables
 from gpufake.machine.profiles import GpuProfile
-from gpufake.machine.streams import Mark, Stream
-from gpufake.sites import Site
 
-#: Chains of moments are summarised after this many entries, which keeps memory flat.
-_ENTRIES_BETWEEN_SUMMARIES: Final = 4096
+#: Chains of moments are summarised after this many events, which keeps memory flat.
+_EVENTS_BETWEEN_SUMMARIES: Final = 4096
 _MAX_SUMMARIES: Final = 32
-_TIMELESS: Final = frozenset({NOTE, LABEL, OFFER})
+_CHANGES: Final = frozenset({Allocate, events.Free, events.Label, events.Reserve, events.Exhaust})
+_QUEUE_IS_FULL: Final = "the launch queue is full"
+
+
+@dataclass(slots=True)
+class _Mark:
+    moment: Moment
+    #: Whether the listeners have heard of it.
+    is_shown: bool
 
 
 class ClockAnalysis:
     """All threads share one host clock, and the program's own computing takes no time."""
 
-    def __init__(self, profiles: Sequence[GpuProfile]) -> None:
-        self._devices = [DeviceClock(profile) for profile in profiles]
-        #: Told of every time, if it is set.
-        self.timeline: Listener | None = None
+    def __init__(self, profiles: Sequence[GpuProfile], tables: Tables) -> None:
+        self._tables, self._captions = tables, Captions()
+        self._devices = [DeviceClock(profile, self._captions) for profile in profiles]
+        self.listeners: list[Listener] = []
+        #: What they have yet to hear, if there are any.
+        self._course: Course | None = None
         self._host_times = HostTimes(profiles[0])
         self._start = 0.0
         #: The end of the host's latest call or wait.
         self._host = bare(0.0)
         #: Later than that by the allocations since, which count towards the next call's line.
         self._now = 0.0
-        #: Each moment is in a list of its own, through which its history can be dropped.
-        self._marks: WeakKeyDictionary[Mark, list[Moment]] = WeakKeyDictionary()
-        self._marks_with_history: deque[list[Moment]] = deque(maxlen=4 * _ENTRIES_BETWEEN_SUMMARIES)
+        self._marks: dict[int, _Mark] = {}
+        self._marks_with_history: deque[_Mark] = deque(maxlen=4 * _EVENTS_BETWEEN_SUMMARIES)
         #: The threads that are in the middle of a graph's launch.
         self._replaying: set[int] = set()
         #: The stream of the latest launch, while nothing on its device ends later.
-        self._leader: Stream | None = None
-        self._entries_seen = 0
+        self._leader: int | None = None
+        self._events_seen = self._events_until_summary = 0
 
     @property
     def origin(self) -> float:
         """The time from which the report counts."""
         return self._start
 
-    def time_of(self, mark: Mark) -> float:
-        time: float = self._marks[mark][0][TIME]
+    def time_of(self, mark: int) -> float:
+        time: float = self._marks[mark].moment[TIME]
         return time
 
     def breakdown(self) -> TimeBreakdown:
         end = max(self._host, *(each.done for each in self._devices), key=itemgetter(TIME))
-        return break_down(self._devices, self._start, end, self._host_times.basis)
+        return break_down(
+            self._devices, self._tables.sites, self._start, end, self._host_times.basis
+        )
 
     def restart(self) -> None:
         """Count from now, when all work is done."""
         self._start, self._host = self._now, bare(self._now)
-        self.timeline = self._leader = None
+        self._leader = None
+        self.listeners.clear()
         for device in self._devices:
             device.restart(self._now)
 
@@ -88,171 +94,195 @@ class ClockAnalysis:
         for device in self._devices:
             device.refit(profile)
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        self._entries_seen += length_hint(entries)
-        timeline = self.timeline
-        for entry in entries:
-            kind = entry[0]
-            if timeline is not None:
-                self._take(entry)
-            elif kind == LAUNCH:
-                if entry[2] is not self._leader:
-                    self._launch(entry)
-                elif other := self._follow(entry, entries):
+    def consume(self, events: Iterator[Event]) -> None:
+        self._events_seen += length_hint(events)
+        if self.listeners and self._course is None:
+            self._course = Course(self._captions.numbered)
+        for event in events:
+            if type(event) is Launch and event.stream == self._leader:
+                if other := self._follow(event, events):
                     self._take(other)
-            elif kind == ALLOCATE:
-                self._now += self._host_times.allocation
-            elif kind >= RECORD:
-                self._take(entry)
-        if self._entries_seen >= _ENTRIES_BETWEEN_SUMMARIES:
-            self._entries_seen = 0
+            else:
+                self._take(event)
+        if (course := self._course) is not None:
+            self._course = None
+            for listener in self.listeners:
+                listener.follow(course)
+        if self._events_seen >= max(_EVENTS_BETWEEN_SUMMARIES, self._events_until_summary):
+            self._events_seen = 0
             self._shorten_histories()
 
-    def _follow(self, first: Entry, entries: Iterator[Entry]) -> Entry | None:
+    def _follow(self, first: Launch, events: Iterator[Event]) -> Event | None:
         """What `_take` would do while one stream has its device to itself, but much faster.
 
-        Returns the first entry that is about anything else.
+        Returns the first event that is about anything else.
         """
-        stream = first[2]
-        device = self._devices[stream.device.index]
+        leader, stream = first.stream, self._tables.streams[first.stream]
+        device, plans = self._devices[stream.device], self._tables.plans
         timings, queue, allocation = device.timings, device.queue, self._host_times.allocation
         host, now, done = self._host, self._now, device.ready(stream)
-        end = device.busy_until
+        end, course, full = (
+            device.busy_until,
+            self._course,
+            self._captions[_QUEUE_IS_FULL, HOST_SYNC],
+        )
+        event: Any
         try:
-            for entry in chain((first,), entries):
-                kind = entry[0]
-                if kind == LAUNCH:
-                    if entry[2] is not stream:
-                        return entry
-                    site, plan = entry[1], entry[4]
-                    seconds, on_host, tally, demand = timings.get(plan) or device.time(plan)
+            for event in chain((first,), events):
+                kind = type(event)
+                if kind is Launch and event.stream == leader:
+                    site = event.site
+                    timing = timings.get(event.plan) or device.time(plans[event.plan])
+                    seconds, on_host, tally, demand, captions = timing
                     counts = tally[site]
                     counts[0] += 1
                     counts[1] += seconds
                     if end > now and queue[0][1] > now and len(queue) == QUEUE_DEPTH:
                         host = queue[0]
+                        if course:
+                            course.span_fields += event, HOST, full, site, now, host[1]
                         now = host[1]
-                    now += on_host
-                    line = site.number
-                    host = host, now, ~line
+                    called, now = now, now + on_host
+                    host = host, now, ~site
                     if now >= end:
                         device.idle_seconds += now - end
                         done, end = host, now
-                    end += seconds
-                    done = done, end, line, demand
+                    start, end = end, end + seconds
+                    done = done, end, site, demand
                     queue.append(done)
-                elif kind == ALLOCATE:
-                    now += allocation
-                elif kind >= RECORD and kind not in _TIMELESS:
-                    return entry
+                    if course:
+                        course.span_fields += (
+                            event, HOST, captions[1], site, called, now,
+                            event, leader, captions[0], site, start, end,
+                        )  # fmt: skip
+                elif kind not in _CHANGES or (course and event.device != stream.device):
+                    return event  # type: ignore[no-any-return]
+                else:
+                    if course:
+                        course.change_fields += event, host[1], end
+                    if kind is Allocate:
+                        now += allocation
             return None
         finally:
             self._host, self._now, device.busy_until = host, now, end
             device.extend(stream, done)
 
-    def _take(self, entry: Entry) -> None:
-        kind = entry[0]
-        if kind == LAUNCH:
-            self._launch(entry)
-        elif kind <= RESERVE:
-            if self.timeline is not None:
-                self.timeline.changed_memory(entry, self._host[TIME])
-            if kind == ALLOCATE:
+    def _take(self, event: Event) -> None:
+        if type(event) is Launch:
+            self._launch(event)
+        elif type(event) in _CHANGES:
+            if self._course:
+                busy_until = self._devices[event.device].busy_until  # type: ignore[attr-defined]
+                self._course.change_fields += event, self._host[TIME], busy_until
+            if type(event) is Allocate:
                 self._now += self._host_times.allocation
-        elif kind in (RECORD, WAIT):
-            self._order(entry)
-        elif kind == SYNCHRONIZE:
-            self._synchronize(entry)
-        elif kind == STAGE:
-            self._stage(*entry[1:])
-        elif kind == REPLAY:
-            self._replay(*entry[1:])
-        elif kind == RETIRE:
+        elif type(event) is events.Record or type(event) is events.Wait:
+            self._order(event)
+        elif type(event) is events.Forget:
+            self._marks.pop(event.id, None)
+        elif type(event) is events.Synchronize:
+            self._synchronize(event)
+        elif type(event) is events.Stage:
+            self._stage(event)
+        elif type(event) is events.Replay:
+            self._replay(event)
+        elif type(event) is events.Retire:
             self._leader = None
-            self._devices[entry[1].device.index].retire(entry[1])
-        elif kind in (LABEL, EXHAUSTED) and self.timeline is not None:
-            self.timeline.explained_memory(entry, self._host[TIME])
+            self._devices[event.device].retire(event.stream)
 
-    def _call(self, site: Site, name: str, seconds: float) -> None:
+    def _show(self, call: Call, stream: int, caption: tuple[str, str], *times: float) -> None:
+        if self._course:
+            self._course.span_fields += call, stream, self._captions[caption], call.site, *times
+
+    def _call(self, call: Call, name: str, seconds: float) -> None:
         start = self._now
         self._now += seconds
-        self._host = self._host, self._now, ~site.number
-        if self.timeline is not None and seconds:
-            self.timeline.on_host(name, "enqueue", site, start, self._now)
+        self._host = self._host, self._now, ~call.site
+        if self._course and seconds:
+            self._show(call, HOST, (name, ENQUEUE), start, self._now)
 
-    def _block(self, site: Site, reason: str | None, until: Moment) -> None:
+    def _block(self, call: Call, reason: str | None, until: Moment) -> None:
         if until[TIME] > self._now:
-            if self.timeline is not None and reason is not None:
-                self.timeline.on_host(reason, "host-sync", site, self._now, until[TIME])
+            if self._course and reason is not None:
+                self._show(call, HOST, (reason, HOST_SYNC), self._now, until[TIME])
             self._host, self._now = until, until[TIME]
 
-    def _launch(self, entry: Entry) -> None:
-        _, site, stream, thread, plan, _ = entry
+    def _launch(self, event: Launch) -> None:
         self._leader = None
-        device = self._devices[stream.device.index]
-        seconds, on_host, tally, demand = device.timings.get(plan) or device.time(plan)
+        stream, site = self._tables.streams[event.stream], event.site
+        device = self._devices[stream.device]
+        timing = device.timings.get(event.plan) or device.time(self._tables.plans[event.plan])
+        seconds, on_host, tally, demand, captions = timing
         counts = tally[site]
         counts[0] += 1
         counts[1] += seconds
         queue = device.queue
         if queue and queue[0][TIME] > self._now and len(queue) == QUEUE_DEPTH:
-            self._block(site, "the launch queue is full", queue[0])
-        self._call(site, plan.name, 0.0 if thread in self._replaying else on_host)
-        start, done = device.run(stream, self._host, site.number, demand)
-        if self.timeline is not None:
-            self.timeline.launched(entry, start, done[TIME])
+            self._block(event, _QUEUE_IS_FULL, queue[0])
+        called = self._now
+        self._now += 0.0 if event.thread in self._replaying else on_host
+        self._host = self._host, self._now, ~site
+        start, done = device.run(stream, self._host, site, demand)
+        if self._course:
+            if self._now > called:
+                self._course.span_fields += event, HOST, captions[1], site, called, self._now
+            self._course.span_fields += event, stream.id, captions[0], site, start, done[TIME]
         if done[TIME] == device.busy_until and not self._replaying:
-            self._leader = stream
+            self._leader = stream.id
 
-    def _order(self, entry: Entry) -> None:
-        kind, site, stream, thread, mark = entry
+    def _order(self, event: events.Record | events.Wait) -> None:
         self._leader = None
-        device = self._devices[stream.device.index]
-        seconds = 0.0 if thread in self._replaying else self._host_times.event
-        self._call(site, "record" if kind == RECORD else "wait", seconds)
+        stream = self._tables.streams[event.stream]
+        device = self._devices[stream.device]
+        name = "wait" if isinstance(event, events.Wait) else "record"
+        self._call(event, name, 0.0 if event.thread in self._replaying else self._host_times.event)
         done = start = later(self._host, device.ready(stream))
-        if kind == RECORD:
-            self._marks[mark] = held = [done]
-            self._marks_with_history.append(held)
-            if self.timeline is not None:
-                self.timeline.recorded(entry, done[TIME])
-        else:
-            done = later(start, self._moment_of(mark))
-            if self.timeline is not None:
-                self.timeline.waited(entry, start[TIME], done[TIME])
+        if not isinstance(event, events.Wait):
+            self._marks[event.mark] = mark = _Mark(done, self._course is not None)
+            self._marks_with_history.append(mark)
+        elif event.mark in self._marks:
+            done = later(start, self._marks[event.mark].moment)
+            self._point(event.mark, event.source, stream.id, done[TIME])
+        self._show(event, stream.id, (name, EVENT), start[TIME], done[TIME])
         device.extend(stream, done)
 
-    def _moment_of(self, target: Stream | Mark) -> Moment:
-        if isinstance(target, Stream):
-            return self._devices[target.device.index].ready(target)
-        held = self._marks.get(target)
-        return held[0] if held else self._host
+    def _point(self, mark: int, source: int, target: int, end: float) -> None:
+        if self._course and (recorded := self._marks[mark]).is_shown:
+            self._course.arrows.append(Arrow(source, recorded.moment[TIME], target, end))
 
-    def _synchronize(self, entry: Entry) -> None:
-        _, site, target, _, _ = entry
+    def _end_of(self, stream: int) -> Moment:
+        info = self._tables.streams[stream]
+        return self._devices[info.device].ready(info)
+
+    def _synchronize(self, event: events.Synchronize) -> None:
         start = self._now
-        if isinstance(target, Stream | Mark):
-            self._block(site, None, self._moment_of(target))
-        else:
-            self._block(site, None, self._devices[target.index].done)
+        if event.stream is None:
+            self._block(event, None, self._devices[event.device].done)
+        elif event.mark is None:
+            self._block(event, None, self._end_of(event.stream))
+        elif event.mark in self._marks:
+            self._block(event, None, self._marks[event.mark].moment)
         if self._now > self._host[TIME]:
-            self._call(site, "", 0.0)
-        if self.timeline is not None:
-            self.timeline.synchronized(entry, start, self._now)
+            self._call(event, "", 0.0)
+        if event.reason is not None or self._now > start:
+            self._show(event, HOST, (event.reason or "wait", HOST_SYNC), start, self._now)
+            if event.stream is not None and event.mark is not None and event.mark in self._marks:
+                self._point(event.mark, event.stream, HOST, self._now)
 
-    def _stage(self, site: Site, stream: Stream | None, nbytes: int) -> None:
-        if stream is None:
-            self._call(site, "copy to pinned memory", nbytes / self._host_times.staging_bandwidth)
+    def _stage(self, event: events.Stage) -> None:
+        if event.stream is None:
+            seconds = event.nbytes / self._host_times.staging_bandwidth
+            self._call(event, "copy to pinned memory", seconds)
         else:
-            self._block(site, "a copy from pageable memory", self._moment_of(stream))
+            self._block(event, "a copy from pageable memory", self._end_of(event.stream))
 
-    def _replay(self, site: Site, thread: int, begins: bool) -> None:
+    def _replay(self, event: events.Replay) -> None:
         self._leader = None
-        if begins:
-            self._call(site, "graph launch", self._host_times.graph_launch)
-            self._replaying.add(thread)
+        if event.begins:
+            self._call(event, "graph launch", self._host_times.graph_launch)
+            self._replaying.add(event.thread)
         else:
-            self._replaying.discard(thread)
+            self._replaying.discard(event.thread)
 
     def _shorten_histories(self) -> None:
         """What ended before the latest call can delay nothing more, so it needs no history."""
@@ -266,6 +296,8 @@ class ClockAnalysis:
         latest = sorted(pending.values(), key=itemgetter(TIME))[-_MAX_SUMMARIES:]
         # When the queue is full, the host's cause is on the device's chain too.
         summaries = summarise([host[0] or host, host, *latest])
+        # Each summary has a total for each line, so a program with many lines gets fewer of them.
+        self._events_until_summary = sum(len(each[2]) for each in summaries.values()) // 4
 
         def shorter(moment: Moment) -> Moment:
             return summaries.get(id(moment)) or (
@@ -277,7 +309,7 @@ class ClockAnalysis:
         self._host = summaries[id(host)]
         marks = self._marks_with_history
         for _ in range(len(marks)):
-            held = marks.popleft()
-            held[0] = shorter(held[0])
-            if held[0][TIME] > now:
-                marks.append(held)
+            mark = marks.popleft()
+            mark.moment = shorter(mark.moment)
+            if mark.moment[TIME] > now:
+                marks.append(mark)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from gpufake.analysis.clock.moments import TIME, Moment, summarise
 from gpufake.analysis.times import Basis, DeviceTime, PathShare, Spent, TimeBreakdown
-from gpufake.sites import Site, site_numbered
+from gpufake.sites import Site
 
 if TYPE_CHECKING:
     from gpufake.analysis.clock.device import DeviceClock
@@ -18,10 +17,14 @@ _TRUST: Final = list(Basis)
 
 
 def break_down(
-    devices: Sequence[DeviceClock], start: float, end: Moment, host_basis: str
+    devices: Sequence[DeviceClock],
+    sites: Mapping[int, Site],
+    start: float,
+    end: Moment,
+    host_basis: str,
 ) -> TimeBreakdown:
     rows = [
-        (site, operation, Spent(launches, seconds, operation.basis))
+        (sites[site], operation, Spent(launches, seconds, operation.basis))
         for device in devices
         for operation in device.operations.values()
         for site, (launches, seconds) in operation.tally.items()
@@ -32,7 +35,7 @@ def break_down(
         by_line=_added_up([(site, spent) for site, _, spent in rows]),
         by_operation=_added_up([(operation.name, spent) for _, operation, spent in rows]),
         by_basis=_added_up([(spent.basis, spent) for _, _, spent in rows]),
-        critical_path=_path_to(end),
+        critical_path=_path_to(end, sites),
         host_basis=host_basis,
     )
 
@@ -53,8 +56,10 @@ def _added_up(rows: Sequence[tuple[_Key, Spent]]) -> dict[_Key, Spent]:
     return dict(sorted(totals.items(), key=lambda item: -item[1].seconds))
 
 
-def _path_to(end: Moment) -> dict[Site, PathShare]:
-    totals: defaultdict[int, float] = summarise([end])[id(end)][2]
-    lines = dict.fromkeys(max(line, ~line) for line, seconds in totals.items() if seconds)
-    shares = {site_numbered(line): PathShare(totals[~line], totals[line]) for line in lines}
+def _path_to(end: Moment, sites: Mapping[int, Site]) -> dict[Site, PathShare]:
+    shares: dict[Site, PathShare] = {}
+    for line, seconds in summarise([end])[id(end)][2].items():
+        if seconds:
+            host, device = shares.get(site := sites[max(line, ~line)], (0.0, 0.0))
+            shares[site] = PathShare(host + seconds * (line < 0), device + seconds * (line >= 0))
     return dict(sorted(shares.items(), key=lambda item: -sum(item[1])))

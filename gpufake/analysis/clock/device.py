@@ -6,14 +6,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple, TypeAlias
 
+from gpufake.analysis.clock.course import ENQUEUE, Captions
 from gpufake.analysis.clock.host import QUEUE_DEPTH, HostTimes
 from gpufake.analysis.clock.moments import TIME, Moment, bare, later
 from gpufake.analysis.clock.sharing import Capacity
 from gpufake.analysis.cost import Basis, predict
 from gpufake.machine.profiles import GpuProfile
-from gpufake.machine.streams import Stream, StreamKind
+from gpufake.machine.streams import StreamInfo, StreamKind
 from gpufake.rules.plan import Engine, Plan
-from gpufake.sites import Site
 
 _MAX_TIMINGS: Final = 16_384
 #: Each does one copy at a time. All other work shares part 0, the multiprocessors and memory.
@@ -25,11 +25,13 @@ NEGLIGIBLE_SECONDS: Final = 1e-6
 
 #: Seconds alone, the shares of compute and bandwidth, and the part of the device.
 Demand: TypeAlias = tuple[float, float, float, int]
-#: For each line, its launches and their seconds.
-Tally: TypeAlias = defaultdict[Site, list[Any]]
-#: Seconds on the device and on the host, where they are counted, and the demand.
-Timing: TypeAlias = tuple[float, float, Tally, Demand]
+#: For each site, its launches and their seconds.
+Tally: TypeAlias = defaultdict[int, list[Any]]
+#: Seconds on the device and on the host, where they are counted, the demand, and the captions of
+#: the launch on the device and on the host.
+Timing: TypeAlias = tuple[float, float, Tally, Demand, tuple[int, int]]
 _Key: TypeAlias = tuple[str, int, int]
+_Kind: TypeAlias = tuple[float, Tally, int, tuple[int, int]]
 
 
 class Operation(NamedTuple):
@@ -40,15 +42,17 @@ class Operation(NamedTuple):
 
 
 class DeviceClock:
-    def __init__(self, profile: GpuProfile) -> None:
+    def __init__(self, profile: GpuProfile, captions: Captions) -> None:
+        self._captions = captions
         self.refit(profile)
         self.restart(0.0)
 
     def refit(self, profile: GpuProfile) -> None:
         self._profile, self._host_times = profile, HostTimes(profile)
-        self.timings: dict[Plan, Timing] = {}
+        #: By the plan's id.
+        self.timings: dict[int, Timing] = {}
         #: What the plans of one operation have in common.
-        self._kinds: dict[_Key, tuple[float, Tally, int]] = {}
+        self._kinds: dict[_Key, _Kind] = {}
 
     def restart(self, now: float) -> None:
         """Count from now, when all work is done."""
@@ -57,7 +61,7 @@ class DeviceClock:
         #: When every stream is done. The default stream starts after all blocking streams' work,
         #: and they start after its work.
         self.done = self._default_done = self._blocking_done = bare(now)
-        self._stream_done: dict[Stream, Moment] = {}
+        self._stream_done: dict[int, Moment] = {}
         #: The ends of the latest launches, in the order launched.
         self.queue: deque[Moment] = deque(maxlen=QUEUE_DEPTH)
         self.busy_until = now
@@ -73,39 +77,43 @@ class DeviceClock:
             self.timings.clear()
         seconds, compute, bandwidth, basis = predict(plan, self._profile)
         key = plan.name, id(plan.engine), id(basis)  # Hashing an enum runs Python code.
-        on_host, tally, part = self._kinds.get(key) or self._add_kind(key, plan, basis)
+        on_host, tally, part, captions = self._kinds.get(key) or self._add_kind(key, plan, basis)
         demand = (seconds, 1.0, 1.0, part) if part else (seconds, compute, bandwidth, 0)
-        timing = self.timings[plan] = seconds, on_host, tally, demand
+        timing = self.timings[plan.id] = seconds, on_host, tally, demand, captions
         return timing
 
-    def _add_kind(self, key: _Key, plan: Plan, basis: Basis) -> tuple[float, Tally, int]:
+    def _add_kind(self, key: _Key, plan: Plan, basis: Basis) -> _Kind:
         is_kernel = plan.engine in (Engine.KERNEL, Engine.MATMUL)
         new = Operation(plan.name, is_kernel, basis, defaultdict(lambda: [0, 0.0]))
         tally = self.operations.setdefault(key, new).tally
-        self._kinds[key] = self._host_times.launch(plan), tally, _COPY_ENGINES.get(plan.engine, 0)
+        captions = self._captions[plan.name, plan.engine.value], self._captions[plan.name, ENQUEUE]
+        part = _COPY_ENGINES.get(plan.engine, 0)
+        self._kinds[key] = self._host_times.launch(plan), tally, part, captions
         return self._kinds[key]
 
-    def ready(self, stream: Stream) -> Moment:
+    def ready(self, stream: StreamInfo) -> Moment:
         """When all that the stream's next work has to follow is done."""
         if stream.kind is _LEGACY:
             return self._blocking_done
-        done = self._stream_done.get(stream, _LONG_AGO)
+        done = self._stream_done.get(stream.id, _LONG_AGO)
         return done if stream.kind is _NON_BLOCKING else later(done, self._default_done)
 
-    def extend(self, stream: Stream, done: Moment) -> None:
+    def extend(self, stream: StreamInfo, done: Moment) -> None:
         if stream.kind is _LEGACY:
             self._default_done = self._blocking_done = done
         else:
-            self._stream_done[stream] = done
+            self._stream_done[stream.id] = done
             if stream.kind is not _NON_BLOCKING:
                 self._blocking_done = later(self._blocking_done, done)
         if done[TIME] > self.done[TIME]:
             self.done = done
 
-    def retire(self, stream: Stream) -> None:
+    def retire(self, stream: int) -> None:
         self._stream_done.pop(stream, None)
 
-    def run(self, stream: Stream, host: Moment, line: int, demand: Demand) -> tuple[float, Moment]:
+    def run(
+        self, stream: StreamInfo, host: Moment, line: int, demand: Demand
+    ) -> tuple[float, Moment]:
         """Take a launch from the host. Gives its start and its end."""
         cause, now = self.ready(stream), host[TIME]
         if cause[TIME] <= now:

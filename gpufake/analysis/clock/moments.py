@@ -2,8 +2,8 @@
 
 A moment is a plain tuple, because the clock makes two for each launch:
 
-    (cause, time, line)          the host finished a call; `line` is ~Site.number
-    (cause, time, line, demand)  a device finished a launch; `line` is Site.number
+    (cause, time, line)          the host finished a call; `line` is ~Site.id
+    (cause, time, line, demand)  a device finished a launch; `line` is Site.id
     (None, time, totals)         a summary, with the seconds that each `line` adds to the path
 
 The cause is the moment that this one had to wait for last.

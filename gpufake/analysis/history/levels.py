@@ -2,111 +2,92 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from operator import attrgetter
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpufake.analysis.history.model import Level, MemoryCurve
-from gpufake.machine.log import Entry
+from gpufake.analysis.history.spans import coarse_enough, firsts_of, peaks_of
+from gpufake.analysis.memory import DeviceMemory
 from gpufake.machine.roles import Role
-from gpufake.meta.storage import storage_ids
 from gpufake.sites import Site
 
-_Steps = dict[Site | Role, int]
+#: The rows of the table of levels. The last is the latest storage when `_ALLOCATED` was reached.
+_ALLOCATED, _LOWEST, _RESERVED, _CHANGES, _LATEST = range(5)
+#: A holder is a site's id after the roles' numbers.
+_FIRST_SITE: Final = len(Role)
+_HOLDER_BITS: Final = 32
 
-
-@dataclass(slots=True)
-class _Level:
-    start: float
-    allocated: int
-    lowest: int
-    reserved: int
-    changes: int
-    steps: _Steps
-    #: The id of the latest storage when `allocated` was reached.
-    latest_id: int
+Integers = NDArray[np.int64]
 
 
 class Levels:
-    def __init__(
-        self, limit: int, held: Mapping[Site, int], reserved: int, roles: Mapping[Role, int]
-    ) -> None:
-        """`held` and `roles` give the bytes that are in use already."""
+    def __init__(self, limit: int, memory: DeviceMemory) -> None:
+        """`memory` says what is in use already."""
         self._limit = limit
-        self._allocated, self._reserved = sum(held.values()), reserved
-        self._latest_id = next(storage_ids)
-        self._levels: list[_Level] = []
-        self._failure: tuple[float, int, int] | None = None
-        self._append(0.0, dict([*held.items(), *roles.items()]))
+        #: The latest allocation that failed: its time, its size, and the bytes allocated then.
+        self.failure: tuple[float, int, int] | None = None
+        self._starts = np.zeros(1)
+        first = memory.allocated, memory.allocated, memory.reserved, 1, memory.latest
+        self._table: Integers = np.array(first).reshape(-1, 1)
+        held = {site.id + _FIRST_SITE: nbytes for site, nbytes in memory.holders_now().items()}
+        held |= enumerate(memory.by_role)
+        #: A level and a holder in each key, with how much more that holds than at the level before.
+        self._keys: Integers = np.array(list(held))
+        self._steps: Integers = np.array(list(held.values()))
 
-    def allocate(self, time: float, allocation: Entry) -> None:
-        self._allocated += allocation[6]
-        self._latest_id = max(self._latest_id, allocation[3])
-        self._append(time, {allocation[1]: allocation[6]})
+    @property
+    def allocated(self) -> int:
+        return int(self._table[_ALLOCATED, -1])
 
-    def free(self, time: float, allocation: Entry, role: Role | None) -> None:
-        self._allocated -= allocation[6]
-        steps: _Steps = {allocation[1]: -allocation[6]}
-        if role is not None:
-            steps[role] = -allocation[6]
-        self._append(time, steps)
+    def add(self, times: NDArray[np.float64], changes: Integers, labels: Integers) -> None:
+        """The rows of `changes` are bytes allocated, bytes reserved, storages, sites, and roles
+        or -1. Those of `labels` are storages, roles and bytes."""
+        nbytes, reserved, storages, sites, roles = changes
+        last, levels = self._table[:, -1], np.arange(len(times)) + len(self._starts)
+        allocated = last[_ALLOCATED] + nbytes.cumsum()
+        latest = np.maximum(last[_LATEST], np.maximum.accumulate(storages))
+        new = [allocated, allocated, last[_RESERVED] + reserved.cumsum(), levels * 0 + 1, latest]
+        self._table = np.hstack([self._table, new])
+        self._starts = np.maximum.accumulate(np.r_[self._starts, times])
+        # A role holds from the allocation on, however late it becomes known. Ids rise.
+        labelled = np.searchsorted(self._table[_LATEST], labels[0])
+        levels, has_role = levels << _HOLDER_BITS, roles >= 0
+        keys = levels + sites + _FIRST_SITE, (levels + roles)[has_role]
+        self._keys = np.concatenate([self._keys, *keys, (labelled << _HOLDER_BITS) + labels[1]])
+        self._steps = np.concatenate([self._steps, nbytes, nbytes[has_role], labels[2]])
+        if len(self._starts) > self._limit:
+            self._merge()
 
-    def reserve(self, time: float, nbytes: int) -> None:
-        self._reserved += nbytes
-        self._append(time, {})
+    def curve(self, sites: Mapping[int, Site]) -> MemoryCurve:
+        steps: list[Counter[Site | Role]] = [Counter() for _ in self._starts]
+        for key, nbytes in zip(self._keys.tolist(), self._steps.tolist(), strict=True):
+            level, holder = divmod(key, 1 << _HOLDER_BITS)
+            if nbytes:
+                owner = Role(holder) if holder < _FIRST_SITE else sites[holder - _FIRST_SITE]
+                steps[level][owner] += nbytes
+        columns = self._starts.tolist(), *self._table[:_LATEST].tolist(), map(dict, steps)
+        return MemoryCurve(tuple(map(Level, *columns)), self.failure)
 
-    def refuse(self, time: float, nbytes: int) -> None:
-        self._failure = time, int(nbytes), int(self._allocated)
-
-    def label(self, allocation: Entry, role: Role) -> None:
-        """A role holds from the allocation on, however late it becomes known. Ids rise."""
-        index = bisect_left(self._levels, allocation[3], key=attrgetter("latest_id"))
-        _add_steps(self._levels[index].steps, {role: allocation[6]})
-
-    def curve(self) -> MemoryCurve:
-        levels = (
-            Level(at.start, at.allocated, at.lowest, at.reserved, at.changes, dict(at.steps))
-            for at in self._levels
-        )
-        return MemoryCurve(tuple(levels), self._failure)
-
-    def _append(self, time: float, steps: _Steps) -> None:
-        allocated, levels = self._allocated, self._levels
-        levels.append(_Level(time, allocated, allocated, self._reserved, 1, steps, self._latest_id))
-        share = 2 / self._limit
-        if len(levels) > self._limit:
-            while len(self._levels) > self._limit // 2:
-                self._merge(time * share, sum(each.changes for each in self._levels) * share)
-                share *= 2
-
-    def _merge(self, max_seconds: float, max_changes: float) -> None:
-        """The last level stays as it is, since it is the present."""
-        first, *rest = self._levels
-        kept = [first]
-        since_kept: _Steps = {}
-        for level, following in zip(rest, [*rest[1:], None], strict=True):
-            block = kept[-1]
-            _add_steps(since_kept, level.steps)
-            if (
-                following is None
-                or following.start - block.start > max_seconds
-                or block.changes + level.changes > max_changes
-            ):
-                level.steps, since_kept = since_kept, {}
-                kept.append(level)
-                continue
-            block.changes += level.changes
-            block.lowest = min(block.lowest, level.lowest)
-            block.reserved = max(block.reserved, level.reserved)
-            if level.allocated > block.allocated:
-                block.allocated, block.latest_id = level.allocated, level.latest_id
-                _add_steps(block.steps, since_kept)
-                since_kept = {}
-        self._levels = kept
-
-
-def _add_steps(total: _Steps, steps: _Steps) -> None:
-    for key, nbytes in steps.items():
-        if nbytes := nbytes + total.pop(key, 0):
-            total[key] = nbytes
+    def _merge(self) -> None:
+        table, count = self._table, len(self._starts)
+        changes = table[_CHANGES].cumsum()
+        # The last level stays as it is, since it is the present.
+        is_last = (np.arange(count) == count - 1).astype(float)
+        times = self._starts / (self._starts[-1] or 1)
+        firsts = coarse_enough(self._limit, times, changes / changes[-1], is_last)
+        peaks = peaks_of(table[_ALLOCATED], firsts)
+        self._table, self._starts = table.take(peaks, axis=1), self._starts[firsts]
+        for row, combine in ((_LOWEST, np.minimum), (_RESERVED, np.maximum), (_CHANGES, np.add)):
+            self._table[row] = combine.reduceat(table[row], firsts)
+        # What changes after a block's peak shows in the next.
+        blocks = np.repeat(np.arange(len(peaks)), np.diff(peaks, prepend=-1))
+        levels, holders = self._keys >> _HOLDER_BITS, self._keys & (1 << _HOLDER_BITS) - 1
+        keys = blocks[levels] << _HOLDER_BITS | holders
+        order = keys.argsort(kind="stable")
+        firsts = firsts_of(keys[order])
+        steps = np.add.reduceat(self._steps[order], firsts)
+        self._keys, self._steps = keys[order[firsts]][steps != 0], steps[steps != 0]

@@ -1,14 +1,19 @@
-"""Listens to the clock and to the race pass, and keeps a `History`."""
+"""Listens to the clock and to the race pass, and keeps a `History`.
+
+A long run has millions of spans and changes of memory, so they are taken in batches, as arrays.
+"""
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile
 from random import Random
-from typing import Final
-from weakref import WeakKeyDictionary
+from typing import Any, Final
 
+import numpy as np
+
+from gpufake.analysis.clock import course as clock
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.history.levels import Levels
 from gpufake.analysis.history.model import (
@@ -17,14 +22,15 @@ from gpufake.analysis.history.model import (
     Arrow,
     History,
     RaceKey,
+    Span,
     Track,
     race_key,
 )
 from gpufake.analysis.history.spans import Spans
 from gpufake.analysis.memory import DeviceMemory
-from gpufake.analysis.memory_split import SplitAnalysis
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, RESERVE, Entry
-from gpufake.machine.streams import Mark, Stream, StreamKind
+from gpufake.machine.events import Allocate, Event, Exhaust, Free, Label, Launch, Reserve
+from gpufake.machine.log import Tables
+from gpufake.machine.streams import StreamKind
 from gpufake.rules.plan import Engine
 from gpufake.sites import Site
 
@@ -33,11 +39,18 @@ MAX_ARROWS: Final = 4_000
 #: For all devices together.
 MAX_LEVELS: Final = 6_000
 _MIN_LEVELS: Final = 100
-#: More than the race pass ever lags behind the clock.
-_RECENT_LAUNCHES: Final = 8_192
+#: More chunks than the race pass ever lags behind the clock.
+_RECENT_CHUNKS: Final = 48
+_BATCH_CHUNKS: Final = 32
 _MAX_FIRST_LAUNCHES: Final = 50_000
-_HOST: Final = 0
-_KERNELS: Final = (Engine.KERNEL, Engine.MATMUL, Engine.MEMSET)
+#: By a caption's category. The rest are copies.
+_ACTIVITIES: Final = {
+    clock.ENQUEUE: Activity.CALL,
+    **dict.fromkeys((clock.HOST_SYNC, clock.EVENT), Activity.WAIT),
+    **dict.fromkeys(
+        (Engine.KERNEL.value, Engine.MATMUL.value, Engine.MEMSET.value), Activity.KERNEL
+    ),
+}
 
 
 class Recorder:
@@ -47,144 +60,158 @@ class Recorder:
     time when its device has done all that was enqueued before it, where it lines up with kernels.
     """
 
-    def __init__(
-        self, origin: float, memory: Sequence[DeviceMemory], split: SplitAnalysis | None
-    ) -> None:
-        """`memory` and `split` say what is allocated already."""
-        self._origin = origin
-        limit = max(MAX_LEVELS // len(memory), _MIN_LEVELS)
+    def __init__(self, tables: Tables, origin: float, memory: Sequence[DeviceMemory]) -> None:
+        """`memory` says what is allocated already."""
+        self._tables, self._origin = tables, origin
         self._levels = [
-            Levels(
-                limit, each.holders_now(), each.reserved, split.bytes_by_role(n) if split else {}
-            )
-            for n, each in enumerate(memory)
+            Levels(max(MAX_LEVELS // len(memory), _MIN_LEVELS), each) for each in memory
         ]
-        self._reached = [0.0] * len(memory)
-        self._roles = dict(split.roles()) if split else {}
         self._spans = Spans()
+        self._captions: list[clock.Caption] = []
         self._titles: list[tuple[str, int | None]] = [("host", None)]
-        self._tracks: WeakKeyDictionary[Stream, int] = WeakKeyDictionary()
+        #: By stream: its track and its name.
+        self._tracks: dict[int, tuple[int, str]] = {clock.HOST: (0, "")}
         self._shared_tracks: dict[int, int] = {}
-        self._marks: WeakKeyDictionary[Mark, tuple[int, float]] = WeakKeyDictionary()
         self._arrows: list[Arrow] = []
         self._arrow_count = 0
         self._sampler = Random(0)
-        self._recent: deque[tuple[Entry, int, float, float]] = deque(maxlen=_RECENT_LAUNCHES)
-        self._first_launches: dict[tuple[Site, int, int], tuple[str, Access]] = {}
+        self._batch: list[clock.Course] = []
+        self._recent: deque[clock.Course] = deque(maxlen=_RECENT_CHUNKS)
+        self._first_launches: dict[tuple[Site, str], Access] = {}
         self._races: dict[RaceKey, tuple[Access | None, Access | None]] = {}
 
-    def on_host(self, name: str, kind: str, site: Site, start: float, end: float) -> None:
-        activity = Activity.CALL if kind == "enqueue" else Activity.WAIT
-        self._spans.add((_HOST, activity), start - self._origin, end - self._origin, name, site)
+    def follow(self, course: clock.Course) -> None:
+        self._captions = course.captions
+        for stream in dict.fromkeys(course.span_fields[1 :: clock.SPAN_FIELDS]):
+            self._track(stream)
+        for arrow in course.arrows:
+            self._sample(arrow)
+        self._recent.append(course)
+        self._batch.append(course)
+        if len(self._batch) >= _BATCH_CHUNKS:
+            self._catch_up()
 
-    def launched(self, entry: Entry, start: float, end: float) -> None:
-        _, site, stream, _, plan, _ = entry
-        start, end = start - self._origin, end - self._origin
-        track, device = self._track(stream), stream.device.index
-        activity = Activity.KERNEL if plan.engine in _KERNELS else Activity.COPY
-        self._spans.add((track, activity), start, end, plan.name, site)
-        self._recent.append((entry, track, start, end))
-        if end > self._reached[device]:
-            self._reached[device] = end
-        key, firsts = (site, device, stream.number), self._first_launches
-        if key not in firsts and len(firsts) < _MAX_FIRST_LAUNCHES:
-            firsts[key] = str(stream), Access(track, start, end, plan.name, is_exact=False)
-
-    def recorded(self, entry: Entry, time: float) -> None:
-        self._marks[entry[4]] = self._track(entry[2]), time - self._origin
-
-    def waited(self, entry: Entry, start: float, end: float) -> None:
-        _, site, stream, _, mark = entry
-        self._wait(self._track(stream), "wait for an event", site, mark, start, end)
-
-    def synchronized(self, entry: Entry, start: float, end: float) -> None:
-        _, site, target, _, reason = entry
-        self._wait(_HOST, reason or "wait", site, target, start, end)
-
-    def changed_memory(self, entry: Entry, time: float) -> None:
-        kind = entry[0]
-        allocation = entry[1] if kind == FREE else entry
-        device = entry[1] if kind == RESERVE else allocation[4]
-        levels, time = self._levels[device], self._reach(device, time)
-        if kind == ALLOCATE:
-            levels.allocate(time, entry)
-        elif kind == FREE:
-            levels.free(time, allocation, self._roles.pop(allocation[3], None))
-        else:
-            levels.reserve(time, entry[2])
-
-    def explained_memory(self, entry: Entry, time: float) -> None:
-        if entry[0] == EXHAUSTED:
-            self._levels[entry[2]].refuse(self._reach(entry[2], time), entry[3])
-            return
-        _, allocation, role = entry
-        self._roles[allocation[3]] = role
-        self._levels[allocation[4]].label(allocation, role)
-
-    def raced(self, finding: Finding, later: Entry, stream: Stream, storage: int) -> None:
+    def raced(self, finding: Finding, later: Launch, stream: int, storage: int) -> None:
         """The first race of a finding. The earlier access is to `storage`, on `stream`."""
-        site = finding.locations[0]
-        back = dropwhile(lambda launch: launch[0] is not later, reversed(self._recent))
-        second = next(back, None)
-        first = next(
-            (
-                each
-                for each in back
-                if each[0][1] is site and each[0][2] is stream and storage in each[0][5][::3]
-            ),
-            None,
-        )
-        self._races.setdefault(race_key(finding), (_exactly(first), _exactly(second)))
+        spans = (span for each in reversed(self._recent) for span in reversed([*each.spans()]))
+        back = dropwhile(lambda span: span.event is not later, spans)
+        second, first = next(back, None), None
+        for span in back:
+            is_there = (
+                span.stream == stream and self._tables.sites[span.site] == finding.locations[0]
+            )
+            if is_there and type(span.event) is Launch and storage in span.event.places[::3]:
+                first = span
+                break
+        accesses = first and self._access(first, True), second and self._access(second, True)
+        self._races.setdefault(race_key(finding), accesses)
 
     def history(self, findings: Iterable[Finding]) -> History:
-        firsts = {(key[0], name): access for key, (name, access) in self._first_launches.items()}
+        self._catch_up()
         races = {}
         for key in (race_key(finding) for finding in findings if finding.streams):
             sides = zip(self._races.get(key, (None, None)), *key, strict=False)
-            found = (exact or firsts.get((site, stream)) for exact, site, stream in sides)
+            found = (exact or self._first_launches.get((site, name)) for exact, site, name in sides)
             races[key] = tuple(filter(None, found))
+        lanes = defaultdict(list)
+        for lane, start, end, caption, site, members, *seconds in self._spans.table().T.tolist():
+            name, line = self._captions[int(caption)].name, self._tables.sites[int(site)]
+            name = "wait for an event" if name == "wait" and lane >= len(Activity) else name
+            lanes[int(lane)].append(Span(start, end, name, line, int(members), *seconds))
         return History(
             tracks=tuple(
-                Track(name, device, self._spans.of_track(index))
-                for index, (name, device) in enumerate(self._titles)
+                Track(*title, {each: tuple(lanes[n * len(Activity) + each]) for each in Activity})
+                for n, title in enumerate(self._titles)
             ),
             arrows=tuple(self._arrows),
             arrow_count=self._arrow_count,
             races=races,
-            memory=tuple(levels.curve() for levels in self._levels),
+            memory=tuple(levels.curve(self._tables.sites) for levels in self._levels),
         )
 
-    def _reach(self, device: int, time: float) -> float:
-        reached = self._reached[device] = max(self._reached[device], time - self._origin)
-        return reached
+    def _catch_up(self) -> None:
+        batch = clock.Course(self._captions)
+        for course in self._batch:
+            batch.span_fields += course.span_fields
+            batch.change_fields += course.change_fields
+        self._batch.clear()
+        if batch.span_fields:
+            self._add_spans(batch.span_fields)
+        self._add_changes(batch.change_fields)
 
-    def _track(self, stream: Stream) -> int:
-        if (track := self._tracks.get(stream)) is None:
-            device, track = stream.device.index, len(self._titles)
-            name = "default stream" if stream.kind is StreamKind.LEGACY else str(stream)
+    def _add_spans(self, fields: list[Any]) -> None:
+        width, count = clock.SPAN_FIELDS, len(fields) // clock.SPAN_FIELDS
+        streams, captions, sites = (np.fromiter(fields[n::width], int, count) for n in (1, 2, 3))
+        starts, ends = (np.fromiter(fields[n::width], float, count) - self._origin for n in (4, 5))
+        activity_of = [_ACTIVITIES.get(each.category, Activity.COPY) for each in self._captions]
+        activities = np.array(activity_of)[captions]
+        known, stream_at = np.unique(streams, return_inverse=True)
+        tracks = np.array([self._tracks[each][0] for each in known.tolist()])[stream_at]
+        is_kept = (activities != Activity.WAIT) | (ends > starts)
+        columns = tracks * len(Activity) + activities, starts, ends, captions, sites
+        self._spans.add(*(each[is_kept] for each in columns))
+        launches = np.flatnonzero((activities != Activity.WAIT) & (streams != clock.HOST))
+        firsts = np.unique((sites * len(known) + stream_at)[launches], return_index=True)[1]
+        room = _MAX_FIRST_LAUNCHES - len(self._first_launches)
+        for at in (np.sort(launches[firsts])[:room] * width).tolist():
+            span = clock.Span(*fields[at : at + width])
+            key = self._tables.sites[span.site], self._tracks[span.stream][1]
+            if key not in self._first_launches:
+                self._first_launches[key] = self._access(span, is_exact=False)
+
+    def _add_changes(self, fields: list[Any]) -> None:
+        events: list[Event] = fields[:: clock.CHANGE_FIELDS]
+        clocks = (np.fromiter(fields[n :: clock.CHANGE_FIELDS], float, len(events)) for n in (1, 2))
+        times = np.maximum(np.maximum(*clocks) - self._origin, 0)
+        changes: list[int] = []
+        labels: list[int] = []
+        failures = {}
+        for at, event in enumerate(events):
+            if type(event) is Allocate:
+                changes += at, event.device, event.nbytes, 0, event.storage, event.site, -1
+            elif type(event) is Free:
+                role = -1 if event.role is None else event.role
+                changes += at, event.device, -event.nbytes, 0, 0, event.site, role
+            elif type(event) is Reserve:
+                changes += at, event.device, 0, event.nbytes, 0, 0, -1
+            elif type(event) is Label:
+                labels += event.device, event.storage, event.role, event.nbytes
+            elif type(event) is Exhaust:
+                failures[event.device] = at, event.nbytes
+        all_changes = np.fromiter(changes, np.int64, len(changes)).reshape(-1, 7).T
+        all_labels = np.fromiter(labels, np.int64, len(labels)).reshape(-1, 4).T
+        for device, levels in enumerate(self._levels):
+            own = all_changes[:, all_changes[1] == device]
+            if device in failures:
+                at, nbytes = failures[device]
+                allocated = levels.allocated + int(own[2, own[0] < at].sum())
+                levels.failure = float(times[at]), int(nbytes), allocated
+            levels.add(times[own[0]], own[2:], all_labels[1:, all_labels[0] == device])
+
+    def _track(self, stream: int) -> int:
+        if stream not in self._tracks:
+            info, track = self._tables.streams[stream], len(self._titles)
+            name = "default stream" if info.kind is StreamKind.LEGACY else info.name
             if track >= MAX_TRACKS:
-                name, track = "other streams", self._shared_tracks.setdefault(device, track)
+                name, track = "other streams", self._shared_tracks.setdefault(info.device, track)
             if track == len(self._titles):
-                self._titles.append((name, device))
-            self._tracks[stream] = track
-        return track
+                self._titles.append((name, info.device))
+            self._tracks[stream] = track, info.name
+        return self._tracks[stream][0]
 
-    def _wait(
-        self, track: int, name: str, site: Site, target: object, start: float, end: float
-    ) -> None:
-        start, end = start - self._origin, end - self._origin
-        if end > start:
-            self._spans.add((track, Activity.WAIT), start, end, name, site)
-        if not isinstance(target, Mark) or target not in self._marks:
-            return
+    def _sample(self, arrow: Arrow) -> None:
         self._arrow_count += 1
-        arrow, first = Arrow(*self._marks[target], track, end), MAX_ARROWS // 4
-        if len(self._arrows) < MAX_ARROWS:
-            self._arrows.append(arrow)
-        # A random sample, since a fixed stride would keep the same wait of a loop every time.
-        elif (place := self._sampler.randrange(first, self._arrow_count)) < MAX_ARROWS:
-            self._arrows[place] = arrow
+        place = len(self._arrows)
+        if place == MAX_ARROWS:
+            # At random, since a fixed stride would keep the same wait of a loop every time.
+            place = self._sampler.randrange(MAX_ARROWS // 4, self._arrow_count)
+        if place < MAX_ARROWS:
+            source, target = self._track(arrow.source), self._track(arrow.target)
+            start, end = arrow.start - self._origin, arrow.end - self._origin
+            self._arrows[place : place + 1] = [Arrow(source, start, target, end)]
 
-
-def _exactly(launch: tuple[Entry, int, float, float] | None) -> Access | None:
-    return launch and Access(*launch[1:], launch[0][4].name, is_exact=True)
+    def _access(self, span: clock.Span, is_exact: bool) -> Access:
+        start, end = span.start - self._origin, span.end - self._origin
+        return Access(
+            self._track(span.stream), start, end, self._captions[span.caption].name, is_exact
+        )

@@ -2,71 +2,78 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from operator import itemgetter
-from typing import Any, Final
+from typing import Final
 
-from gpufake.analysis.history.model import Activity, Span
-from gpufake.sites import Site
+import numpy as np
+from numpy.typing import NDArray
 
 MAX_SPANS: Final = 50_000
 #: The first ones are never merged, so that the start of any run can be read in full.
 FIRST_SPANS: Final = 8_000
+#: The rows of a table, which has a column for each span. A lane is a track's spans of one activity.
+LANE, START, END, CAPTION, SITE, MEMBERS, BUSY, LONGEST = range(8)
 
-#: A `Span`'s fields, in a plain tuple because that is several times cheaper to build.
-_Row = tuple[Any, ...]
-_Lane = tuple[int, Activity]
+Table = NDArray[np.float64]
 
 
 class Spans:
     def __init__(self) -> None:
-        self._first: dict[_Lane, list[_Row]] | None = None
-        self._lanes: defaultdict[_Lane, list[_Row]] = defaultdict(list)
-        self._room = FIRST_SPANS
+        self._first: Table = np.empty((8, 0))
+        self._parts: list[Table] = []
+        self._count = 0
 
-    def add(self, lane: _Lane, start: float, end: float, name: str, site: Site) -> None:
-        seconds = end - start
-        self._lanes[lane].append((start, end, name, site, 1, seconds, seconds))
-        self._room -= 1
-        if self._room < 0:
-            self._make_room()
+    def add(self, lanes: Table, starts: Table, ends: Table, captions: Table, sites: Table) -> None:
+        seconds = ends - starts
+        table = np.array(
+            [lanes, starts, ends, captions, sites, np.ones(len(ends)), seconds, seconds]
+        )
+        if room := FIRST_SPANS - self._first.shape[1]:
+            self._first = np.hstack([self._first, table[:, :room]])
+        self._parts.append(table[:, room:])
+        self._count += self._parts[-1].shape[1]
+        if self._count > 2 * MAX_SPANS:  # Merging more at a time is cheaper.
+            self._merge()
 
-    def of_track(self, track: int) -> dict[Activity, tuple[Span, ...]]:
-        parts = (self._first or {}, self._lanes)
-        return {
-            activity: tuple(Span(*row) for part in parts for row in part.get((track, activity), ()))
-            for activity in Activity
-        }
+    def table(self) -> Table:
+        if self._count > MAX_SPANS - FIRST_SPANS:
+            self._merge()
+        return np.hstack([self._first, *self._parts])
 
-    def _make_room(self) -> None:
-        limit = MAX_SPANS - FIRST_SPANS - 1
-        if self._first is None:
-            self._first, self._lanes = self._lanes, defaultdict(list)
-        else:
-            lanes = self._lanes.values()
-            for rows in lanes:
-                rows.sort(key=itemgetter(0))  # Streams that share a track are not in order.
-            seconds = sum(rows[-1][1] - rows[0][0] for rows in lanes)
-            members = sum(row[4] for rows in lanes for row in rows)
-            # Bounding both a block's length and its members keeps detail in sparse stretches and
-            # in dense ones. The bounds grow until half of the room is free.
-            share = 2 / limit
-            while sum(map(len, lanes)) > limit // 2 and share < 4:
-                for rows in lanes:
-                    rows[:] = _merged(rows, seconds * share, members * share)
-                share *= 2
-        self._room = limit - sum(map(len, self._lanes.values()))
+    def _merge(self) -> None:
+        limit, table = MAX_SPANS - FIRST_SPANS, np.hstack(self._parts)
+        # Streams that share a track are not in order.
+        table = table.take(np.lexsort((table[START], table[LANE])), axis=1)
+        lanes = firsts_of(table[LANE])
+        seconds = (np.maximum.reduceat(table[END], lanes) - table[START, lanes]).sum()
+        times, members = table[START] / (seconds or 1), table[MEMBERS].cumsum() - table[MEMBERS]
+        firsts = coarse_enough(limit, times, members / (members[-1] + 1), table[LANE])
+        merged = table.take(peaks_of(table[LONGEST], firsts), axis=1)
+        merged[START], merged[END] = table[START, firsts], np.maximum.reduceat(table[END], firsts)
+        for row in (MEMBERS, BUSY):
+            merged[row] = np.add.reduceat(table[row], firsts)
+        self._parts, self._count = [merged], len(firsts)
 
 
-def _merged(rows: list[_Row], max_seconds: float, max_members: float) -> list[_Row]:
-    blocks = []
-    block = rows[0]
-    for row in rows[1:]:
-        end, members = max(block[1], row[1]), block[4] + row[4]
-        if members > max_members or end - block[0] > max_seconds:
-            blocks.append(block)
-            block = row
-        else:
-            longest = row if row[6] > block[6] else block
-            block = (block[0], end, longest[2], longest[3], members, block[5] + row[5], longest[6])
-    return [*blocks, block]
+def firsts_of(*keys: NDArray[np.number]) -> NDArray[np.intp]:
+    """Where each run of equal keys starts."""
+    return np.flatnonzero(np.r_[True, np.any([key[1:] != key[:-1] for key in keys], axis=0)])
+
+
+def coarse_enough(limit: int, times: Table, members: Table, apart: Table) -> NDArray[np.intp]:
+    """The firsts of at most half of `limit` blocks, given each item's shares of the whole.
+
+    Bounding both a block's length and its members keeps detail in sparse and dense stretches.
+    """
+    cells = limit / 4
+    while True:
+        firsts = firsts_of(np.floor(times * cells), np.floor(members * cells), apart)
+        if len(firsts) <= limit // 2 or cells < 1:
+            return firsts
+        cells /= 2
+
+
+def peaks_of(values: NDArray[np.number], firsts: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where each block first has its highest value."""
+    highest = np.repeat(np.maximum.reduceat(values, firsts), np.diff(firsts, append=len(values)))
+    places = np.flatnonzero(values == highest)
+    return places[np.searchsorted(places, firsts)]

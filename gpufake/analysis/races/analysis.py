@@ -5,90 +5,77 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from gpufake.analysis.findings import Finding
+from gpufake.analysis.races.checker import Checker
 from gpufake.analysis.races.solo import Solo
-from gpufake.analysis.races.verdicts import Verdicts, Watcher
-from gpufake.machine.log import LAUNCH, Entry
-from gpufake.machine.streams import Mark
-from gpufake.sites import Site, site_numbered
+from gpufake.analysis.races.verdicts import Verdicts
+from gpufake.machine.events import Event, Launch
+from gpufake.machine.log import Tables
+from gpufake.sites import Site
 from gpufake.symbolic.sizes import estimate
-
-if TYPE_CHECKING:
-    from gpufake.analysis.races.checker import Checker
 
 
 class RaceAnalysis:
-    def __init__(self) -> None:
+    def __init__(self, tables: Tables) -> None:
         #: Set once the log may hold symbols, which then count at their hints.
         self.has_symbols = False
-        #: True or False forces one form of the pass.
-        self.compiled: bool | None = None
-        self._verdicts = Verdicts()
-        self._pass: Solo | Checker = Solo(self._verdicts)
-        self._gaps: dict[str, Site] = {}
+        self.verdicts = Verdicts(tables)
+        self.checker = Checker(self.verdicts)
+        self._tables = tables
+        self._solo: Solo | None = Solo(self.verdicts, self.checker.order)
+        self._gaps: dict[str, int] = {}
 
-    def watch(self, watcher: Watcher | None) -> None:
-        self._verdicts.watcher = watcher
-
-    def consume(self, entries: Iterator[Entry]) -> None:
+    def consume(self, events: Iterator[Event]) -> None:
         if self.has_symbols:
-            entries = filter(None, map(self._at_hints, entries))
-        if isinstance(self._pass, Solo):
-            solo, newcomer = self._pass, self._pass.consume(entries)
-            if newcomer is None:
+            events = filter(None, map(self._at_hints, events))
+        if (solo := self._solo) is not None:
+            if (newcomer := solo.consume(events)) is None:
                 return
-            from gpufake.analysis.races.checker import Checker
-
             if solo.has_dropped():
-                self._gaps["the oldest work before a second stream was first used"] = newcomer[1]
-            self._pass = Checker(self._verdicts)
-            self._pass.compiled = self.compiled
-            entries = itertools.chain(solo.story(), [newcomer], entries)
-        self._pass.consume(entries)
+                self._gaps["the oldest work before a second stream was first used"] = newcomer.site
+            self._solo = None
+            self.checker.take_over(solo.slot, solo.pending(), solo.plans)
+            events = itertools.chain([newcomer], events)
+        self.checker.consume(events)
 
-    def _at_hints(self, entry: Entry) -> Entry | None:
-        if entry[0] != LAUNCH:
-            return entry
-        plan, places = entry[4], list(map(estimate, entry[5]))
+    def _at_hints(self, event: Event) -> Event | None:
+        if type(event) is not Launch:
+            return event
+        plan, places = self._tables.plans[event.plan], tuple(map(estimate, event.places))
         symbolic = [meta for meta in plan.given + plan.outputs if meta.symbolic]
         if None in places or any(
             None in map(estimate, meta.shape + meta.strides) for meta in symbolic
         ):
-            self._gaps.setdefault("arrays whose sizes have no hint", entry[1])
-        return None if None in places else (*entry[:5], places)
-
-    def is_done(self, mark: Mark) -> bool:
-        """Whether the host has waited for all that a mark covers. The log must be flushed first."""
-        return self._pass.is_done(mark)
-
-    def precedes(self, first: Mark, second: Mark) -> bool:
-        """Whether all that one mark covers is ordered before another."""
-        return self._pass.precedes(first, second)
+            self._gaps.setdefault("arrays whose sizes have no hint", event.site)
+        return None if None in places else replace(event, places=places)
 
     def needless_waits(self) -> Counter[Site]:
         """How often each line's explicit wait had nothing to wait for."""
-        if not isinstance(self._pass, Solo):
-            self._pass.catch_up()
-        return Counter({site_numbered(number): n for number, n in self._verdicts.needless.items()})
+        self.checker.catch_up()
+        by_line: Counter[Site] = Counter()
+        for site, count in self.verdicts.needless.items():
+            by_line[self._tables.sites[site]] += count
+        return by_line
 
     def restart(self) -> None:
         """Forget what has been found."""
-        if not isinstance(self._pass, Solo):
-            self._pass.catch_up()
-        self._verdicts.restart()
+        self.checker.catch_up()
+        self.verdicts.restart()
         self._gaps.clear()
 
     def findings(self) -> list[Finding]:
-        if isinstance(self._pass, Solo):
+        if self._solo is not None:
             return []
-        self._pass.catch_up()
+        self.checker.catch_up()
+        sites = self._tables.sites
         gaps = [
-            Finding("skipped", "note", f"the search for races leaves out {what}", (site,))
+            Finding("skipped", "note", f"the search for races leaves out {what}", (sites[site],))
             for what, site in self._gaps.items()
         ]
-        if self._pass.clocks.is_crowded:
+        if self.checker.order.is_crowded:
             message = "too many streams were under way at once, so some races may have been missed"
             gaps.append(Finding("skipped", "note", message, ()))
-        return self._verdicts.findings() + gaps
+        return self.verdicts.findings() + gaps

@@ -11,8 +11,8 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpufake.analysis.races.clocks import Clocks
-from gpufake.machine.log import Entry
+from gpufake.machine.events import Launch, Offer
+from gpufake.machine.order import Order
 from gpufake_kernels import history as past
 from gpufake_kernels.races import WRITES
 
@@ -31,21 +31,20 @@ class _Heir(NamedTuple):
 class HeldBlocks:
     """The clocks must be current whenever a method is called."""
 
-    def __init__(self, clocks: Clocks) -> None:
-        self._clocks = clocks
+    def __init__(self, order: Order) -> None:
+        self._order = order
         #: By id: the new storages that might have been given a block that was still in use.
         self.heirs: dict[int, _Heir] = {}
 
-    def offer(self, entry: Entry, history: past.History) -> None:
-        _, heir, nbytes, former, segment, recorded = entry
-        clocks = self._clocks
-        slots = [clocks.slots[stream] for stream in recorded if stream in clocks.slots]
-        done: NDArray[np.int32] = np.max([clocks.host, *clocks.clocks[slots]], axis=0)
+    def offer(self, offer: Offer, history: past.History) -> None:
+        order, segment, nbytes = self._order, offer.segment, offer.nbytes
+        slots = [order.slots[stream] for stream in offer.streams if stream in order.slots]
+        done: NDArray[np.int64] = np.max([order.host, *order.clocks[slots]], axis=0)
         lanes = history.lanes[1 : history.counts[past.LANES_USED] + 1]
         lanes = lanes[lanes[:, past.LANE_SEGMENT] == segment]
         if (lanes[:, past.LANE_EPOCH] <= done[lanes[:, past.LANE_STREAM]]).all():
             return
-        storage, low = former[3], former[5]
+        storage, low = offer.former, offer.address
         records = history.records[1 : history.counts[past.RECORDS_USED] + 1]
         accesses = []
         for record in records[records[:, past.STORAGE] == storage].tolist():
@@ -54,16 +53,16 @@ class HeldBlocks:
             if epoch > done[stream] and start < low + nbytes:
                 accesses.append([record[past.SITE], int(stream), int(mode), start, epoch])
         if accesses:
-            self.heirs[heir] = _Heir(low, low + nbytes, accesses, storage)
+            self.heirs[offer.storage] = _Heir(low, low + nbytes, accesses, storage)
             if len(self.heirs) > _MAX_HEIRS:
                 del self.heirs[next(iter(self.heirs))]
 
-    def first_use(self, launch: Entry) -> list[list[int]]:
+    def first_use(self, launch: Launch) -> list[list[int]]:
         """The hits of a launch that the pass has just run. A new storage's first use writes it."""
-        site, slot = launch[1].number, self._clocks.slots[launch[2]]
-        ordered = np.maximum(self._clocks.host, self._clocks.clocks[slot])
+        site, slot = launch.site, self._order.slots[launch.stream]
+        ordered = np.maximum(self._order.host, self._order.clocks[slot])
         hits = []
-        for storage in launch[5][::3]:
+        for storage in launch.places[::3]:
             if (heir := self.heirs.pop(storage, None)) is not None:
                 later = [site, slot, WRITES, storage, heir.low, heir.high, 0]
                 hits += [

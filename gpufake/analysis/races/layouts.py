@@ -28,13 +28,13 @@ class Catalogue:
     def __init__(self) -> None:
         self.layouts = array("q", [0])
         self.usages = array("q", [0])
-        #: Where each plan's usage starts.
-        self.codes: dict[Plan, int] = {}
+        #: Where each plan's usage starts, by its id.
+        self.codes: dict[int, int] = {}
         self._places: dict[tuple[int, ...], int] = {}
 
     def add_plan(self, plan: Plan) -> int:
         modes = [*(_mode(mode, plan) for mode in plan.modes), *[WRITES] * len(plan.outputs)]
-        code = self.codes[plan] = len(self.usages)
+        code = self.codes[plan.id] = len(self.usages)
         self.usages.append(len(modes))
         for meta, mode in zip(plan.given + plan.outputs, modes, strict=True):
             row = _row(meta)

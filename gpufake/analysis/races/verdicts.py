@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.races.layouts import PERHAPS, RESTORES, SCATTERED
-from gpufake.machine.log import Entry
-from gpufake.machine.streams import Stream, StreamKind
-from gpufake.sites import Site, installed_package, site_numbered
+from gpufake.machine.events import Allocate, Event, Launch, Synchronize
+from gpufake.machine.log import Tables
+from gpufake.machine.streams import StreamInfo, StreamKind
+from gpufake.sites import Site, installed_package
 from gpufake_kernels.races import HIT_POSITION, HIT_SIDE, HIT_SITE, WRITES
 
 _HANDED = "is handed its memory after it is freed"
 _BLAME = "The library {} made the stream and uses it here, so the fault is likely to be its own."
 
-Watcher = Callable[[Finding, Entry, Stream, int], None]
+Watcher = Callable[[Finding, Launch, int, int], None]
 
 
 class _Access(NamedTuple):
@@ -43,18 +44,18 @@ class _Access(NamedTuple):
         return not self.mode & SCATTERED or is_taken_in
 
 
-def explicit_site(entry: Entry) -> int:
-    """The line's number, for a wait that the program asked for by name; else 0."""
-    number: int = entry[1].number if entry[4] and "ynchronize" in entry[4] else 0
-    return number
+def explicit_site(event: Event) -> int:
+    """The site of a wait that the program asked for by name; else 0."""
+    return event.site if type(event) is Synchronize and "ynchronize" in (event.reason or "") else 0
 
 
 class Verdicts:
-    def __init__(self) -> None:
-        #: ALLOCATE entries by storage id, for the storages that are live or may yet be in a hit.
-        self.allocations: dict[int, Entry] = {}
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        #: By id, for the storages that are live or may yet be in a hit.
+        self.allocations: dict[int, Allocate] = {}
         self.freed: list[int] = []
-        #: By the line's number: how often a wait there had nothing to wait for.
+        #: By site: how often a wait there had nothing to wait for.
         self.needless: Counter[int] = Counter()
         #: Told of each finding's first hit: the later launch, and the earlier stream and storage.
         self.watcher: Watcher | None = None
@@ -77,10 +78,10 @@ class Verdicts:
     def add_hits(
         self,
         rows: Sequence[Sequence[int]],
-        streams: Sequence[Stream],
-        launches: Mapping[int, Entry],
+        streams: Sequence[StreamInfo],
+        launches: Mapping[int, Launch],
     ) -> None:
-        """`launches` gives the entries at the hits' positions, if there is a watcher."""
+        """`launches` gives those at the hits' positions, if there is a watcher."""
         pairs = []
         for row in rows:
             if row[HIT_POSITION] < 0:
@@ -98,20 +99,20 @@ class Verdicts:
             for at, first, second in pairs
             if first.storage == second.storage
         }
-        counted = set()
+        counted, sites = set(), self.tables.sites
         for at, first, second in pairs:
             is_reuse = first.storage != second.storage
             # The wait that mends a plain race also orders whatever that stream did there before.
             if is_reuse and (at, second.storage, first.stream) in plain:
                 continue
-            library = _library_at_fault(first, second, streams)
+            library = _library_at_fault(first, second, streams, sites)
             doubt = _BLAME.format(library) if library else _doubt(first, second)
-            key = (is_reuse, doubt, *sorted([first.site, second.site]))
+            key = (is_reuse, doubt, frozenset([sites[first.site], sites[second.site]]))
             if key not in self._first:
                 self._first[key] = self._word(first, second, doubt, library, streams)
                 if self.watcher is not None and at in launches:
                     self.watcher(
-                        self._first[key], launches[at], streams[first.stream], first.storage
+                        self._first[key], launches[at], streams[first.stream].id, first.storage
                     )
             if (key, at) not in counted:
                 counted.add((key, at))
@@ -126,10 +127,15 @@ class Verdicts:
         return [replace(finding, count=self._counts[key]) for key, finding in self._first.items()]
 
     def _word(
-        self, first: _Access, second: _Access, doubt: str, library: str, streams: Sequence[Stream]
+        self,
+        first: _Access,
+        second: _Access,
+        doubt: str,
+        library: str,
+        streams: Sequence[StreamInfo],
     ) -> Finding:
-        earlier, later = site_numbered(first.site), site_numbered(second.site)
-        one, other = streams[first.stream], streams[second.stream]
+        earlier, later = self.tables.sites[first.site], self.tables.sites[second.site]
+        one, other = streams[first.stream].name, streams[second.stream].name
         subject, origin = self._describe(first.storage)
         advice = (
             f"Nothing orders these. Before {line_beside(later, earlier)}, make {other} wait for an "
@@ -162,27 +168,29 @@ class Verdicts:
             (earlier, later, *(site for site, _ in known)),
             remarks=(*remarks, *(remark for _, remark in known)),
             advice=f"{doubt} {advice}".lstrip(),
-            streams=(str(one), str(other)),
+            streams=(one, other),
         )
 
     def _describe(self, storage: int) -> tuple[str, Site | None]:
         allocation = self.allocations.get(storage)
         if allocation is None:
             return "an array", None
-        site, nbytes, meta = allocation[1], allocation[6], allocation[7]
-        what = f"a block of {nbytes:,} bytes"
-        if meta is not None:
-            article = "an" if meta.dtype.kind == "i" else "a"
-            what = f"{article} {meta.dtype} array of shape {meta.shape}"
+        site, dtype = self.tables.sites[allocation.site], allocation.dtype
+        what = f"a block of {allocation.nbytes:,} bytes"
+        if dtype is not None:
+            article = "an" if dtype.startswith("int") else "a"
+            what = f"{article} {dtype} array of shape {allocation.shape}"
         return f"{what} allocated at {site}", site
 
 
-def _library_at_fault(first: _Access, second: _Access, streams: Sequence[Stream]) -> str:
+def _library_at_fault(
+    first: _Access, second: _Access, streams: Sequence[StreamInfo], sites: Mapping[int, Site]
+) -> str:
     """Empty unless each access is on a default stream, or is a library's on a stream of its own."""
     library = ""
     for side in (first, second):
         if (stream := streams[side.stream]).kind is not StreamKind.LEGACY:
-            library = installed_package(site_numbered(side.site).file) or ""
+            library = installed_package(sites[side.site].file) or ""
             if library not in stream.libraries:
                 return ""
     return library

@@ -45,7 +45,7 @@ def expose(storage: Storage) -> int:
     """The address of a storage, for handing to the program."""
     if storage.address and isinstance(storage.device, Gpu):
         storage.device.runtime.extension(_Exposed)[storage.address] = storage
-        storage.device.runtime.on_exposure()
+        storage.device.runtime.note_exposure()
     return storage.address
 
 

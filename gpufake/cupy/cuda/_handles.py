@@ -48,7 +48,7 @@ def create_stream(*, non_blocking: bool, priority: int) -> Stream:
     priority = min(max(operator.index(priority), _HIGHEST_PRIORITY), _LOWEST_PRIORITY)
     stream = context.runtime.create_stream(context.gpu, kind, priority)
     if (library := calling_library()) is not None:
-        stream.libraries.add(library)
+        stream.add_library(library)
     context.runtime.extension(_Handles).streams[handle_of(stream)] = stream
     return stream
 

@@ -15,7 +15,8 @@ from gpufake.cupy._core.operands import require_array
 from gpufake.cupy.cuda import memory
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.roles import Role, label
+from gpufake.machine.gpu import label
+from gpufake.machine.roles import Role
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray
 from gpufake.meta.layout import tensor_meta
@@ -114,7 +115,7 @@ class _Plan:
         itemsize = np.dtype(_CODES[self.fft_type][0].upper()).itemsize
         is_real = not _CODES[self.fft_type].isupper()
         nbytes = work_area_bytes(self._lengths, self._batch, itemsize, is_real=is_real)
-        current().gpu.headroom.count_workspace(nbytes)
+        current().gpu.count_workspace(nbytes)
         area = memory.alloc(nbytes)
         label(area._place()[0], Role.WORKSPACE)
         return area

@@ -155,6 +155,7 @@ class _LentStorage(Storage):
     """Bytes from the program's own allocator, which gets them back when the pointer dies."""
 
     def __init__(self, pointer: MemoryPointer, nbytes: Size) -> None:
+        super().__init__()
         whole, offset = pointer._place()
         # Writes through the loan would leave the lender's values stale.
         forget_storage(whole, Cause("memory that an allocator lent out", "read the array instead"))

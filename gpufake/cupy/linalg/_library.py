@@ -19,7 +19,8 @@ from gpufake.cupy._routines import creation
 from gpufake.cupy.linalg._on_host import copy_lower
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.roles import Role, label
+from gpufake.machine.gpu import label
+from gpufake.machine.roles import Role
 from gpufake.machine.runtime import current
 from gpufake.machine.values import Compute, HostArray, known_values
 from gpufake.rules.solvers import workspace_bytes
@@ -42,7 +43,7 @@ def workspace(routine: str, matrices: ndarray, k: Size = 0, count: Size = 1) -> 
     runtime.note("estimate", "note", message, call_site())
     m, n = matrices.shape[-2:]
     nbytes = workspace_bytes(routine, matrices._meta.dtype, m, n, k, count)
-    current().gpu.headroom.count_workspace(nbytes)
+    current().gpu.count_workspace(nbytes)
     block = ndarray(nbytes, np.int8)
     label(block._storage, Role.WORKSPACE)
     return block

@@ -150,7 +150,7 @@ def _program_line(frame: FrameType | None) -> str:
         file = each.f_code.co_filename
         if is_user_file(file) and installed_package(file) is None:
             site = site_at(file, line)
-            return "" if site is call_site() else f", from {site}"
+            return "" if site == call_site() else f", from {site}"
     return ""
 
 
@@ -190,7 +190,7 @@ def _turn_away(name: str, subject: str, library: str | None) -> None:
 def _refuse(error: UnsupportedError, frame: FrameType | None) -> None:
     """The library gets an error code first, which it may ignore, raise, or die of."""
     _watch_exit()
-    current().runtime.on_exposure()
+    current().runtime.note_exposure()
     if frame is None:
         return
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -11,20 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 from gpufake.errors import UnsupportedError
-from gpufake.machine.gpu import DriverMemoryError, Gpu
+from gpufake.machine import compiled, events
+from gpufake.machine.compiled import shortcut
+from gpufake.machine.gpu import DriverMemoryError, Gpu, Request, allocator_ids
 from gpufake.machine.ledger import Ledger
-from gpufake.machine.log import ALLOCATE, EXHAUSTED, FREE, NOTE, OFFER, SYNCHRONIZE, Entry
+from gpufake.machine.order import Point
 from gpufake.machine.streams import Stream
-from gpufake.machine.torch_allocator.blocks import (
-    ADDRESS_BITS,
-    ALLOCATED,
-    FREE_STATE,
-    PENDING,
-    Block,
-    Pool,
-    PoolGroup,
-)
-from gpufake.machine.torch_allocator.completion import Completion
+from gpufake.machine.torch_allocator.blocks import FREE_STATE, PENDING, Block, Pool, PoolGroup, Use
 from gpufake.machine.torch_allocator.config import (
     SMALL_LIMIT,
     SMALLEST_BLOCK,
@@ -37,16 +30,9 @@ from gpufake.machine.torch_allocator.history import History, Recording
 from gpufake.machine.torch_allocator.private_pools import Filter, PrivatePools
 from gpufake.machine.torch_allocator.segments import Segments
 from gpufake.machine.torch_allocator.snapshot import describe_segments
-from gpufake.machine.torch_allocator.statistics import (
-    DEFERRED,
-    FREED,
-    JOURNAL_LIMIT,
-    RECYCLED,
-    TAKEN,
-    Statistics,
-)
+from gpufake.machine.torch_allocator.statistics import Statistics
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Storage, storage_ids
+from gpufake.meta.storage import Storage
 from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size, settled
 
@@ -58,34 +44,36 @@ _UPPER_BOUND = (
 
 
 class CachedStorage(Storage):
+    __slots__ = ("allocator", "block")
     allocator: CachingAllocator
     block: Block
 
+    @shortcut()
     def __del__(self) -> None:
         # A finaliser can run in the middle of an allocation, so it leaves the pools alone.
         allocator, block = self.allocator, self.block
-        if block.users is not None:
-            block.freed_at = next(allocator._completion.ticks)
-            if allocator._unfinished_users(block):
-                allocator._unoffered.append((block, block.freed_at, self.entry))
-            else:
-                block.users = None
-        allocator._entries.append((FREE, self.entry))
+        if block.users is not None and not allocator._is_exiting():
+            allocator._end_uses(block, self.id)
+        allocator.gpu.log_free(self)
         allocator._returned.append(block)
 
 
 class CachingAllocator:
+    _is_exiting = staticmethod(sys.is_finalizing)
+
     def __init__(self, gpu: Gpu, config: AllocatorConfig | None = None) -> None:
         """With no `config`, the environment's is used."""
         config = config or AllocatorConfig.from_environment()
         self.gpu = gpu
-        self._entries = gpu.log.entries
+        self.id = next(allocator_ids)
+        self._log = gpu.log
+        self._blocks = compiled.required()
         self._lock = threading.RLock()
         self._ledger = Ledger(gpu, SMALLEST_BLOCK)
         self._statistics = Statistics()
-        self._journal = self._statistics.journal
+        self._figures = self._statistics.figures.values
         self._segments = Segments(gpu, self._statistics, config)
-        self._completion = gpu.runtime.extension(Completion)
+        self._completion = gpu.runtime.completion
         self._ordinary = PoolGroup(None)
         self._private = PrivatePools(self._ordinary)
         #: Where allocations go now.
@@ -97,15 +85,15 @@ class CachingAllocator:
         #: Makes the error of a failed cudaMalloc, which reaches a program that has no cache.
         self.driver_error: Callable[[], Exception] = DriverMemoryError
         #: Freed, but not yet looked at.
-        self._returned: deque[Block] = deque()
+        self._returned: list[Block] = []
         #: Freed, and waiting for other streams.
         self._pending: list[Block] = []
         self._pending_checked_at = 0
-        #: The latest pending blocks, with when and as what they were freed, until each is offered.
-        self._unoffered: deque[tuple[Block, int, Entry]] = deque(maxlen=_MAX_UNOFFERED)
+        #: The latest pending blocks, with their users and former storages, until each is offered.
+        self._unoffered: deque[tuple[Block, dict[Stream, Use], int]] = deque(maxlen=_MAX_UNOFFERED)
         self._has_noted_bound = False
         self._has_options = False
-        self._can_do_without = False
+        self._fraction = 1.0
         self.config = config
         self.set_memory_fraction(config.per_process_memory_fraction)
 
@@ -119,12 +107,13 @@ class CachingAllocator:
             self._collect()
             self._segments.config = config
             self._max_split = config.max_split_size
-            self._is_caching = config.is_caching
-            self._rounds_by_powers = any(config.roundup_power2_divisions)
-            #: A large block is split only if more than this would be left.
-            self._large_slack = SMALLEST_BLOCK - 1 if config.expandable_segments else SMALL_LIMIT
             # It stays set, since expandable segments outlive the option.
             self._has_options |= config != AllocatorConfig()
+            self._log_options()
+
+    def _log_options(self) -> None:
+        options = vars(self.config) | {"per_process_memory_fraction": self._fraction}
+        self._log.append(events.Configure(self.id, "torch", self.gpu.index, options))
 
     @property
     def memory_fraction(self) -> float:
@@ -136,172 +125,141 @@ class CachingAllocator:
             raise ValueError(f"invalid fraction:{fraction}. Please set within [0, 1].")
         self._fraction = float(fraction)
         self._segments.allowed = int(fraction * self.gpu.memory_bytes) if fraction < 1 else None
+        self._log_options()
 
+    @shortcut(CachedStorage=CachedStorage, Block=Block, SMALL_LIMIT=SMALL_LIMIT)
     def allocate(
-        self, nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None
+        self,
+        nbytes: Size,
+        stream: Stream,
+        site: Site,
+        meta: TensorMeta | None,
+        is_optional: bool = False,
     ) -> Storage:
         """An `Allocator`."""
         if type(nbytes) is not int and type(nbytes := settled(nbytes)) is not int:
             return self._ledger.allocate(nbytes, stream, site, meta)
         if not nbytes:
             return self.gpu.empty_storage()
-        if not self._is_caching and nbytes < EXABYTE:
-            return self._allocate_uncached(nbytes, stream, site, meta)
-        if self._rounds_by_powers:
-            size = self.config.block_size(nbytes)
-        else:
-            size = (nbytes + (SMALLEST_BLOCK - 1)) & -SMALLEST_BLOCK
-        is_small = size <= SMALL_LIMIT
+        config = self.config
+        if not config.is_caching and nbytes < EXABYTE:
+            return self._allocate_uncached(nbytes, stream, site, meta, is_optional)
+        size = config.block_size(nbytes)
+        request = self.gpu.request(self.id, nbytes, stream, site, meta, is_optional)
         with self._lock:
-            if self._returned:
-                self._collect()
-            if self._pending and self._pending_checked_at != self._completion.latest:
+            self._collect()
+            if self._pending and self._pending_checked_at != self._completion.synchronizations():
                 self._recycle_completed()
-            pool = self._group[stream][is_small]
-            keys = pool.keys
-            if self._has_options:
-                block = self._take_with_options(pool, size) or self._grow(pool, size, site)
-            elif (position := bisect_left(keys, size << ADDRESS_BITS)) < len(keys):
-                del keys[position]
-                block = pool.blocks.pop(position)
-            else:
-                block = self._grow(pool, size, site)
-            block.state = ALLOCATED
-            block.requested = nbytes
-
+            pool = self._group[stream][size <= SMALL_LIMIT]
+            if config.garbage_collection_threshold and not pool.is_small:
+                pool.group.searches += 1
+            block = pool.take(size, config) or self._grow(pool, size, site)
+            if block is None:
+                raise self._failure(pool, size, events.Refuse(*request))
             found = block.size
-            if block.previous is None and block.next is None:
-                splits = split_bytes = 0
-            else:
-                splits, split_bytes = -1, -found
-            pool = block.pool
-            if (
-                found != size
-                and pool.group.splits_blocks
-                and (
-                    found - size >= SMALLEST_BLOCK
-                    if is_small
-                    else found - size > self._large_slack
-                    and (size < self._max_split or block.base is not None)
-                )
-            ):
-                pool.insert(block.cut(size))
-                splits += 1
-                split_bytes += found - size
-            else:
-                size = found
-            if block.base is not None:  # PyTorch leaves expandable segments out of these two.
-                splits = split_bytes = 0
-            self._journal += is_small, TAKEN, size, nbytes, splits, split_bytes
-            if size >= self._max_split:
-                self._statistics.oversize_allocations.change(1)
-            if self.history is not None:
-                self.history.allocated(block)
-        gpu = self.gpu
+            storage = self._claim(block, size, nbytes, request)
+            if self._unoffered and not self._private.is_capturing:
+                self._offer_pending(storage, block.pool, found)
+            return storage
+
+    def _claim(self, block: Block, size: int, nbytes: int, request: Request) -> Storage:
+        """Allocate a block that has left its pool, or its first `size` bytes."""
+        pool, spare = block.pool, block.size - size
+        if pool.is_small or self.config.expandable_segments:
+            is_split = spare >= SMALLEST_BLOCK
+        else:
+            is_split = spare > SMALL_LIMIT
+        is_split &= pool.is_small or size < self._max_split or block.base is not None
+        is_split &= pool.group.splits_blocks
+        self._blocks.claim(self._figures, block, size if is_split else block.size, nbytes)
+        if block.size >= self._max_split:
+            self._statistics.oversize.change("oversize_allocations", pool, 1)
+        if self.history is not None:
+            self.history.allocated(block)
         storage = CachedStorage()
-        storage.allocator = self
-        storage.block = block
-        storage.id = identity = next(storage_ids)
-        storage.address = address = block.address
-        storage.entry = entry = (ALLOCATE, site, stream, identity, gpu.index, address, size, meta)
-        storage.segment = block.segment
-        storage.device = gpu
-        storage.nbytes = nbytes
-        self._entries.append(entry)
-        if self._unoffered and not self._private.is_capturing:
-            self._offer_pending(storage, pool, found)
-        return storage
+        storage.allocator, storage.block = self, block
+        return self.gpu.place(storage, request, block.address, block.segment, block.size)
 
     def _allocate_uncached(
-        self, nbytes: int, stream: Stream, site: Site, meta: TensorMeta | None
+        self, nbytes: int, stream: Stream, site: Site, meta: TensorMeta | None, is_optional: bool
     ) -> Storage:
         if self.gpu.runtime.captures.by_stream:
             raise UnsupportedError("an allocation with caching off while a CUDA graph is captured")
         try:
-            return self.gpu.malloc(nbytes, stream, site, meta)
+            return self.gpu.malloc(nbytes, stream, site, meta, is_optional=is_optional)
         except DriverMemoryError:
             raise self.driver_error() from None
 
     def allocate_if_room(self, nbytes: int, stream: Stream, site: Site) -> Storage | None:
         """For a library that catches the failure, so that the program never meets it."""
-        with self._lock:
-            if not self._is_caching and nbytes > self.gpu.free_bytes:
-                return None
-            self._can_do_without = True
-            try:
-                return self.allocate(nbytes, stream, site, None)
-            except AllocationFailure:
-                return None
-            finally:
-                self._can_do_without = False
+        if not self.config.is_caching and nbytes > self.gpu.free_bytes:
+            return None
+        try:
+            return self.allocate(nbytes, stream, site, None, True)
+        except AllocationFailure:
+            return None
 
     def retake(self, pool: Pool, address: int, size: int, nbytes: int, site: Site) -> Storage:
         """Allocate the very block that an earlier storage had. All of it must be free."""
         with self._lock:
             self._collect()
-            free = next(each for each in pool.blocks if 0 <= address - each.address < each.size)
-            is_whole, found = free.previous is None and free.next is None, free.size
-            pool.remove(free)
-            block = free.cut(address - free.address) if address > free.address else free
-            rests = [free] if block is not free else []
-            rests += [block.cut(size)] if block.size > size else []
-            # With nothing else to choose from, the usual way takes it and keeps the accounts.
-            keys, blocks, group = pool.keys, pool.blocks, self._group
-            pool.keys, pool.blocks, self._group = [], [], pool.group
-            pool.insert(block)
-            try:
-                storage = self.allocate(nbytes, pool.stream, site, None)
-            finally:
-                pool.keys, pool.blocks, self._group = keys, blocks, group
-            for rest in rests:
-                pool.insert(rest)
-            if rests and block.base is None:
-                self._journal[-2] += len(rests) + is_whole
-                self._journal[-1] += found * is_whole
-            return storage
+            block = next(each for each in pool.blocks if 0 <= address - each.address < each.size)
+            self._blocks.remove(block)
+            if address > block.address:
+                is_whole, found, before = block.is_whole_segment(), block.size, block
+                block = self._blocks.cut(before, address - before.address)
+                self._blocks.insert(before)
+                if block.base is None:
+                    self._statistics.figures.change("inactive_split", pool, 1 + is_whole)
+                    self._statistics.figures.change("inactive_split_bytes", pool, found * is_whole)
+            request = self.gpu.request(self.id, nbytes, pool.stream, site, None)
+            return self._claim(block, size, nbytes, request)
 
     def _offer_pending(self, storage: Storage, pool: Pool, found: int) -> None:
         """Log the pending blocks that fit a new storage at least as well as the one it found."""
-        with self._lock:
-            for _ in range(len(self._unoffered)):
-                block, freed_at, entry = item = self._unoffered.popleft()
-                if block.users is None or block.freed_at != freed_at:
-                    continue
-                if block.pool is pool and storage.nbytes <= block.size <= found:
-                    users = tuple(block.users)
-                    offer = (OFFER, storage.id, storage.nbytes, entry, block.segment, users)
-                    self._entries.append(offer)
-                else:
-                    self._unoffered.append(item)
-
-    def now(self) -> int:
-        """A tick. No earlier wait can cover it, so listening for waits starts here."""
-        self.gpu.runtime.order_listener = self._completion
-        return next(self._completion.ticks)
+        for _ in range(len(self._unoffered)):
+            block, users, former = item = self._unoffered.popleft()
+            if block.users is not users:
+                continue
+            if block.pool is pool and storage.nbytes <= block.size <= found:
+                place, streams = (block.address, block.segment), tuple(each.id for each in users)
+                self._log.append(events.Offer(storage.id, storage.nbytes, former, *place, streams))
+            else:
+                self._unoffered.append(item)
 
     def record_stream(self, storage: Storage, stream: Stream) -> None:
         """Keep the storage's block from reuse until `stream` has done its work as of the free."""
         if isinstance(storage, CachedStorage) and stream is not storage.block.pool.stream:
-            self.now()
-            storage.block.users = {**(storage.block.users or {}), stream: None}
+            self._log.append(events.Share(storage.id, stream.id))
+            storage.block.users = {**(storage.block.users or {}), stream: Use(None, True)}
 
-    def hold(self, storage: Storage, stream: Stream, tick: int) -> None:
-        """Keep its block from reuse until that is ordered after `stream`'s work as of a tick.
+    def hold(self, storage: Storage, end: Point) -> None:
+        """Keep its block from reuse until that is ordered after a point. Safe in a finaliser."""
+        if not isinstance(storage, CachedStorage):
+            return
+        block, use = storage.block, Use(end, needs_host=False)
+        users = block.users or {}
+        if end.stream is block.pool.stream or self._is_over(block, use):
+            return
+        earlier = users.get(end.stream, use)
+        if earlier.end is not None and earlier.end.epoch <= end.epoch:
+            block.users = {**users, end.stream: use}
 
-        It is safe in a finaliser.
-        """
-        if (
-            isinstance(storage, CachedStorage)
-            and stream is not (block := storage.block).pool.stream
-        ):
-            users = block.users or {}
-            earlier = users.get(stream, 0)
-            if earlier is not None and not self._is_done(block, stream, tick):
-                block.users = {**users, stream: max(earlier, tick)}
+    def _end_uses(self, block: Block, storage: int) -> None:
+        block.users = users = {
+            stream: use._replace(end=use.end or self._completion.point(stream))
+            for stream, use in (block.users or {}).items()
+        }
+        block.freed_at = self._completion.synchronizations()
+        if self._unfinished_users(block):
+            self._unoffered.append((block, users, storage))
+        else:
+            block.users = None
 
     def empty_cache(self) -> None:
         """Give the driver back all that is not in use."""
         with self._lock:
+            self._log.append(events.EmptyCache(self.id))
             self._release_cached()
             self._log_waits(call_site(), "torch.cuda.empty_cache")
 
@@ -395,80 +353,44 @@ class CachingAllocator:
             return segments
 
     def _collect(self) -> None:
-        returned = self._returned
-        while returned:
-            block = returned.popleft()
+        while self._returned:
+            block = self._returned.pop(0)
             if block.size >= self._max_split:
-                self._statistics.oversize_allocations.change(-1)
+                self._statistics.oversize.change("oversize_allocations", block.pool, -1)
             if self.history is not None:
                 self.history.freed(block)
-            if block.users is None:
-                self._cache(block, FREED)
-            else:
-                block.state = PENDING
+                if block.users is None:
+                    self.history.cached(block)
+            if not self._blocks.take_back(self._figures, block):
                 self._pending.append(block)
-                self._journal += block.pool.is_small, DEFERRED, block.size, 0, 0, 0
                 if block.freed_at < self._pending_checked_at:
-                    self._pending_checked_at = 0
-        if len(self._journal) > JOURNAL_LIMIT:
-            self._statistics.fold_journal()
-
-    def _cache(self, block: Block, event: int) -> None:
-        """`Pool.merge_and_insert` with its statistics, written out because every free runs it."""
-        if self.history is not None:
-            self.history.cached(block)
-        pool, size, requested = block.pool, block.size, block.requested
-        keys, blocks = pool.keys, pool.blocks
-        after, before = block.next, block.previous
-        splits, split_bytes = 1, size
-        if after is not None and after.state == FREE_STATE:
-            position = bisect_left(keys, after.key)
-            del keys[position], blocks[position]
-            block.absorb(after)
-            splits = 0
-        if before is not None and before.state == FREE_STATE:
-            position = bisect_left(keys, before.key)
-            del keys[position], blocks[position]
-            before.absorb(block)
-            block = before
-            splits -= 1
-        pool.insert(block)
-        if block.base is not None:
-            splits = split_bytes = 0
-        elif block.previous is None and block.next is None:
-            splits -= 1
-            split_bytes -= block.size
-            block.cached_at = pool.group.searches
-        self._journal += pool.is_small, event, size, requested, splits, split_bytes
+                    self._pending_checked_at = -1
 
     def _recycle_completed(self) -> None:
         if self._private.is_capturing:  # CUDA forbids polling events during a capture.
             return
-        self._pending_checked_at = self._completion.latest
+        self._pending_checked_at = self._completion.synchronizations()
         blocks, self._pending = self._pending, []
         for block in blocks:
             if self._unfinished_users(block):
                 self._pending.append(block)
-            else:
-                block.users = None
-                self._cache(block, RECYCLED)
+                continue
+            block.users = None
+            if self.history is not None:
+                self.history.cached(block)
+            self._blocks.cache(self._figures, block)
 
     def _unfinished_users(self, block: Block) -> list[Stream]:
         users = (block.users or {}).items()
-        return [stream for stream, tick in users if not self._is_done(block, stream, tick)]
+        return [stream for stream, use in users if not self._is_over(block, use)]
 
-    def _is_done(self, block: Block, user: Stream, tick: int | None) -> bool:
-        if tick is None:
-            return self._completion.covers(user, block.freed_at)
-        return self._completion.follows(block.pool.stream, user, tick)
+    def _is_over(self, block: Block, use: Use) -> bool:
+        assert use.end is not None
+        if use.needs_host:
+            return self._completion.is_done(use.end)
+        return self._completion.precedes(use.end, block.pool.stream)
 
-    def _take_with_options(self, pool: Pool, size: int) -> Block | None:
-        config = self._segments.config
-        if config.garbage_collection_threshold and not pool.is_small:
-            pool.group.searches += 1
-        return pool.take(size, config)
-
-    def _grow(self, pool: Pool, size: int, site: Site) -> Block:
+    def _grow(self, pool: Pool, size: int, site: Site) -> Block | None:
         """New memory. Like PyTorch, it gives back oversize blocks, then the cache, to get it."""
         segments = self._segments
         segments.collect_garbage(self._ordinary)
@@ -482,11 +404,11 @@ class CachingAllocator:
             block = pool.take(size, self.config) or segments.obtain(pool, size)
         self._log_waits(site, "the allocator, which frees cached memory to make room")
         if block is None:
-            raise self._failure(pool, size, site)
+            return None
         self.gpu.count_room(self._ordinary.idle_bytes)
         if not self._has_noted_bound and any(_could_serve(b, pool, size) for b in self._pending):
             self._has_noted_bound = True
-            self._entries.append((NOTE, site, "estimate", "note", _UPPER_BOUND))
+            self._log.append(events.Note(site.id, "estimate", "note", _UPPER_BOUND))
         return block
 
     def _overflow(self, pool: Pool, size: int) -> Block | None:
@@ -512,7 +434,7 @@ class CachingAllocator:
         for block in pending:
             for stream in self._unfinished_users(block):
                 self._segments.awaited[stream] = None
-                self._completion.synchronized(stream)
+                self._completion.anticipate(self.gpu.runtime.synchronization(stream, None))
         self._recycle_completed()
 
     def _release_private(self, group: PoolGroup) -> None:
@@ -522,20 +444,18 @@ class CachingAllocator:
 
     def _log_waits(self, site: Site, reason: str) -> None:
         # Not `Runtime.synchronize`: that may run the log's consumers, and the lock is held.
-        awaited, gpu = self._segments.awaited, self.gpu
+        awaited = self._segments.awaited
         for target in awaited:
-            if isinstance(target, Stream) and target.device in awaited:
-                continue
-            thread = gpu.runtime.local.context.thread
-            self._entries.append((SYNCHRONIZE, site, target, thread, reason))
-            self._completion.synchronized(target)
+            if not (isinstance(target, Stream) and target.device in awaited):
+                self._log.append(self.gpu.runtime.synchronization(target, reason, site))
         awaited.clear()
 
-    def _failure(self, pool: Pool, size: int, site: Site) -> AllocationFailure:
+    def _failure(self, pool: Pool, size: int, refusal: events.Refuse) -> AllocationFailure:
         wanted = segment_size(size)
         self._statistics.counters["num_ooms"] += 1
-        if not self._can_do_without:
-            self._entries.append((EXHAUSTED, site, self.gpu.index, wanted))
+        self._log.append(refusal)
+        if not refusal.is_optional:
+            self._log.append(events.Exhaust(refusal.site, self.gpu.index, wanted))
         if self.history is not None:
             self.history.exhausted(pool, size, self.gpu.free_bytes)
         pools = [each for group in self._private.groups.values() for each in group.pools()]

@@ -1,11 +1,16 @@
-"""Blocks, and the pools that keep the free ones in order of size and then address."""
+"""Blocks, and the pools that keep the free ones in order of size and then address.
+
+The compiled `blocks.h` splits and merges them, and keeps the pools in order.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator
-from typing import Final
+from operator import attrgetter
+from typing import Final, NamedTuple
 
+from gpufake.machine.order import Point
 from gpufake.machine.streams import Stream
 from gpufake.machine.torch_allocator.config import AllocatorConfig
 
@@ -16,8 +21,12 @@ PENDING: Final = 2
 #: Addresses of an expandable segment that have no memory behind them.
 UNMAPPED: Final = 3
 
-# A block's key is one integer, `size << ADDRESS_BITS | address`: it sorts faster than a pair.
-ADDRESS_BITS: Final = 64
+
+class Use(NamedTuple):
+    #: None for a use that lasts until the free.
+    end: Point | None
+    #: Whether the host has to wait for the end, or only the block's own stream.
+    needs_host: bool
 
 
 class Block:
@@ -28,7 +37,6 @@ class Block:
         "base",
         "cached_at",
         "freed_at",
-        "key",
         "next",
         "pool",
         "previous",
@@ -39,11 +47,9 @@ class Block:
         "users",
     )
 
-    #: Where it sorts in its pool, while it is free.
-    key: int
     #: The bytes asked for, while it is allocated or pending.
     requested: int
-    #: The tick of the free, for a block that has `users`.
+    #: How many waits by the host came before the free, for a block that has `users`.
     freed_at: int
     #: How many searches its pools had seen when its whole segment became free.
     cached_at: int
@@ -58,26 +64,11 @@ class Block:
         self.segment = address if base is None else base
         self.previous: Block | None = None
         self.next: Block | None = None
-        #: The other streams that use it, each up to a tick; None means up to the free.
-        self.users: dict[Stream, int | None] | None = None
+        #: The other streams that use it.
+        self.users: dict[Stream, Use] | None = None
 
     def is_whole_segment(self) -> bool:
         return self.previous is None and self.next is None and self.base is None
-
-    def cut(self, size: int) -> Block:
-        """Keep the first `size` bytes, and return the rest. Neither is in the pool's order."""
-        rest = Block(self.pool, self.address + size, self.size - size, self.state, self.base)
-        rest.segment, rest.previous, rest.next = self.segment, self, self.next
-        if rest.next is not None:
-            rest.next.previous = rest
-        self.size, self.next = size, rest
-        return rest
-
-    def absorb(self, after: Block) -> None:
-        self.size += after.size
-        self.next = beyond = after.next
-        if beyond is not None:
-            beyond.previous = self
 
     def onwards(self) -> Iterator[Block]:
         block: Block | None = self
@@ -89,46 +80,21 @@ class Block:
 class Pool:
     """The small or the large segments of one stream."""
 
-    __slots__ = ("blocks", "group", "is_small", "keys", "segments", "stream")
+    __slots__ = ("blocks", "group", "is_small", "segments", "stream")
 
     def __init__(self, group: PoolGroup, stream: Stream, *, is_small: bool) -> None:
         self.group = group
         self.stream = stream
         self.is_small = is_small
-        #: The free blocks, and their keys in the same order.
+        #: The free ones.
         self.blocks: list[Block] = []
-        self.keys: list[int] = []
         #: The first block of each segment, by address. Cutting and merging keep it first.
         self.segments: dict[int, Block] = {}
-
-    def insert(self, block: Block) -> None:
-        block.state = FREE_STATE
-        block.key = key = block.size << ADDRESS_BITS | block.address
-        position = bisect_left(self.keys, key)
-        self.keys.insert(position, key)
-        self.blocks.insert(position, block)
-
-    def remove(self, block: Block) -> None:
-        position = bisect_left(self.keys, block.key)
-        del self.keys[position], self.blocks[position]
-
-    def merge_and_insert(self, block: Block) -> Block:
-        """Make a block free, and return what it has become part of."""
-        after, before = block.next, block.previous
-        if after is not None and after.state == FREE_STATE:
-            self.remove(after)
-            block.absorb(after)
-        if before is not None and before.state == FREE_STATE:
-            self.remove(before)
-            before.absorb(block)
-            block = before
-        self.insert(block)
-        return block
 
     def take(self, size: int, config: AllocatorConfig) -> Block | None:
         """Remove the best fit that the options allow."""
         blocks = self.blocks
-        position, end = bisect_left(self.keys, size << ADDRESS_BITS), len(blocks)
+        position, end = bisect_left(blocks, size, key=attrgetter("size")), len(blocks)
         while position < end and blocks[position].base is not None:
             # A block that can grow counts as the size it could reach, so it is used last.
             if config.expandable_segments and (
@@ -142,7 +108,6 @@ class Pool:
         too_large = limit if size < limit else size + config.max_non_split_rounding
         if blocks[position].size >= too_large:
             return None
-        del self.keys[position]
         return blocks.pop(position)
 
 

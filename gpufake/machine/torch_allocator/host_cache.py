@@ -7,10 +7,30 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 from gpufake.machine.torch_allocator.config import AllocatorConfig
-from gpufake.machine.torch_allocator.statistics import Figure
+
+
+@dataclass
+class Figure:
+    current: int = 0
+    peak: int = 0
+    allocated: int = 0
+    freed: int = 0
+
+    def change(self, amount: int) -> None:
+        self.current += amount
+        self.peak = max(self.peak, self.current)
+        self.allocated += max(amount, 0)
+        self.freed -= min(amount, 0)
+
+    def reset_peak(self) -> None:
+        self.peak = self.current
+
+    def reset_accumulated(self) -> None:
+        self.allocated = self.freed = 0
 
 
 class _Bucket:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import takewhile
 
+from gpufake.machine import compiled
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.streams import Stream
 from gpufake.machine.torch_allocator.blocks import FREE_STATE, UNMAPPED, Block, Pool, PoolGroup
@@ -28,6 +29,7 @@ class Segments:
         self.awaited: dict[Stream | Gpu, None] = {}
         self.history: History | None = None
         self._gpu = gpu
+        self._blocks = compiled.required()
         self._statistics = statistics
 
     def obtain(self, pool: Pool, size: int) -> Block | None:
@@ -79,7 +81,7 @@ class Segments:
             idle = [block for block in idle if block.cached_at * count > total]
 
     def _release(self, block: Block) -> None:
-        block.pool.remove(block)
+        self._blocks.remove(block)
         del block.pool.segments[block.address]
         self._gpu.release(block.size)
         self._count_segment(block, -1)
@@ -88,7 +90,7 @@ class Segments:
     def _count_segment(self, block: Block, change: int) -> None:
         self._count_reservation(block, change, change)
         if block.size >= self.config.max_split_size:
-            self._statistics.oversize_segments.change(change)
+            self._statistics.oversize.change("oversize_segments", block.pool, change)
 
     def _count_reservation(self, block: Block, change: int, segments: int) -> None:
         self._statistics.count_reservation(block.pool, change * block.size, segments)
@@ -106,10 +108,10 @@ class Segments:
             if self._gpu.reserve(nbytes) is None:
                 return None
             if nbytes < gap.size:
-                gap.cut(nbytes)
+                self._blocks.cut(gap, nbytes)
             self._count_reservation(gap, 1, 0)
-            block = pool.merge_and_insert(gap)
-        pool.remove(block)
+            block = self._blocks.merge(gap)
+        self._blocks.remove(block)
         return block
 
     def _new_address_range(self, pool: Pool) -> Block:
@@ -125,18 +127,19 @@ class Segments:
         start, stop = round_up(offset, page), (offset + block.size) // page * page
         if start >= stop:
             return
-        pool.remove(block)
+        blocks = self._blocks
+        blocks.remove(block)
         if start > offset:
-            before, block = block, block.cut(start - offset)
-            pool.insert(before)
+            before, block = block, blocks.cut(block, start - offset)
+            blocks.insert(before)
         if block.size > stop - start:
-            pool.insert(block.cut(stop - start))
+            blocks.insert(blocks.cut(block, stop - start))
         self._count_reservation(block, -1, 0)
         block.state = UNMAPPED
         if block.next is not None and block.next.state == UNMAPPED:
-            block.absorb(block.next)
+            blocks.absorb_next(block)
         if block.previous is not None and block.previous.state == UNMAPPED:
-            block.previous.absorb(block)
+            blocks.absorb_next(block.previous)
         if pool.segments[base].next is None:
             del pool.segments[base]
         self._gpu.release(stop - start)

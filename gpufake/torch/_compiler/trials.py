@@ -17,8 +17,9 @@ import torch
 
 from gpufake.analysis.cost.families import predict
 from gpufake.machine.computation import skipping_large_results
+from gpufake.machine.events import Launch
 from gpufake.machine.gpu import Gpu
-from gpufake.machine.log import LAUNCH, Log
+from gpufake.machine.log import Log
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
 from gpufake.meta.storage import Cause, Storage, storage_ids
@@ -42,7 +43,7 @@ class _Unrecorded:
         storage = Storage()
         storage.id, storage.device, storage.nbytes = next(storage_ids), self._gpu, nbytes
         storage.address = storage.segment = next(_addresses)
-        storage.cause, storage.is_labelled = _NOT_COMPUTED, True
+        storage.cause = _NOT_COMPUTED
         return storage
 
 
@@ -52,7 +53,7 @@ def trial() -> Iterator[TorchContext]:
     log, allocators, capturing = context.log, context.allocators, context.capturing
     workspaces, host = dict(context.state.workspaces), current()
     was_on_trial, host.is_on_trial = host.is_on_trial, True
-    context.log, context.capturing, context.allocator = Log(()), {}, None
+    context.log, context.capturing, context.allocator = Log(), {}, None
     context.log.chunk_size = sys.maxsize
     context.allocators = [_Unrecorded(gpu) for gpu in context.runtime.installed]
     try:
@@ -73,8 +74,9 @@ def _in_trial(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 def _milliseconds(benchmarker: Any, work: Callable[[], object], *_: Any, **options: Any) -> Any:
     with trial() as context:
         work()
-        launches = [entry for entry in context.log.entries if entry[0] == LAUNCH]
-    total = 1e3 * sum(predict(each[4], each[2].device.profile).seconds for each in launches)
+        log = context.log
+        plans = [log.tables.plans[each.plan] for each in log.events if type(each) is Launch]
+    total = 1e3 * sum(predict(plan, context.gpu.profile).seconds for plan in plans)
     return [total] if options.get("return_mode") == "all" else total
 
 

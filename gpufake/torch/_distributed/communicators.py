@@ -8,8 +8,8 @@ from typing import Final
 import torch
 
 from gpufake.errors import DeviceMemoryError
+from gpufake.machine.events import Exhaust
 from gpufake.machine.gpu import Gpu
-from gpufake.machine.log import EXHAUSTED
 from gpufake.machine.runtime import current
 from gpufake.sites import call_site
 
@@ -42,7 +42,7 @@ def connect(owner: _Owner, device: int) -> None:
         return
     # NCCL knows nothing of PyTorch's cache, which therefore is not emptied for it.
     if not gpu.lend_to_nccl(COMMUNICATOR_BYTES):
-        runtime.log.add((EXHAUSTED, call_site(), device, COMMUNICATOR_BYTES))
+        runtime.log.add(Exhaust(call_site().id, device, COMMUNICATOR_BYTES))
         raise DistBackendError("NCCL error: unhandled cuda error: Cuda failure 2 'out of memory'")
     if not made:
         runtime.note("estimate", "note", _NOTE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from gpufake.machine import torchrun, values
 from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.events import Collective
 from gpufake.machine.runtime import current
 from gpufake.meta.storage import Storage
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
@@ -47,6 +49,10 @@ class _Results(list[Tensor]):
 
 class _GroupStreams(dict[tuple[str, torch.device], torch.Stream]):
     pass
+
+
+class _Calls(Counter[str]):
+    """How many collectives each group has had."""
 
 
 def _stream_of(group: Any, device: torch.device) -> torch.Stream:
@@ -98,6 +104,11 @@ def enqueue(
         stream.wait_stream(caller)
     with stream:
         context = enter(device.index)
+        runtime, calls = context.runtime, context.runtime.extension(_Calls)
+        sequence = calls[group.group_name] = calls[group.group_name] + 1
+        runtime.log.add(
+            Collective(*runtime.origin(), context.stream.id, group.group_name, sequence - 1)
+        )
         launch(plan, fakes, compute=_needs_other_ranks, context=context)
         if then is not None:
             then()
@@ -107,7 +118,9 @@ def enqueue(
         outcome.held, outcome.blocks_host = tensors, name == "barrier"
         if is_async and context.stream not in context.capturing:
             allocator = context.state.allocators[device.index]
-            outcome.shelve = partial(allocator.hold, stream=context.stream, tick=allocator.now())
+            outcome.shelve = partial(
+                allocator.hold, end=context.runtime.completion.point(context.stream)
+            )
         return _handle(outcome, stream if is_async else None, device).boxed()
 
 

@@ -15,7 +15,7 @@ from gpufake.rules.aten.base import NAMESPACE
 from gpufake.rules.aten.foreach import count_positions
 from gpufake.rules.plan import WRITE, Plan
 from gpufake.rules.registry import operators
-from gpufake.torch._execution import handler, run
+from gpufake.torch._execution import handler, run, run_as_passed
 from gpufake.torch._operators import Operator, operator_named
 from gpufake.torch._tensors import as_fake, known
 
@@ -37,7 +37,7 @@ def over_lists(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         if type(each) is list and each and isinstance(each[0], Tensor):
             devices.update(map(_device_of, each))
     if len(devices) == 1 and _CPU not in devices:
-        result = run(operator, *args, **kwargs)
+        result = run_as_passed(operator, *args, **kwargs)
     else:
         result = _one_by_one(operator, args, kwargs)
     if operator.form == "in-place":

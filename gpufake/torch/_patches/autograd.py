@@ -24,8 +24,7 @@ def apply() -> None:
     @functools.wraps(run_backward)
     def noting_the_line(*args: Any, **kwargs: Any) -> Any:
         if (site := call_site()) is not UNKNOWN_SITE:
-            machine = state()
-            machine.backward_site, machine.backward_thread = site, current().thread
+            state().backward = site, current().thread
         try:
             return run_backward(*args, **kwargs)
         except RuntimeError as error:

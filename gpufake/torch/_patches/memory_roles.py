@@ -18,7 +18,8 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from gpufake.machine.roles import Role, label, labellers
+from gpufake.machine.gpu import label
+from gpufake.machine.roles import Role, labellers
 from gpufake.torch._sparse.parts import parts_of
 from gpufake.torch._steps import optimizers
 from gpufake.torch._tensors import allocation_of

@@ -10,17 +10,17 @@ import numpy as np
 
 from gpufake.cupy._core import ndarray, ufunc
 from gpufake.cupy._core.operators import Operators
-from gpufake.machine.log import LAUNCH, NOTE, RECORD, SYNCHRONIZE, WAIT, Entry, Log
+from gpufake.machine.events import Event, Launch, Note, Record, Synchronize, Wait
+from gpufake.machine.log import Log
 from gpufake.machine.runtime import current
-from gpufake.machine.streams import Stream
 from gpufake.rules.plan import Engine
-from gpufake.sites import Site
+from gpufake.sites import SITES, Site
 from gpufake.tracing.graph.interception import Call
 from gpufake.tracing.graph.names import CALL
 from gpufake.tracing.graph.policy import STREAM_CALLS, TRACKED, Treatment
 from gpufake.tracing.graph.values import IMMUTABLE, named
 
-_ORDERING = {RECORD: "a record", WAIT: "a wait", SYNCHRONIZE: "a synchronisation"}
+_ORDERING = {Record: "a record", Wait: "a wait", Synchronize: "a synchronisation"}
 _OPERATORS = frozenset(f"cupy.ndarray.{name}" for name in (*vars(Operators), "__matmul__"))
 
 
@@ -70,7 +70,7 @@ class Work:
     #: What the first piece of work was, and its line and stream.
     first: str = ""
     site: Site | None = None
-    stream: Stream | None = None
+    stream: int | None = None
     blocks: bool = False
     #: Whether the host looked at device values.
     reads: bool = False
@@ -92,22 +92,25 @@ class WorkTap:
 
     def take(self) -> Work:
         """All since the last time."""
-        if self._log.entries:
+        if self._log.events:
             self._log.flush()
         work, self._work = self._work, Work()
         return work
 
-    def consume(self, entries: Iterator[Entry]) -> None:
+    def consume(self, events: Iterator[Event]) -> None:
         work = self._work
-        for entry in entries:
-            kind = entry[0]
-            if kind == LAUNCH:
-                work.launches.append((entry[4].engine.value, entry[4].name))
-                work.reads |= entry[4].engine is Engine.DOWNLOAD
-            elif kind not in _ORDERING:
-                work.reads |= kind == NOTE and entry[2] == "placeholder"
+        for event in events:
+            if type(event) is Launch:
+                plan = self._log.tables.plans[event.plan]
+                work.launches.append((plan.engine.value, name := plan.name))
+                work.reads |= plan.engine is Engine.DOWNLOAD
+            elif isinstance(event, Record | Wait | Synchronize):
+                name = _ORDERING[type(event)]
+            else:
+                work.reads |= type(event) is Note and event.kind == "placeholder"
                 continue
-            work.blocks |= kind == SYNCHRONIZE
+            work.blocks |= type(event) is Synchronize
             if not work.first:
-                work.first, work.site = _ORDERING.get(kind) or entry[4].name, entry[1]
-                work.stream = entry[2] if isinstance(entry[2], Stream) else None
+                is_for_mark = type(event) is Synchronize and event.mark is not None
+                work.first, work.site = name, SITES[event.site]
+                work.stream = None if is_for_mark else event.stream

@@ -67,7 +67,8 @@ class Recorder:
         self._inputs: list[Value] = []
         self._nodes: list[Node] = []
         self._outputs: tuple[Any, ...] = ()
-        self._stream_names: dict[Any, str] = {}
+        self._stream_names: dict[int, str] = {}
+        self._null_streams = {gpu.default_stream.id for gpu in self._context.runtime.installed}
         self._failure: BaseException | None = None
         self._exits = ExitStack()
         self._current = self._mirror_place()
@@ -112,7 +113,7 @@ class Recorder:
     def _add(self, shadow: Any, source: str = "", name: str = "") -> Value:
         value = self._values.add(shadow, source, name)
         if is_stream(shadow):
-            self._stream_names.setdefault(shadow._resolve(), value.name)
+            self._stream_names.setdefault(shadow._resolve().id, value.name)
         elif value.kind == "array" and shadow.dtype.names:
             self._origin.records[value.type] = shadow.dtype
         return value
@@ -206,12 +207,14 @@ class Recorder:
 
     def _node(self, target: str, args: _Args, kwargs: _Kwargs, *, at_once: bool = False) -> Node:
         args, kwargs = self._values.freeze((args, kwargs), at_once=at_once)
-        stream, device = self._stream_name(self._context.stream), self._context.gpu.index
+        stream, device = self._stream_name(self._context.stream.id), self._context.gpu.index
         kind = calls.kind_of(target)
         return Node(kind, target, args, kwargs, stream=stream, device=device, site=call_site())
 
-    def _stream_name(self, stream: Any) -> str:
-        return self._stream_names.get(stream) or ("ptds" if stream.number else "null")
+    def _stream_name(self, stream: int) -> str:
+        return self._stream_names.get(stream) or (
+            "null" if stream in self._null_streams else "ptds"
+        )
 
     def _keep(self, node: Node, result: Any, work: Work) -> str | None:
         """Add the node, unless it only read metadata. Returns any class that no graph can hold."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _C: Any = torch._C
 _ABSENT = object()
-_UNWATCHED = (Service.ALLOCATE, Service.DEVICE_COUNT, Service.CHECK_DEVICE, Service.IS_CAPTURING)
+_UNWATCHED = (Service.RAISE, Service.DEVICE_COUNT, Service.CHECK_DEVICE, Service.IS_CAPTURING)
 #: From PyTorch 2.14, `Function.apply` is compiled, and does not call its base's.
 _APPLYING = (_SingleLevelFunction, *[Function] * (type(vars(Function)["apply"]) is not classmethod))
 #: What any library's code may call, and whose effect or answer a replay would lack.

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from gpufake.machine import log
+from gpufake.machine.events import Event, Launch
 from gpufake.torch import _workspaces
 from gpufake.torch._operators import Operator
-from gpufake.torch._state import enter, state
-from gpufake.torch._tensors import allocation_of, as_fake
+from gpufake.torch._state import enter
+from gpufake.torch._tensors import as_fake
 from gpufake.tracing.graph.nodes import Named, Node, Value
 from gpufake.tracing.graph.values import leaves
 from gpufake.tracing.pytorch.leaves import is_dense
@@ -21,16 +21,11 @@ if TYPE_CHECKING:
     from gpufake.tracing.pytorch.recorder import Recorder
 
 
-def launches_in(entries: Iterable[log.Entry]) -> tuple[tuple[str, str], ...]:
-    plans = [entry[4] for entry in entries if entry[0] == log.LAUNCH]
-    return tuple((plan.engine.value, plan.name) for plan in plans)
-
-
 class Kernels:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._values, self._tape = recorder.values, recorder.tape
-        #: Autograd has a thread for each device. Taking turns keeps their entries apart.
+        #: Autograd has a thread for each device. Taking turns keeps their events apart.
         self._turn = threading.RLock()
         self._is_in_kernel = False
 
@@ -42,28 +37,28 @@ class Kernels:
                 return perform(operator, *args, **kwargs)
             self._is_in_kernel = True
             try:
-                start = self._tape.position()
+                start = len(self._tape.events)
                 result = perform(operator, *args, **kwargs)
-                entries = self._tape.since(start)
-                self._note_memory(operator, args, entries)
+                events = self._tape.events[start:]
+                self._note_workspaces(events)
                 if self._recorder.shows_kernels:
-                    self._add_node(operator, args, kwargs, result, entries)
+                    self._add_node(operator, args, kwargs, result, events)
                 return result
             finally:
                 self._is_in_kernel = False
 
-    def _note_memory(self, operator: Operator, args: Any, entries: list[log.Entry]) -> None:
-        """What `check` needs, and the log does not say."""
-        if operator.name == "record_stream" and (recorded := allocation_of(args[0])) is not None:
-            stream = state().stream(args[1].device_index, args[1].stream_id)
-            self._tape.record_stream(recorded, stream)
-        for entry in entries:
-            if entry[0] == log.LAUNCH and "cublas" in getattr(entry[4].detail, "libraries", ()):
-                for storage in _workspaces.in_use(enter(entry[2].device.index)):
-                    self._tape.uses(storage)
+    def _note_workspaces(self, events: Sequence[Event]) -> None:
+        """`check` needs those that were allocated before the call."""
+        tape = self._tape
+        for each in events:
+            if type(each) is Launch and "cublas" in getattr(
+                tape.plans[each.plan].detail, "libraries", ()
+            ):
+                for storage in _workspaces.in_use(enter(tape.streams[each.stream].device)):
+                    tape.uses(storage)
 
     def _add_node(
-        self, operator: Operator, args: Any, kwargs: Any, result: Any, entries: list[log.Entry]
+        self, operator: Operator, args: Any, kwargs: Any, result: Any, events: Sequence[Event]
     ) -> None:
         given = {id(each) for _, each in leaves([*args, *kwargs.values()])}
         args, kwargs = self._values.freeze((args, kwargs), self._operand)
@@ -74,7 +69,7 @@ class Kernels:
         }
         target = operator.qualified_name.replace("::", ".")
         node = Node("operation", target, args, kwargs, tuple(made.values()), tuple(made))
-        self._recorder.show(node, entries)
+        self._recorder.show(node, events)
 
     def _operand(self, thing: Any) -> Value | Named:
         if (value := self._values.get(thing)) is not None:

@@ -12,19 +12,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpufake.machine import log
+from gpufake.machine.events import Allocate, Event, Launch, Record, Synchronize, Wait
 from gpufake.rules.plan import Engine
 from gpufake.sites import call_site
 from gpufake.torch._loading import shim
 from gpufake.torch._services import Service
-from gpufake.torch._state import live, state
 from gpufake.tracing.graph.nodes import Graph, Named, Node, Value
 from gpufake.tracing.graph.steps import found_in
 from gpufake.tracing.graph.values import IMMUTABLE, Foreign, leaves
 from gpufake.tracing.pytorch import policy, settings
 from gpufake.tracing.pytorch.callees import Callees
 from gpufake.tracing.pytorch.interception import Interception
-from gpufake.tracing.pytorch.kernels import Kernels, launches_in
+from gpufake.tracing.pytorch.kernels import Kernels
 from gpufake.tracing.pytorch.leaves import hooks_of, is_dense
 from gpufake.tracing.pytorch.ordering import step_for
 from gpufake.tracing.pytorch.running import Program, Run, Step
@@ -32,7 +31,7 @@ from gpufake.tracing.pytorch.tape import Tape
 from gpufake.tracing.pytorch.values import Values
 from gpufake.tracing.state import Doubt, Place
 
-_WORK = (log.LAUNCH, log.RECORD, log.WAIT, log.SYNCHRONIZE)
+_WORK = (Allocate, Launch, Record, Wait, Synchronize)
 _POLLS = {Service.QUERY_EVENT: "Event.query", Service.QUERY_STREAM: "Stream.query"}
 _ON_CPU = "it is on the CPU, whose values the guards do not cover"
 
@@ -64,7 +63,7 @@ class Recorder:
         self.shows_kernels = False
         self._nodes: list[Node] = []
         self._steps: list[Step] = []
-        #: For each host read, the count of nodes and of the tape's entries after it.
+        #: For each host read, the count of nodes and of the tape's events after it.
         self._ends: list[tuple[int, int]] = []
         self._accounted = self._end = 0
         self._used: set[Value] = set()
@@ -102,7 +101,7 @@ class Recorder:
                 yield
             self._catch_up()
         finally:
-            self._end = self.tape.position()
+            self._end = len(self.tape.events)
             self.tape.stop()
             del self._on_break  # It leads back here.
         if not torch.equal(self._cpu_draws, torch.default_generator.get_state()):
@@ -219,13 +218,15 @@ class Recorder:
             raise
         finally:
             self.is_in_call = self.shows_kernels = False
-            entries = self.tape.since(self._accounted)
-            self._accounted += len(entries)
+            events = self.tape.events[self._accounted :]
+            self._accounted += len(events)
             self._commit(Step(node, function))
         if not shows_kernels:
-            self._locate(node, entries)
-        node.blocks = any(entry[0] == log.SYNCHRONIZE for entry in entries)
-        if any(map(_is_read, entries)):
+            self._locate(node, events)
+        waits = [each.reason for each in events if type(each) is Synchronize]
+        node.blocks = bool(waits)
+        downloads = any(plan.engine is Engine.DOWNLOAD for plan in self.tape.plans_of(events))
+        if downloads or any(reason not in policy.PLAIN_WAITS for reason in waits):
             node.kind = "read"
             self._break(node.target)
         elif self._answer is not None:
@@ -256,7 +257,7 @@ class Recorder:
             self._steps[-1].node.drops += dropped
 
     def _break(self, target: str) -> None:
-        self._ends.append((len(self._nodes), self.tape.position()))
+        self._ends.append((len(self._nodes), len(self.tape.events)))
         self.breaks.append(f"{target} at {call_site()} reads from the device")
         self._on_break(self.breaks[-1])
 
@@ -268,18 +269,18 @@ class Recorder:
         stream = self.values.stream(device, stream_id)
         node.device, node.stream = device, "current" if stream is self._current else stream.name
 
-    def _locate(self, node: Node, entries: Sequence[log.Entry]) -> None:
-        node.launches = launches_in(entries)
-        for entry in entries:
-            if entry[0] == log.LAUNCH:
-                device = entry[2].device.index
+    def _locate(self, node: Node, events: Sequence[Event]) -> None:
+        node.launches = tuple((plan.engine.value, plan.name) for plan in self.tape.plans_of(events))
+        for each in events:
+            if type(each) is Launch:
+                device = self.tape.streams[each.stream].device
                 self._put_on(node, device, shim.gpufake_current_stream(device))
                 break
 
-    def show(self, node: Node, entries: Sequence[log.Entry] = ()) -> None:
+    def show(self, node: Node, events: Sequence[Event] = ()) -> None:
         node.site = call_site()
         self._put_on(node, *self._lane())
-        self._locate(node, entries)
+        self._locate(node, events)
         self._nodes.append(node)
 
     def _add(self, node: Node, function: Any, needs_run: bool = False) -> None:
@@ -289,9 +290,9 @@ class Recorder:
 
     def _catch_up(self) -> None:
         """Accounts for what the program has done since its last call."""
-        entries = self.tape.since(self._accounted)
-        self._accounted += len(entries)
-        if any(entry[0] in _WORK or entry[0] == log.ALLOCATE for entry in entries):
+        events = self.tape.events[self._accounted :]
+        self._accounted += len(events)
+        if any(isinstance(each, _WORK) for each in events):
             self.doubt("the device was given work outside any call that can be recorded")
         if (now := settings.switches()) != self._switches:
             changes = {name: value for name, value in now.items() if value != self._switches[name]}
@@ -312,8 +313,6 @@ class Recorder:
 
     def serve(self, service: int, answer: Any, a: int, b: int, c: int) -> Any:
         """A question from the shim about streams and events, which no function mode hears of."""
-        if service is Service.RECORD_STREAM and c in live:
-            self.tape.record_stream(live[c], state().stream(a, b))
         is_outermost = not self.is_in_call and threading.get_ident() == self._thread
         if not (is_outermost or self.shows_kernels):
             return answer(a, b, c)
@@ -322,7 +321,7 @@ class Recorder:
         result = answer(a, b, c)
         self._add_service(Service(service), a, b, c, result)
         if is_outermost:
-            self._accounted = self.tape.position()
+            self._accounted = len(self.tape.events)
         return result
 
     def _add_service(self, service: Service, a: int, b: int, c: int, result: Any) -> None:
@@ -360,20 +359,14 @@ class Recorder:
         """As far as they have come."""
         graphs: list[Graph] = []
         start = 0
-        for stop, entries in [*self._ends, (len(self._nodes), self._end or self.tape.position())]:
+        for stop, events in [*self._ends, (len(self._nodes), self._end or len(self.tape.events))]:
             nodes = tuple(self._nodes[start:stop])
             wanted = tuple(outputs) if len(graphs) == len(self._ends) else ()
             used = found_in([[(n.args, n.kwargs, n.drops) for n in nodes], wanted], Value)
             made = {self._current, *(value for node in nodes for value in node.outputs)}
             known = [] if graphs else [*self.inputs, *self.values.constants]
             inputs = tuple(value for value in dict.fromkeys(known + used) if value not in made)
-            checker = partial(self.tape.check, entries)
+            checker = partial(self.tape.check, events)
             graphs.append(Graph(self._name, inputs, nodes, wanted, {}, self._current, checker))
             start = stop
         return graphs
-
-
-def _is_read(entry: log.Entry) -> bool:
-    if entry[0] == log.SYNCHRONIZE:
-        return entry[4] not in policy.PLAIN_WAITS
-    return entry[0] == log.LAUNCH and entry[4].engine is Engine.DOWNLOAD

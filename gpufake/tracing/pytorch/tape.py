@@ -1,157 +1,139 @@
-"""The machine's log for the length of one call, and `check`, which plays it to another machine.
+"""The machine's events for the length of one call, and `check`, which plays them to another.
 
-Playing the log, and not the calls, runs none of the program's hooks and moves no optimizer.
+Playing the events, and not the calls, runs none of the program's hooks and moves no optimizer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from gpufake.machine import log
+from msgspec.structs import replace
+
+from gpufake.machine import events
+from gpufake.machine.events import Allocate, Event, Launch
 from gpufake.machine.runtime import Runtime, activated, current
-from gpufake.machine.streams import Mark, Stream
+from gpufake.machine.streams import Stream, StreamInfo
 from gpufake.machine.torch_allocator import AllocationFailure
+from gpufake.meta.dtypes import BY_NAME
 from gpufake.meta.storage import Storage
 from gpufake.report.model import Report
+from gpufake.rules.aten.base import dense
+from gpufake.rules.plan import Plan
 from gpufake.session import Machine
-from gpufake.sites import UNKNOWN_SITE
+from gpufake.sites import SITES, UNKNOWN_SITE
 from gpufake.symbolic.errors import SymbolicError
 from gpufake.torch._state import OutOfMemoryError, collect_released, state
-from gpufake.tracing.graph.steps import relay_at
 
-#: An entry of our own: a storage's id, and the stream that it was recorded on.
-_RECORD_STREAM = -1
+_UNCHANGED = (events.Note, events.Placeholder)
+_ON_STREAMS = (events.Record, events.Wait, events.Synchronize, events.Stage)
 
 
 class Tape:
     def __init__(self) -> None:
-        self._runtime: Runtime = current().runtime
-        self._profile, self._gpus = self._runtime.gpus[0].profile, len(self._runtime.gpus)
-        self._entries: list[log.Entry] = []
-        self._recorded_on: dict[int, list[log.Entry]] = {}
+        runtime = current().runtime
+        self._log, self._profile, self._gpus = (
+            runtime.log,
+            runtime.gpus[0].profile,
+            len(runtime.gpus),
+        )
+        self.events: list[Event] = []
+        #: Those that the events name.
+        self.plans: dict[int, Plan] = {}
+        self.streams: dict[int, StreamInfo] = {}
         #: The device, address and size of each storage that the call has to do with.
-        self._storages: dict[int, tuple[int, int, Any]] = {}
+        self.storages: dict[int, tuple[int, int, Any]] = {}
 
     def start(self) -> None:
         collect_released()
-        with self._runtime.log.lock:
-            self._runtime.log.flush()
-            self._runtime.log.consumers.append(self)
+        self._log.watchers.append(self._take)
 
     def stop(self) -> None:
         collect_released()
-        with self._runtime.log.lock:
-            self._runtime.log.flush()
-            self._runtime.log.consumers.remove(self)
+        self._log.watchers.remove(self._take)
 
-    def consume(self, entries: Iterator[log.Entry]) -> None:
-        self._entries.extend(entries)
+    def _take(self, event: Event) -> None:
+        self.events.append(event)
+        if type(event) is Launch:
+            self.plans[event.plan] = self._log.tables.plans[event.plan]
+        if (stream := getattr(event, "stream", None)) is not None:
+            self.streams[stream] = self._log.tables.streams[stream]
 
-    def position(self) -> int:
-        return len(self._entries) + len(self._runtime.log.entries)
-
-    def since(self, position: int) -> list[log.Entry]:
-        waiting = self._runtime.log.entries[max(position - len(self._entries), 0) :]
-        return self._entries[position:] + waiting
+    def plans_of(self, events: Iterable[Event]) -> list[Plan]:
+        return [self.plans[each.plan] for each in events if type(each) is Launch]
 
     def uses(self, storage: Storage) -> None:
-        self._storages[storage.id] = storage.device.index, storage.address, storage.nbytes
-
-    def record_stream(self, storage: Storage, stream: Stream) -> None:
-        entry = (_RECORD_STREAM, storage.id, stream)
-        self._recorded_on.setdefault(self.position(), []).append(entry)
+        self.storages[storage.id] = storage.device.index, storage.address, storage.nbytes
 
     def check(self, end: int, gpu: Any = None, /, **sizes: float) -> Report:
-        """Of the entries before `end`."""
+        """Of the events before `end`."""
         if sizes:
             raise SymbolicError(f"the graph has no symbol named {min(sizes)}; it has none")
-        entries = [
-            each
-            for position, entry in enumerate(self._entries[:end])
-            for each in (*self._recorded_on.get(position, ()), entry)
-        ]
-        made = {entry[3] for entry in self._entries if entry[0] == log.ALLOCATE}
         machine = Machine(self._profile if gpu is None else gpu, gpus=self._gpus)
         with activated(machine._runtime):
-            player = _Player(machine._runtime, self._storages)
+            player = _Player(machine._runtime, self)
             try:
-                player.play([key for key in self._storages if key not in made], entries)
+                player.play(end)
             except AllocationFailure as failure:
                 machine._failure = machine._explain(OutOfMemoryError(str(failure)))
             return machine.report()
 
 
 class _Player:
-    def __init__(self, runtime: Runtime, storages: dict[int, tuple[int, int, Any]]) -> None:
-        self._runtime = runtime
-        self._allocators = state().allocators
-        self._described = storages
+    def __init__(self, runtime: Runtime, tape: Tape) -> None:
+        self._runtime, self._tape, self._allocators = runtime, tape, state().allocators
         #: By the id in the tape: the new storage, and the old address.
         self._held: dict[int, tuple[Storage, int]] = {}
-        self._streams: dict[Stream, Stream] = {}
-        self._marks: dict[Mark, Mark] = {}
+        self._streams: dict[int, Stream] = {}
 
-    def play(self, inputs: list[int], entries: list[log.Entry]) -> None:
-        for key in inputs:
-            device, address, nbytes = self._described[key]
-            stream = self._runtime.gpus[device].default_stream
-            storage = self._allocators[device].allocate(nbytes, stream, UNKNOWN_SITE, None)
-            self._held[key] = storage, address
-        for entry in entries:
-            self._play(entry)
+    def play(self, end: int) -> None:
+        made = {each.storage for each in self._tape.events if type(each) is Allocate}
+        for key, (device, address, nbytes) in self._tape.storages.items():
+            if key not in made:
+                stream = self._runtime.gpus[device].default_stream
+                storage = self._allocators[device].allocate(nbytes, stream, UNKNOWN_SITE, None)
+                self._held[key] = storage, address
+        for event in self._tape.events[:end]:
+            self._play(event)
 
-    def _stream(self, old: Stream) -> Stream:
-        gpu = self._runtime.gpus[old.device.index]
-        if old.number and old not in self._streams:
-            self._streams[old] = self._runtime.create_stream(gpu, old.kind, old.priority)
+    def _stream(self, old: int) -> Stream:
+        info = self._tape.streams[old]
+        gpu = self._runtime.gpus[info.device]
+        if info.number and old not in self._streams:
+            self._streams[old] = self._runtime.create_stream(gpu, info.kind)
         return self._streams.get(old, gpu.default_stream)
 
-    def _play(self, entry: log.Entry) -> None:
-        kind, runtime = entry[0], self._runtime
-        if kind == log.ALLOCATE:
-            _, site, stream, key, device, address, size, meta = entry
-            size = self._described[key][2] if key in self._described else size
-            nbytes = size if meta is None else meta.nbytes
-            storage = self._allocators[device].allocate(nbytes, self._stream(stream), site, meta)
-            self._held[key] = storage, address
-        elif kind == log.FREE:
-            self._held.pop(entry[1][3], None)
-        elif kind == log.LAUNCH:
-            self._launch(*entry[1:])
-        elif kind == log.RECORD:
-            self._marks[entry[4]] = relay_at(entry[1])(runtime.mark, (self._stream(entry[2]),), {})
-        elif kind == log.WAIT and entry[4] in self._marks:
-            waiting = self._stream(entry[2]), self._marks[entry[4]]
-            relay_at(entry[1])(runtime.wait_for_mark, waiting, {})
-        elif kind == log.SYNCHRONIZE:
-            self._synchronize(*entry[1:])
-        elif kind == log.STAGE:
-            runtime.log.add((kind, entry[1], entry[2] and self._stream(entry[2]), entry[3]))
-        elif kind == log.NOTE:
-            runtime.log.add(entry)
-        elif kind == _RECORD_STREAM and entry[1] in self._held:
-            storage = self._held[entry[1]][0]
-            self._allocators[storage.device.index].record_stream(storage, self._stream(entry[2]))
+    def _play(self, event: Event) -> None:
+        log = self._runtime.log
+        if type(event) is Allocate:
+            where = self._stream(event.stream), SITES[event.site]
+            meta = None if event.shape is None else dense(event.shape, BY_NAME[event.dtype or ""])
+            storage = self._allocators[event.device].allocate(event.requested, *where, meta)
+            self._held[event.storage] = storage, event.address
+        elif type(event) is events.Free:
+            self._held.pop(event.storage, None)
+        elif type(event) is events.Share and event.storage in self._held:
+            storage = self._held[event.storage][0]
+            self._allocators[storage.device.index].record_stream(
+                storage, self._stream(event.stream)
+            )
+        elif type(event) is Launch:
+            log.id_of(self._tape.plans[event.plan])
+            stream, places = self._stream(event.stream).id, self._moved(event.places)
+            log.add(replace(event, stream=stream, places=places))
+        elif isinstance(event, _ON_STREAMS) and event.stream is not None:
+            log.add(replace(event, stream=self._stream(event.stream).id))
+        elif isinstance(event, _ON_STREAMS + _UNCHANGED):
+            log.add(event)
 
-    def _launch(self, site: Any, stream: Stream, _: int, plan: Any, old: list[int]) -> None:
-        places: list[int] = []
-        for key, segment, address in zip(old[::3], old[1::3], old[2::3], strict=True):
-            if key in self._held:
-                storage, start = self._held[key]
-                places += storage.id, storage.segment, storage.address + address - start
-            else:  # It is empty. Machines never share an address.
-                places += key, segment, address
-        self._runtime.log.add(
-            (log.LAUNCH, site, self._stream(stream), current().thread, plan, places)
-        )
-
-    def _synchronize(self, site: Any, old: Any, _: int, reason: str | None) -> None:
-        target: Any
-        if isinstance(old, Stream):
-            target = self._stream(old)
-        elif not isinstance(old, Mark):
-            target = self._runtime.gpus[old.index]
-        elif (target := self._marks.get(old)) is None:
-            return
-        relay_at(site)(self._runtime.synchronize, (target, reason), {})
+    def _moved(self, old: tuple[int, ...]) -> tuple[int, ...]:
+        places = list(old)
+        for at in range(0, len(old), 3):
+            if old[at] in self._held:  # Or else it is empty. Machines never share an address.
+                storage, start = self._held[old[at]]
+                places[at : at + 3] = (
+                    storage.id,
+                    storage.segment,
+                    storage.address + old[at + 2] - start,
+                )
+        return tuple(places)

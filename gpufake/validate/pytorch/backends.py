@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpufake.errors import UnsupportedError
-from gpufake.machine.log import NOTE, Entry
+from gpufake.machine.events import Event, Note
 from gpufake.session import Machine
 from gpufake.torch._loading import install_import_hook
 from gpufake.validate.cases import Case
@@ -71,8 +71,8 @@ class Backend:
 class _AssertWatcher:
     has_seen = False
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        self.has_seen |= any(entry[0] == NOTE and "device-assert" in entry for entry in entries)
+    def consume(self, events: Iterator[Event]) -> None:
+        self.has_seen |= any(type(each) is Note and each.kind == "device-assert" for each in events)
 
 
 class ShimBackend(Backend):

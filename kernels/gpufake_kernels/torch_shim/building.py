@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from gpufake_kernels.native import BuildError, Compiler, Library
+from gpufake_kernels import dispatch
+from gpufake_kernels.native import CXX_COMPILER, BuildError, Library
 
 _SOURCE = Path(__file__).with_name("shim.cpp")
 _OLDEST_TORCH = (2, 11)
@@ -13,15 +14,16 @@ _OLDEST_TORCH = (2, 11)
 
 def built(torch_root: Path) -> Path:
     """The shim uses private interfaces, so each build of PyTorch gets its own."""
-    options = ["-std=c++20", "-O1", f"-I{torch_root}/include"]
-    options.append("-DNDEBUG")  # As in the wheels. It changes the layout of some classes.
+    identity = _describe_build(torch_root) + dispatch.PYTHON_BUILD
+    # It defines NDEBUG, as the wheels do. That changes the layout of some classes.
+    options = [*dispatch.python_options("the PyTorch shim"), "-O1", f"-I{torch_root}/include"]
     return Library(
         "shim",
         "the PyTorch shim",
-        Compiler("C++20", "CXX", ("g++", "c++", "clang++")),
-        [_SOURCE, *sorted(_SOURCE.parent.glob("*.h"))],
+        CXX_COMPILER,
+        [_SOURCE, *sorted(_SOURCE.parent.glob("*.h")), *dispatch.HEADERS],
         [*options, f"-L{torch_root}/lib", "-lc10", "-ltorch_cpu"],
-        identity=_describe_build(torch_root),
+        identity=identity,
         announcement="compiling the PyTorch shim, once for this PyTorch",
     ).built()
 

@@ -1,8 +1,11 @@
-// Fills the slots that PyTorch's CUDA library fills, with no CUDA and no Python headers.
+// Fills the slots that PyTorch's CUDA library fills, with no CUDA.
 //
-// It keeps only what must live in C++: each thread's current device and streams, and host memory.
-// Everything else is asked of Python through the operator gpufake::service, so that exceptions
-// travel the usual way. Destructors may not call Python, so what they release is queued.
+// It keeps each thread's current device and streams, and host memory, and memo.h repeats what Python
+// has planned before. Everything else is asked of Python through the operator gpufake::service, so
+// that exceptions travel the usual way. Destructors may not call Python, so what they release is
+// queued.
+
+#include <Python.h>
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -35,7 +38,7 @@ constexpr int kMaxDevices = 64;
 
 // In the order of `Service` in gpufake/torch/_services.py.
 enum Service : int64_t {
-  kAllocate, kMoveStorage, kDeviceCount, kCheckDevice, kNewStream, kRecord, kWait, kQueryEvent,
+  kRaise, kMoveStorage, kDeviceCount, kCheckDevice, kNewStream, kRecord, kWait, kQueryEvent,
   kQueryStream, kSynchronizeEvent, kSynchronizeStream, kSynchronizeDevice, kElapsedNanoseconds,
   kRecordStream, kIsCapturing,
 };
@@ -61,20 +64,31 @@ thread_local int64_t staged_address = 0;
 DeviceIndex autograd_devices = 1;
 long cudnn_version = 0;
 
-}  // namespace
-
-extern "C" {
-// Python reads this before each operator, which is cheaper than a call.
-std::atomic<int> gpufake_has_released{0};
-}
-
-namespace {
+std::atomic<bool> has_released = false;
 
 void release(int64_t item) {
   std::lock_guard lock(mutex);
   released.push_back(item);
-  gpufake_has_released = 1;
+  has_released = true;
 }
+
+// The next thing that was released; 0 if there is none.
+int64_t pop_released() {
+  if (!has_released) return 0;
+  std::lock_guard lock(mutex);
+  int64_t item = released.empty() ? 0 : released.front();
+  if (item) released.pop_front();
+  has_released = !released.empty();
+  return item;
+}
+
+// It is 0 for a fake tensor or a wrapper, whose usual accessors throw.
+int64_t storage_address(TensorImpl* tensor) {
+  StorageImpl* storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+  return storage ? as_int(storage->_mutable_data_ptr_no_checks().get()) : 0;
+}
+
+int64_t allocate_on_device(size_t nbytes);
 
 DeviceIndex index_of(Device device) { return device.has_index() ? device.index() : current_device; }
 
@@ -159,9 +173,7 @@ struct DeviceMemory final : Allocator {
   }
   DataPtr allocate(size_t nbytes) override {
     int64_t address = std::exchange(staged_address, 0);
-    if (nbytes && !address) {
-      address = ask(kAllocate, current_device, current_streams[current_device], nbytes);
-    }
+    if (nbytes && !address) address = allocate_on_device(nbytes);
     void* pointer = reinterpret_cast<void*>(address);
     return {pointer, pointer, free, Device(kCUDA, current_device)};
   }
@@ -306,9 +318,23 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
                                                  is_causal, scale, enable_gqa);
 }
 
+}  // namespace
+
+#include "memo.h"
+
+namespace {
+
 void forward_to_cpu(const OperatorHandle& op, torch::jit::Stack* stack) {
+  // A view launches nothing, but its backward pass may.
+  if (scopes::has_unnoted_nodes() && !py::is_exiting()) memo::in_python(scopes::current);
   op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
 }
+
+// PyTorch warns when one kernel replaces another.
+struct Silence final : WarningHandler {
+  void process(const Warning&) override {}
+  WarningUtils::WarningHandlerGuard guard{this};
+};
 
 torch::Library& aten_library() {
   static auto* library =
@@ -394,11 +420,7 @@ void gpufake_install(int device_count) {
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_attention);
   host_marks::install(PinnedMemory::free);
   host_watch::install([](const void* data) { return at::detail::getCUDAHooks().isPinnedPtr(data); });
-  // On a CUDA wheel these replace real kernels, of which PyTorch would warn.
-  struct : WarningHandler {
-    void process(const Warning&) override {}
-  } silence;
-  WarningUtils::WarningHandlerGuard silenced(&silence);
+  Silence silence;
   torch::Library& aten = aten_library();
   aten.impl("empty.memory_format", empty);
   aten.impl("empty_strided", empty_strided);
@@ -410,6 +432,19 @@ void gpufake_install(int device_count) {
 // For operators that touch no data, whose CPU kernel serves every device.
 void gpufake_forward_to_cpu(const char* name) {
   aten_library().impl(name, torch::CppFunction::makeFromBoxedFunction<forward_to_cpu>());
+}
+
+// Puts the memo in front of the Python kernel that an operator has.
+void gpufake_memoise(const char* name) {
+  auto op = Dispatcher::singleton().findOp(torch::jit::parseName(name)).value();
+  Silence silence;
+  aten_library().impl(name, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<memo::Kernel>(op)));
+}
+
+PyObject* gpufake_module(PyObject* shared) {
+  py::shared_names = Py_NewRef(shared);
+  PyObject* module = PyModule_New("gpufake_kernels.torch_shim.module");
+  return module && PyModule_AddFunctions(module, memo::functions) == 0 ? module : nullptr;
 }
 
 // DDP times its passes, and the CUDA library's timer would call the driver. This measures nothing.
@@ -440,22 +475,8 @@ void gpufake_restore_selection(const int64_t* selection) {
 
 void gpufake_stage(int64_t address) { staged_address = address; }
 
-// The next thing that was released; 0 if there is none.
-int64_t gpufake_pop_released() {
-  std::lock_guard lock(mutex);
-  int64_t item = released.empty() ? 0 : released.front();
-  if (item) released.pop_front();
-  gpufake_has_released = !released.empty();
-  return item;
-}
-
 // A Python object for a storage would turn off autograd's accumulation in place, so use these.
-// The address is 0 for a fake tensor or a wrapper. Their usual accessors throw, which ctypes cannot
-// catch.
-int64_t gpufake_storage_address(TensorImpl* tensor) {
-  StorageImpl* storage = tensor->unsafe_storage().unsafeGetStorageImpl();
-  return storage ? as_int(storage->_mutable_data_ptr_no_checks().get()) : 0;
-}
+int64_t gpufake_storage_address(TensorImpl* tensor) { return storage_address(tensor); }
 int64_t gpufake_storage_nbytes(TensorImpl* tensor) { return tensor->storage().nbytes(); }
 
 // The rest is for the CUDA graphs of torch.compile, whose tensors may not own their memory.

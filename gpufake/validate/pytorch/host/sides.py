@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from gpufake.machine.log import LAUNCH, SYNCHRONIZE, Entry
+from gpufake.machine.events import Event, Launch, Synchronize
 from gpufake.machine.profiles import builtin_profiles
 from gpufake.machine.runtime import Runtime
 from gpufake.rules.plan import Engine
@@ -133,10 +133,11 @@ class FakeSide:
         self._log.consumers.append(self)
         self._waits = self._downloads = 0
 
-    def consume(self, entries: Iterator[Entry]) -> None:
-        for entry in entries:
-            self._waits += entry[0] == SYNCHRONIZE and entry[4] is not None
-            self._downloads += entry[0] == LAUNCH and entry[4].engine is Engine.DOWNLOAD
+    def consume(self, events: Iterator[Event]) -> None:
+        plans = self._log.tables.plans
+        for each in events:
+            self._waits += type(each) is Synchronize and each.reason is not None
+            self._downloads += type(each) is Launch and plans[each.plan].engine is Engine.DOWNLOAD
 
     def downloads(self) -> int:
         self._log.flush()

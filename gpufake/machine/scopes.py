@@ -1,0 +1,38 @@
+"""Where in a training run some work belongs: its step, its phase and its module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Final, NamedTuple
+
+from gpufake.ids import Table
+
+# An id holds the step, the module's id and the phase, so a long run needs no table of scopes.
+STEP_SHIFT: Final = 32
+_MODULE_SHIFT: Final = 2
+
+#: Paths as `named_modules` gives them. Id 0 is for no module.
+MODULES: Table[str] = Table()
+#: Holds a front end's function that gives the id of the current scope, but for its step.
+finders: list[Callable[[], int]] = []
+
+
+class Phase(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+    OPTIMIZER = 2
+
+
+class Scope(NamedTuple):
+    #: How many optimizer steps had ended.
+    step: int
+    phase: Phase
+    #: In a backward pass, that of the forward operator which caused the work.
+    module: str | None
+
+    @classmethod
+    def with_id(cls, scope: int, modules: Mapping[int, str]) -> Scope:
+        step, rest = divmod(scope, 1 << STEP_SHIFT)
+        module, phase = divmod(rest, 1 << _MODULE_SHIFT)
+        return cls(step, Phase(phase), modules.get(module))
