@@ -6,8 +6,9 @@ import contextlib
 import os
 import resource
 from collections.abc import Generator, Sequence
-from pathlib import Path
 from typing import Any
+
+import psutil
 
 from gpufake.jobs import Pool
 from gpufake.validate.cases import Case
@@ -40,8 +41,7 @@ def replay(
 
 def limit_memory() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each thread's buffers would count.
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
-    limit = pages * resource.getpagesize() + MAX_EXTRA_BYTES
+    limit = psutil.Process().memory_info().vms + MAX_EXTRA_BYTES
     with contextlib.suppress(ValueError):  # A lower limit is in force already.
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 

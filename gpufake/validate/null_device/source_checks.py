@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from gpufake.report.files import write_atomically
 
 #: Only the front end runs, which is where types are checked, and headers are parsed once.
@@ -82,7 +84,7 @@ def _own_header_directory(parent: Path) -> Path:
     """Precompiled headers serve one process. Workers are killed, so later ones tidy up for them."""
     own = parent / str(os.getpid())
     for each in parent.glob("*"):
-        if each == own or not Path("/proc", each.name).exists():
+        if each == own or not (each.name.isdigit() and psutil.pid_exists(int(each.name))):
             shutil.rmtree(each, ignore_errors=True)
     own.mkdir(parents=True)
     return own
