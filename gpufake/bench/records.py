@@ -4,38 +4,54 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median, quantiles
-from typing import Any, Final, TypeVar
+from typing import Annotated, Any, Final, TypedDict
+
+from msgspec import Meta
 
 from gpufake.bench.workloads import ITEM_BYTES, OPERATIONS, Case
-from gpufake.json_files import quote, suggest
-from gpufake.machine.profile_fields import (
-    ProfileError,
-    read_count,
-    read_figure,
-    read_flag,
-    read_text,
-    tidy_keys,
-)
+from gpufake.json_files import JsonFileError, choose, read
+from gpufake.machine.profile_fields import Count, Figure, Text
 from gpufake.machine.profiles import (
     BENCH_VERSION,
     REHEARSAL_FORMAT,
     GpuProfile,
+    ProfileError,
     profile_from_document,
     read_profile_file,
 )
 from gpufake.report.formatting import plain_line
 
-_MAX_MEASUREMENTS: Final = 1000
+_BOUNDED: Final = Meta(max_length=1000)
 #: Of a case's operands. Predicting a copy needs its host buffer.
 _MAX_CASE_BYTES: Final = 2**33
 _RUN_KEYS: Final = ("source", "gpus", "stand_in", "event_seconds", "notes", "data_sheet")
-_CASE_KEYS: Final = ("operation", "sizes", "dtype", "cached")
 _TIMING_KEYS: Final = ("seconds", "host_seconds", "calls", "held", "predicted", "error")
 
-_Item = TypeVar("_Item")
+
+class _Row(TypedDict):
+    operation: Annotated[str, partial(choose, choices=OPERATIONS)]
+    sizes: Annotated[tuple[Count, ...], _BOUNDED]
+    dtype: Annotated[str, partial(choose, choices=ITEM_BYTES)]
+    cached: bool
+    seconds: Annotated[tuple[Figure, ...], _BOUNDED]
+    host_seconds: Annotated[tuple[Figure, ...], _BOUNDED]
+    calls: Count
+    held: bool
+    predicted: Figure | None
+    error: Text | None
+
+
+class _Bench(TypedDict):
+    source: Text
+    gpus: Count
+    stand_in: Text | None
+    event_seconds: Figure
+    notes: Annotated[list[Text], _BOUNDED]
+    data_sheet: Any
+    measurements: Annotated[list[Any], _BOUNDED]
 
 
 @dataclass(frozen=True)
@@ -113,67 +129,25 @@ def load_run(path: str) -> tuple[Run, GpuProfile]:
     try:
         if bench is None:
             raise ProfileError("it holds no measurements; `gpufake bench --out` writes them")
-        members = _members(bench, (*_RUN_KEYS, "measurements"), "bench")
-        run = Run(
-            profile_from_document(members["data_sheet"], profile.key)[0],
-            read_text("source", members["source"]),
-            read_count("gpus", members["gpus"]),
-            _optional(read_text, "stand_in", members["stand_in"]),
-            read_figure("event_seconds", members["event_seconds"]),
-            _list_of(read_text, "notes", members["notes"]),
-            _list_of(_read_measurement, "measurements", members["measurements"]),
-        )
-    except ProfileError as error:
+        readers = {
+            "data_sheet": lambda sheet: profile_from_document(sheet, profile.key)[0],
+            Any: _measurement,
+        }
+        return Run(**read(bench, _Bench, readers, place="bench")), profile
+    except (JsonFileError, ProfileError) as error:
         raise ProfileError(f"GPU profile {plain_line(path)}: {error}") from None
-    return run, profile
 
 
-def _members(document: object, keys: tuple[str, ...], where: str) -> dict[str, Any]:
-    members = tidy_keys(document, keys, where)
-    if missing := [key for key in keys if key not in members]:
-        raise ProfileError(f"{where} lacks {', '.join(missing)}")
-    return members
-
-
-def _optional(read: Callable[[str, object], _Item], key: str, value: object) -> _Item | None:
-    return None if value is None else read(key, value)
-
-
-def _list_of(read: Callable[[str, object], _Item], key: str, value: object) -> list[_Item]:
-    if not isinstance(value, list) or len(value) > _MAX_MEASUREMENTS:
-        raise ProfileError(f"{key} must be a list of at most {_MAX_MEASUREMENTS:,} items")
-    return [read(f"{key}[{index}]", item) for index, item in enumerate(value)]
-
-
-def _read_measurement(where: str, document: object) -> Measurement:
-    members = _members(document, _CASE_KEYS + _TIMING_KEYS, where)
-
-    def member(key: str) -> tuple[str, object]:
-        return f"{where}.{key}", members[key]
-
-    def choice(key: str, known: dict[str, Any]) -> str:
-        if (name := read_text(*member(key)).lower()) not in known:
-            raise ProfileError(f"unknown {key} {quote(name)} in {where}; {suggest(name, known)}")
-        return name
-
-    sizes = tuple(_list_of(read_count, *member("sizes")))
-    operation, dtype = choice("operation", OPERATIONS), choice("dtype", ITEM_BYTES)
-    case = Case(operation, sizes, dtype, read_flag(*member("cached")))
+def _measurement(document: object) -> Measurement:
+    row = read(document, _Row)
+    case = Case(*map(row.pop, Case._fields))
     try:
         fits = case.nbytes <= _MAX_CASE_BYTES
     except TypeError:
-        raise ProfileError(f"{where} has the wrong number of sizes for {operation}") from None
+        raise JsonFileError(f"this is the wrong number of sizes for {case.operation}") from None
     if not fits:
-        raise ProfileError(f"{where} is too large: its arrays may take {_MAX_CASE_BYTES:,} bytes")
-    return Measurement(
-        case,
-        tuple(_list_of(read_figure, *member("seconds"))),
-        tuple(_list_of(read_figure, *member("host_seconds"))),
-        read_count(*member("calls")),
-        read_flag(*member("held")),
-        _optional(read_figure, *member("predicted")),
-        _optional(read_text, *member("error")),
-    )
+        raise JsonFileError(f"this is too large: its arrays may take {_MAX_CASE_BYTES:,} bytes")
+    return Measurement(case, **row)
 
 
 def gist(error: BaseException) -> str:

@@ -6,7 +6,7 @@ import argparse
 import re
 from dataclasses import dataclass
 
-from gpufake.report.budgets import parse_size
+from gpufake.machine.quantities import parse_size
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _DURATION = re.compile(r"\s*([0-9.]+(?:e[-+]?[0-9]+)?)\s*(s|m|min|h|)\s*", re.IGNORECASE)

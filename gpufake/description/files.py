@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
+import math
 import typing
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from gpufake.description import checks
-from gpufake.description.codec import Invalid, decode, encode, members_of, refuse_others, take
 from gpufake.description.model import Description
-from gpufake.description.records import MAX_DEPTH, Node, NodeId, StorageId, StorageRecord
-from gpufake.json_files import parse_json, quote
+from gpufake.description.records import MAX_DEPTH, Node, NodeId, Scalar, StorageId, StorageRecord
+from gpufake.json_files import JsonFileError, Readers, check_header, parse_json, quote, read, take
 
 FORMAT = "gpufake-description"
 VERSION = 1
@@ -25,6 +27,17 @@ _TYPE_NAMES = {record: name for name, record in _TYPES.items()}
 _TYPE_CHOICE: Any = Literal[tuple(_TYPES)]
 
 
+@dataclasses.dataclass
+class _File:
+    root: int
+    storages: tuple[Any, ...] = ()
+    nodes: tuple[Any, ...] = ()
+
+
+class _NotFinite(typing.TypedDict):
+    float: Literal["nan", "inf", "-inf"]
+
+
 class _Entry(NamedTuple):
     """A row of one of the file's tables, not yet decoded."""
 
@@ -36,9 +49,9 @@ class _Entry(NamedTuple):
 def to_json(description: Description) -> str:
     """One line for each storage and node, so that files compare well as text."""
     storages, nodes = description._storages, description._nodes
-    storage_rows = _rows({"id": index, **encode(each)} for index, each in enumerate(storages))
+    storage_rows = _rows({"id": index, **_encode(each)} for index, each in enumerate(storages))
     node_rows = _rows(
-        {"id": index, "type": _TYPE_NAMES[type(each)], **encode(each)}
+        {"id": index, "type": _TYPE_NAMES[type(each)], **_encode(each)}
         for index, each in enumerate(nodes)
     )
     text = (
@@ -52,79 +65,90 @@ def to_json(description: Description) -> str:
     return text
 
 
-def from_json(text: str | bytes) -> Description:
-    if not isinstance(text, str | bytes):
-        raise TypeError(f"from_json: expected a file's text or bytes, not {type(text).__name__}")
-    document = parse_json(text, max_bytes=MAX_BYTES, max_depth=MAX_JSON_DEPTH)
-    try:
-        return _load(document)
-    except Invalid as error:
-        place = error.place.removeprefix(".")
-        raise ValueError(f"{place}: {error.problem}" if place else error.problem) from None
-
-
 def _rows(entries: Iterable[dict[str, Any]]) -> str:
     rows = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
     return f"[\n{rows}\n ]" if rows else "[]"
 
 
-def _load(document: Any) -> Description:
-    top = members_of(document)
-    if str(top.pop("format", "")).strip().lower() != FORMAT:
-        raise Invalid(f'not a description: "format" must be {quote(FORMAT)}')
-    if (version := take(top, "version", int)) != VERSION:
-        advice = "; upgrade gpufake" if version > VERSION else ""
-        raise Invalid(f"this gpufake reads version {VERSION}, not {version}{advice}", "version")
-    refuse_others(top, ("root", "storages", "nodes"))
-    root = take(top, "root", int)
-    storage_entries, node_entries = _entries(top, "storages"), _entries(top, "nodes")
-    if root not in node_entries:
-        raise Invalid(f"no node has the id {root}", "root")
+def _encode(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_encode(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if dataclasses.is_dataclass(value):
+        members = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {field.name: _encode(member) for field, member in members if member != field.default}
+    return value
+
+
+def from_json(text: str | bytes) -> Description:
+    document = parse_json(text, max_bytes=MAX_BYTES, max_depth=MAX_JSON_DEPTH)
+    check_header(document, FORMAT, VERSION)
+    file = read(document, _File)
+    storage_entries, entries = _entries(file.storages, "storages"), _entries(file.nodes, "nodes")
+    if file.root not in entries:
+        raise JsonFileError(f"no node has the id {quote(file.root)}", "root")
 
     # A file's ids are only labels. In a `Description` they are places, with children first.
     storage_ids = {given: index for index, given in enumerate(storage_entries)}
-    storages = tuple(_storage(entry) for entry in storage_entries.values())
-    node_ids = {given: index for index, given in enumerate(node_entries)}
-    decoded = {given: _node(entry, storage_ids, node_ids) for given, entry in node_entries.items()}
-    order = _children_first({given: links for given, (_, links) in decoded.items()}, node_entries)
+    storages = tuple(map(_storage, storage_entries.values()))
+    node_ids = {given: index for index, given in enumerate(entries)}
+    decoded = {given: _node(entry, storage_ids, node_ids) for given, entry in entries.items()}
+    order = _children_first({given: links for given, (_, links) in decoded.items()}, entries)
     if order != list(node_ids):
         node_ids = {given: index for index, given in enumerate(order)}
-        decoded = {given: _node(node_entries[given], storage_ids, node_ids) for given in order}
+        decoded = {given: _node(entries[given], storage_ids, node_ids) for given in order}
 
     checker = checks.Checker(storages)
     for given, (node, _) in decoded.items():
         try:
             checker.add(node)
-        except Invalid as error:
-            raise error.within(node_entries[given].place) from None
-    return Description(storages, tuple(checker.nodes), NodeId(node_ids[root]))
+        except JsonFileError as error:
+            raise error.within(entries[given].place) from None
+    return Description(storages, tuple(checker.nodes), NodeId(node_ids[file.root]))
 
 
-def _entries(top: dict[str, Any], table: str) -> dict[int, _Entry]:
+def _entries(rows: tuple[Any, ...], table: str) -> dict[int, _Entry]:
     """A table's rows, in order of id."""
-    rows = take(top, table, list) if table in top else []
     if len(rows) > MAX_ENTRIES:
-        raise Invalid(f"there are {len(rows):,}: the limit is {MAX_ENTRIES:,}", table)
+        raise JsonFileError(f"there are {len(rows):,}: the limit is {MAX_ENTRIES:,}", table)
     entries: dict[int, _Entry] = {}
     for index, row in enumerate(rows):
         place = f"{table}[{index}]"
         try:
-            members = members_of(row)
-            given = take(members, "id", int)
-            if given in entries:
-                raise Invalid(f"{entries[given].place} already has the id {given}", ".id")
-            kind = _TYPES[take(members, "type", _TYPE_CHOICE)] if table == "nodes" else None
-        except Invalid as error:
+            if (given := take(row, "id", int)) in entries:
+                raise JsonFileError(f"{entries[given].place} already has the id {given}", ".id")
+            kind = _TYPES[take(row, "type", _TYPE_CHOICE)] if table == "nodes" else StorageRecord
+        except JsonFileError as error:
             raise error.within(place) from None
-        entries[given] = _Entry(place, kind or StorageRecord, members)
+        entries[given] = _Entry(place, kind, row)
     return dict(sorted(entries.items()))
 
 
+def _integer(value: Any) -> int:
+    number: int = value if type(value) is int else read(value, int)
+    if not -(2**63) <= number < 2**63:
+        raise JsonFileError(f"{quote(value)} does not fit in 64 bits")
+    return number
+
+
+def _scalar(value: Any) -> Any:
+    return float(read(value, _NotFinite)["float"]) if isinstance(value, dict) else value
+
+
+_READERS: Readers = {
+    int: _integer,
+    Scalar: _scalar,
+    "device": checks.read_device,
+    "dtype": checks.read_dtype,
+}
+
+
 def _storage(entry: _Entry) -> StorageRecord:
-    try:
-        return checks.checked_storage(decode(entry.record_type, entry.members))
-    except Invalid as error:
-        raise error.within(entry.place) from None
+    storage: StorageRecord = read(entry.members, StorageRecord, _READERS, place=entry.place)
+    if storage.pinned and storage.device != "cpu":
+        raise JsonFileError(f"memory on {storage.device} cannot be pinned", f"{entry.place}.pinned")
+    return storage
 
 
 def _node(
@@ -133,18 +157,19 @@ def _node(
     """The record, and the file's ids of the nodes that it refers to."""
     links = []
 
-    def resolve(kind: Any, given: int) -> int:
-        noun, ids = ("storage", storage_ids) if kind is StorageId else ("node", node_ids)
-        if given not in ids:
-            raise Invalid(f"no {noun} has the id {given}")
-        if kind is NodeId:
+    def resolve(noun: str, ids: dict[int, int], value: Any) -> int:
+        if (given := _integer(value)) not in ids:
+            raise JsonFileError(f"no {noun} has the id {given}")
+        if ids is node_ids:
             links.append(given)
         return ids[given]
 
-    try:
-        return decode(entry.record_type, entry.members, resolve), links
-    except Invalid as error:
-        raise error.within(entry.place) from None
+    readers: Readers = {
+        **_READERS,
+        NodeId: partial(resolve, "node", node_ids),
+        StorageId: partial(resolve, "storage", storage_ids),
+    }
+    return read(entry.members, entry.record_type, readers, place=entry.place), links
 
 
 def _children_first(links: dict[int, list[int]], entries: dict[int, _Entry]) -> list[int]:
@@ -157,14 +182,14 @@ def _children_first(links: dict[int, list[int]], entries: dict[int, _Entry]) -> 
             return heights[node]
         if node in path:
             cycle = " -> ".join(map(str, [*path[path.index(node) :], node]))
-            raise Invalid(f"these ids form a cycle: {cycle}", entries[node].place)
+            raise JsonFileError(f"these ids form a cycle: {cycle}", entries[node].place)
         path.append(node)
         height = (
             0 if len(path) > MAX_DEPTH + 1 else 1 + max(map(height_of, links[node]), default=-1)
         )
         if len(path) - 1 + height > MAX_DEPTH:
             problem = f"nested too deeply: the limit is {MAX_DEPTH} levels"
-            raise Invalid(problem, entries[path[0]].place)
+            raise JsonFileError(problem, entries[path[0]].place)
         heights[path.pop()] = height
         return height
 

@@ -10,15 +10,15 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.lib import format as npy
 
-from gpufake.json_files import JsonFileError, parse_json, quote
+from gpufake.description.records import MAX_AXES, Shape, Size
+from gpufake.json_files import JsonFileError, convert, parse_json, quote
 
 MAX_ARRAYS = 200_000
-MAX_AXES = 64
 MAX_NPY_HEADER_BYTES = 2**18
 #: The limit in the format's own specification.
 MAX_SAFETENSORS_HEADER_BYTES = 100_000_000
@@ -57,6 +57,12 @@ class Header(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.itemsize
+
+
+class _Entry(TypedDict):
+    dtype: str
+    shape: Any
+    data_offsets: tuple[Size, Size]
 
 
 Reader = Callable[[IO[bytes]], "Header | dict[str, Header]"]
@@ -115,18 +121,16 @@ def read_safetensors(file: IO[bytes]) -> dict[str, Header]:
             f"and the limit is {MAX_SAFETENSORS_HEADER_BYTES:,}"
         )
     try:
-        entries = parse_json(_take(file, length), max_bytes=length, max_depth=8)
+        entries = convert(parse_json(_take(file, length), max_bytes=length, max_depth=8), dict)
     except JsonFileError as error:
         raise HeaderError(f"in the header: {error}") from None
-    if not isinstance(entries, dict):
-        raise HeaderError(f"the header must be an object, not {quote(entries)}")
     entries.pop("__metadata__", None)
     _check_count(len(entries))
     placed = []
     for name, entry in entries.items():
         try:
-            placed.append((*_safetensors_entry(entry), name))
-        except HeaderError as error:
+            placed.append((*_safetensors_entry(convert(entry, _Entry)), name))
+        except (HeaderError, JsonFileError) as error:
             raise HeaderError(f"tensor {quote(name)}: {error}") from None
     placed.sort(key=lambda each: (each[0], each[1].nbytes))
     end = 0
@@ -191,36 +195,29 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Header:
         raise HeaderError(f"member {quote(member.filename)}: {error}") from None
 
 
-def _safetensors_entry(entry: object) -> tuple[int, Header]:
-    if not isinstance(entry, dict) or not entry.keys() >= {"dtype", "shape", "data_offsets"}:
-        raise HeaderError(f"expected a dtype, a shape and data_offsets, not {quote(entry)}")
+def _safetensors_entry(entry: _Entry) -> tuple[int, Header]:
     code, shape, span = entry["dtype"], _shape(entry["shape"]), entry["data_offsets"]
-    if not isinstance(code, str) or code not in _SAFETENSORS_TYPES:
+    if code not in _SAFETENSORS_TYPES:
         raise HeaderError(f"unknown dtype {quote(code)}")
     if code == "F4":
         if not shape or shape[-1] % 2:
             raise HeaderError(f"the last axis of an F4 tensor must be even, in {quote(shape)}")
         shape = (*shape[:-1], shape[-1] // 2)
     header = Header(shape, *_SAFETENSORS_TYPES[code])
-    if not _are_counts(span) or len(span) != 2 or span[1] - span[0] != header.nbytes:
+    if span[1] - span[0] != header.nbytes:
         raise HeaderError(
             f"data_offsets must span its {header.nbytes:,} bytes, and {quote(span)} does not"
         )
     return span[0], header
 
 
-def _are_counts(values: object) -> bool:
-    return isinstance(values, list) and all(
-        type(each) is int and 0 <= each < 2**63 for each in values
-    )
-
-
 def _shape(sizes: Any) -> tuple[int, ...]:
-    if not _are_counts(sizes) or len(sizes) > MAX_AXES:
+    try:
+        return tuple(convert(sizes, Shape))
+    except JsonFileError:
         raise HeaderError(
             f"a shape is at most {MAX_AXES} sizes, each from 0 to 2**63 - 1, not {quote(sizes)}"
-        )
-    return tuple(sizes)
+        ) from None
 
 
 def _check_count(arrays: int) -> None:

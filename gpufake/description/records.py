@@ -8,7 +8,9 @@ library. Records hold plain values: no data, no address, and no object of the pr
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NewType
+from typing import Annotated, Literal, NewType
+
+from msgspec import Meta
 
 NodeId = NewType("NodeId", int)
 StorageId = NewType("StorageId", int)
@@ -23,13 +25,17 @@ Children = tuple[tuple[str, NodeId], ...]
 MAX_TEXT = 256
 #: How deeply nodes may nest.
 MAX_DEPTH = 100
+MAX_AXES = 64
+
+Size = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Shape = Annotated[tuple[Size, ...], Meta(max_length=MAX_AXES)]
 
 
 @dataclass(frozen=True, slots=True)
 class StorageRecord:
     """One allocation."""
 
-    nbytes: int
+    nbytes: Size
     #: "cpu", "meta" or "cuda:N".
     device: str = "cpu"
     #: Page-locked host memory.
@@ -67,7 +73,7 @@ class ArrayRecord:
     library: Library
     #: A name that `dtypes.itemsize_of` knows.
     dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
     strides: tuple[int, ...]
     storage: StorageId
     #: From the start of the storage to element zero.
@@ -87,9 +93,9 @@ class SparseRecord:
 
     library: Literal["scipy", "cupyx", "torch"]
     layout: Literal["coo", "csr", "csc", "bsr", "bsc", "dia"]
-    shape: tuple[int, ...]
+    shape: Shape
     #: Strided arrays, under the library's names for them.
-    parts: Children
+    parts: Annotated[Children, Meta(min_length=1)]
     #: How many of the last axes are dense.
     dense_rank: int = 0
     #: Sorted and without duplicates. None where only reading the data would tell.
@@ -105,7 +111,7 @@ class WrapperRecord:
 
     kind: Literal["subclass", "jagged", "batched", "grad_tracking", "functional"]
     dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
     inner: Children
     strides: tuple[int, ...] = ()
     offset: int = 0

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final
 
+from gpufake.json_files import squash
 from gpufake.machine.profile_data import BUILTIN_GPUS
-from gpufake.machine.profile_fields import squash
 
 _BRAND: Final = re.compile(r"^(nvidia)*(tesla|geforce)?")
 

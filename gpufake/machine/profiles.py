@@ -9,16 +9,8 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Final
 
-from gpufake.json_files import JsonFileError, quote, read_json
+from gpufake.json_files import JsonFileError, check_header, quote, read, read_json
 from gpufake.machine.profile_data import BUILTIN_GPUS
-from gpufake.machine.profile_fields import (
-    FIELD_READERS,
-    ProfileError,
-    read_count,
-    read_text,
-    squash,
-    tidy_keys,
-)
 from gpufake.machine.profile_names import keys_named
 
 __all__ = ["GpuProfile", "ProfileError", "builtin_profiles", "load_profile"]
@@ -50,6 +42,10 @@ _MATMUL_UNITS: Final = {
     "int8": ("int8_tensor",),
     "uint8": ("int8_tensor",),
 }
+
+
+class ProfileError(ValueError):
+    """A GPU name or a profile file cannot be used. The message is one line."""
 
 
 class _Figures(Mapping[str, float]):
@@ -192,41 +188,25 @@ def _find_builtin(name: str) -> GpuProfile:
 
 
 def profile_from_document(document: object, default_key: str) -> tuple[GpuProfile, object]:
-    _check_header(document)
-    members = tidy_keys(document, ("format", "version", "base", "bench", *FIELD_READERS))
-    base = _find_builtin(read_text("base", members["base"])) if "base" in members else None
-    return _build({"key": default_key, **members}, base), members.get("bench")
+    # Imported here, so that a run on a built-in GPU does not wait for msgspec to load.
+    from gpufake.machine.profile_fields import Members, Text
 
-
-def _check_header(document: object) -> None:
-    """Runs first, so that another format or a newer version is not blamed for its unknown keys."""
-    if not isinstance(document, dict):
-        raise ProfileError(f"a profile must be a JSON object, not {quote(document)}")
-    header = {squash(key): value for key, value in document.items()}
-    if "format" not in header:
-        raise ProfileError(f'"format" is missing; add "format": "{FORMAT}"')
-    written = squash(read_text("format", header["format"]))
-    if written == squash(REHEARSAL_FORMAT):
+    if isinstance(document, dict) and document.get("format") == REHEARSAL_FORMAT:
         raise ProfileError("this is a rehearsal on the null device, and holds no measurements")
-    if written != squash(FORMAT):
-        raise ProfileError(f'format must be "{FORMAT}", not {quote(header["format"])}')
-    if "version" not in header:
-        raise ProfileError(f'"version" is missing; add "version": {VERSION}')
-    version = read_count("version", header["version"])
-    if version > VERSION:
-        raise ProfileError(f"version {version} is newer than {VERSION}; upgrade gpufake to read it")
+    check_header(document, FORMAT, VERSION)
+    members = read(document, Members)
+    members["key"] = members.get("key") or read(default_key, Text, place="key")
+    base = _find_builtin(members["base"]) if "base" in members else None
+    return _build(members, base), members.get("bench")
 
 
-def _build(members: Mapping[str, object], base: GpuProfile | None) -> GpuProfile:
-    fields: dict[str, Any] = dict(vars(base)) if base else {}
-    fields |= {"measured": {}, "context_bytes": None}
-    fields |= {
-        key: read(key, members[key]) for key, read in FIELD_READERS.items() if key in members
-    }
+def _build(members: Mapping[str, Any], base: GpuProfile | None) -> GpuProfile:
+    given = {**(vars(base) if base else {}), "measured": {}, "context_bytes": None, **members}
+    fields = {key: given[key] for key in GpuProfile.__annotations__ if key in given}
     rates = {**(base.flops if base else {}), **fields.get("flops", {})}
     fields["flops"] = {unit: rate for unit, rate in rates.items() if rate is not None}
 
-    missing = [key for key in FIELD_READERS if key not in fields]
+    missing = [key for key in GpuProfile.__annotations__ if key not in fields]
     missing += [f"flops.{unit}" for unit in ("float64", "float32") if unit not in fields["flops"]]
     if missing:
         advice = "" if base else '; give them, or a "base" GPU to take them from'

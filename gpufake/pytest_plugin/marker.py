@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pytest
 
 from gpufake.machine.profiles import GpuProfile, load_profile
+from gpufake.machine.quantities import parse_size
 from gpufake.machine.settings import Settings
-from gpufake.report.budgets import parse_size
 
 _KEYWORDS = ("gpu", "gpus", "max_memory")
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypedDict
 
 import sympy
 
-from gpufake.json_files import JsonFileError, parse_json, quote
+from gpufake.json_files import JsonFileError, check_header, parse_json, quote, read
 from gpufake.sites import site_at
 from gpufake.symbolic import nodes
 from gpufake.symbolic.errors import EventError
@@ -25,8 +25,15 @@ MAX_NESTING = 128
 MAX_SUM_TERMS = 4096
 
 
-class _Malformed(Exception):
-    pass
+class _Entry(TypedDict):
+    name: Literal["create", "dim", "dims", "unknown", "guard", "track"]
+    arguments: Any
+    file: str
+    line: int
+
+
+class _File(TypedDict):
+    events: list[_Entry]
 
 
 def events_to_json(events: Iterable[Event]) -> str:
@@ -36,8 +43,7 @@ def events_to_json(events: Iterable[Event]) -> str:
             {
                 "name": event.name,
                 "arguments": {key: _encode(value) for key, value in event.arguments.items()},
-                "file": event.site.file,
-                "line": event.site.line,
+                **event.site.to_dict(),
             }
         )
         for event in events
@@ -77,89 +83,34 @@ def _encode(value: Any) -> Any:
 
 
 def events_from_json(source: str | bytes) -> list[Event]:
-    """Raises EventError, with the cause and the event's number."""
-    if not isinstance(source, str | bytes):
-        raise TypeError(f"events_from_json takes the file's text, not a {type(source).__name__}")
+    """Raises EventError, with the cause and its place."""
     try:
         document = parse_json(source, max_bytes=MAX_BYTES, max_depth=MAX_NESTING)
+        check_header(document, FORMAT, VERSION)
+        return [_event(*each) for each in enumerate(read(document, _File)["events"])]
     except JsonFileError as error:
         raise EventError(f"cannot read the events: {error}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise EventError(f'cannot read the events: "format" is not "{FORMAT}"')
-    version, entries = document.get("version"), document.get("events")
-    if type(version) is not int or version != VERSION:
-        raise EventError(
-            f"cannot read events of version {quote(version)}; this gpufake reads {VERSION}"
-        )
-    if not isinstance(entries, list):
-        raise EventError('cannot read the events: "events" is not a list')
-    events = []
-    for number, entry in enumerate(entries):
-        try:
-            events.append(_event(entry))
-        except _Malformed as error:
-            raise EventError(f"event {number} is damaged: {error}") from None
-    return events
 
 
-def _event(entry: Any) -> Event:
-    match entry:
-        case {"name": str(name), "arguments": dict(given), "file": str(file), "line": int(line)}:
-            readers = _ARGUMENTS.get(name)
-            if readers is None:
-                raise _Malformed(f"there is no event named {quote(name)}")
-            if given.keys() != readers.keys():
-                raise _Malformed(f"{name} takes {', '.join(readers)}")
-            return Event(
-                name, {key: read(given[key]) for key, read in readers.items()}, site_at(file, line)
-            )
-    raise _Malformed("it needs a name, arguments, a file and a line")
-
-
-def _exactly(kind: type) -> Callable[[Any], Any]:
-    def read(value: Any) -> Any:
-        if type(value) is not kind:
-            raise _Malformed(f"{quote(value)} is not of type {kind.__name__}")
-        return value
-
-    return read
-
-
-def _optional(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: None if value is None else read(value)
-
-
-def _each(read: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
-    return lambda values: tuple(map(read, _exactly(list)(values)))
-
-
-def _guard_kind(value: Any) -> Any:
-    if value not in GUARD_KINDS:
-        raise _Malformed(f"{quote(value)} is not one of {', '.join(GUARD_KINDS)}")
-    return value
+def _event(number: int, entry: _Entry) -> Event:
+    name, place = entry["name"], f"events[{number}].arguments"
+    arguments = read(entry["arguments"], _ARGUMENTS[name], place=place)
+    return Event(name, arguments, site_at(entry["file"], entry["line"]))
 
 
 def _snapshot(value: Any) -> Snapshot:
-    match value:
-        case [list(shape), list(strides), offset] if len(shape) == len(strides):
-            return Snapshot(_each(_integer)(shape), _each(_integer)(strides), _integer(offset))
-    raise _Malformed(f"{quote(value)} is not a shape, its strides and an offset")
-
-
-def _integer(value: Any) -> Expr:
-    return _typed(value, int)[0]
-
-
-def _condition(value: Any) -> Expr:
-    return _typed(value, bool)[0]
+    snapshot = Snapshot(*read(value, tuple[tuple[_Integer, ...], tuple[_Integer, ...], _Integer]))
+    if len(snapshot.shape) != len(snapshot.strides):
+        raise JsonFileError(f"{quote(value)} does not have one stride for each axis")
+    return snapshot
 
 
 def _typed(value: Any, wanted: type) -> tuple[Expr, int]:
     expr, degree = _expression(value)
     if nodes.type_of(expr) is not wanted:
-        raise _Malformed(f"{quote(value)} is not an expression of type {wanted.__name__}")
+        raise JsonFileError(f"{quote(value)} is not an expression of type {wanted.__name__}")
     if degree > MAX_DEGREE:
-        raise _Malformed(f"an expression has a degree above {MAX_DEGREE}")
+        raise JsonFileError(f"an expression has a degree above {MAX_DEGREE}")
     return expr, degree
 
 
@@ -184,12 +135,12 @@ def _expression(value: Any) -> tuple[Expr, int]:
             if len(operands) == len(kind.operands):
                 parts, degrees = zip(*map(_typed, operands, kind.operands), strict=True)
                 return kind(*parts), max(*degrees, 1)
-    raise _Malformed(f"{quote(value)} is not an expression")
+    raise JsonFileError(f"{quote(value)} is not an expression")
 
 
 def _sum(terms: list[Any]) -> tuple[Expr, int]:
     if len(terms) > MAX_SUM_TERMS:
-        raise _Malformed(f"a sum has more than {MAX_SUM_TERMS} terms")
+        raise JsonFileError(f"a sum has more than {MAX_SUM_TERMS} terms")
     products = list(map(_product, terms))
     degree = max((degree for _, degree in products), default=0)
     return sympy.Add(*(product for product, _ in products)), degree
@@ -199,34 +150,26 @@ def _product(term: Any) -> tuple[Expr, int]:
     if not (
         isinstance(term, list) and term and type(term[0]) is int and len(term) <= MAX_DEGREE + 1
     ):
-        raise _Malformed(
+        raise JsonFileError(
             f"{quote(term)} is not a coefficient followed by up to {MAX_DEGREE} factors"
         )
     terms, degree = terms_of(nodes.constant(term[0])), 0
     for factor, factor_degree in (_typed(each, int) for each in term[1:]):
         if not (factor.is_Symbol or isinstance(factor, nodes.Node)):
-            raise _Malformed(f"{quote(term)} is not expanded")
+            raise JsonFileError(f"{quote(term)} is not expanded")
         terms, degree = multiply_terms(terms, terms_of(factor)), degree + factor_degree
     return from_terms(terms), degree
 
 
-_TEXT, _FLAG, _WHOLE = _exactly(str), _exactly(bool), _exactly(int)
-_ARGUMENTS: dict[str, dict[str, Callable[[Any], Any]]] = {
-    "create": {"specialize_zero_one": _FLAG},
-    "dim": {
-        "name": _TEXT,
-        "low": _optional(_WHOLE),
-        "high": _optional(_WHOLE),
-        "hint": _optional(_WHOLE),
-    },
-    "dims": {"name": _TEXT, "hints": _each(_WHOLE), "duck": _FLAG},
-    "unknown": {
-        "name": _TEXT,
-        "is_float": _FLAG,
-        "low": _optional(_integer),
-        "high": _optional(_integer),
-        "origin": _TEXT,
-    },
-    "guard": {"kind": _guard_kind, "condition": _condition, "message": _TEXT},
-    "track": {"name": _TEXT, "snapshot": _snapshot},
+_Integer = Annotated[object, lambda value: _typed(value, int)[0]]
+_Limit = Annotated[object, lambda value: None if value is None else _typed(value, int)[0]]
+_Condition = Annotated[object, lambda value: _typed(value, bool)[0]]
+_FIELDS: dict[str, dict[str, Any]] = {
+    "create": {"specialize_zero_one": bool},
+    "dim": {"name": str, "low": int | None, "high": int | None, "hint": int | None},
+    "dims": {"name": str, "hints": tuple[int, ...], "duck": bool},
+    "unknown": {"name": str, "is_float": bool, "low": _Limit, "high": _Limit, "origin": str},
+    "guard": {"kind": Literal[GUARD_KINDS], "condition": _Condition, "message": str},
+    "track": {"name": str, "snapshot": Annotated[object, _snapshot]},
 }
+_ARGUMENTS = {name: TypedDict(name, fields) for name, fields in _FIELDS.items()}  # type: ignore[operator]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
+from gpufake.json_files import JsonFileError, check_header, convert, parse_json, take
 from gpufake.machine.profiles import builtin_profiles
 from gpufake.report.files import write_atomically
 from gpufake.validate.cases import Case
@@ -106,7 +107,7 @@ def load_corpus(path: str | os.PathLike[str]) -> Corpus:
         cause = f"it is damaged ({error})"
     except OSError as error:
         cause = error.strerror or str(error)
-    except CorpusError as error:
+    except (CorpusError, JsonFileError) as error:
         cause = str(error)
     raise CorpusError(f"cannot use the corpus {os.fspath(path)}: {cause}")
 
@@ -119,28 +120,15 @@ def _values(file: IO[bytes] | gzip.GzipFile) -> Iterator[tuple[int, Any]]:
             raise CorpusError(f"it holds over {MAX_BYTES >> 20} MiB")
         if not line.strip():
             continue
+        if len(line) > MAX_LINE_BYTES and number > 1:
+            raise CorpusError(f"line {number} is over {MAX_LINE_BYTES >> 20} MiB")
         try:
-            value = json.loads(line)
-        except (ValueError, RecursionError):
+            yield number, parse_json(line, max_bytes=MAX_LINE_BYTES, max_depth=MAX_DEPTH)
+        except JsonFileError as error:
             if number == 1:
                 raise CorpusError("it is not a gpufake corpus") from None
-            if len(line) > MAX_LINE_BYTES:
-                raise CorpusError(f"line {number} is over {MAX_LINE_BYTES >> 20} MiB") from None
-            problem = "is not JSON" if line.endswith(b"\n") else "is cut short, so it is truncated"
-            raise CorpusError(f"line {number} {problem}") from None
-        if line.count(b"[") + line.count(b"{") > MAX_DEPTH and _is_too_deep(value):
-            raise CorpusError(f"line {number} is nested over {MAX_DEPTH} deep")
-        yield number, value
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        groups = [item.values() if type(item) is dict else item for item in level]
-        level = [item for group in groups for item in group if type(item) in (list, dict)]
-        if not level:
-            return False
-    return True
+            problem = error if line.endswith(b"\n") else "it is cut short, so the file is truncated"
+            raise CorpusError(f"line {number}: {problem}") from None
 
 
 def _read(values: Iterator[tuple[int, Any]]) -> Corpus:
@@ -164,24 +152,13 @@ def _read(values: Iterator[tuple[int, Any]]) -> Corpus:
 def _read_header(header: Any) -> tuple[Corpus, int]:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise CorpusError("it is not a gpufake corpus")
-    version = header.get("version")
-    if type(version) is int and version > VERSION:
-        raise CorpusError(f"it is of version {version}, newer than {VERSION}; upgrade gpufake")
-    match header:
-        case {
-            "version": 1 | 2 | 3,
-            "oracle": str(oracle),
-            "library": str(library),
-            "gpu": str() | None as gpu,
-            "driver": str() | None as driver,
-            "seed": int(seed),
-            "cases": int(count),
-        } if (gpu is not None) == oracle.endswith("cuda"):
-            profile = str(header.get("profile")) if oracle == catalogue.HOST else None
-            if profile is not None and profile not in builtin_profiles():
-                raise CorpusError(f"it is for {ascii(profile)[:60]}, which is no built-in GPU")
-            return Corpus(Provenance(oracle, library, gpu, driver, profile), seed, []), count
-    raise CorpusError("its header is damaged")
+    check_header(header, FORMAT, VERSION)
+    provenance = convert(header, Provenance)
+    if (provenance.gpu is not None) != provenance.oracle.endswith("cuda"):
+        raise CorpusError("its header is damaged")
+    if provenance.oracle == catalogue.HOST and provenance.profile not in builtin_profiles():
+        raise CorpusError(f"it is for {ascii(provenance.profile)[:60]}, which is no built-in GPU")
+    return Corpus(provenance, take(header, "seed", int), []), take(header, "cases", int)
 
 
 def _is_observation(value: Any) -> bool:

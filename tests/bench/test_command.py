@@ -85,8 +85,8 @@ def test_saved_measurements_are_refitted_shown_and_used_with_no_gpu(tmp_path, sa
         ('"pinned upload"', '"pinned uplaod"', 'did you mean "pinned upload"'),
         ("[1024]", "[1024, 1099511627776]", "too large"),
         ('"pinned upload"', '"matmul"', "wrong number of sizes"),
-        ('"seconds": [', '"seconds": [NaN, ', "finite"),
-        ('"held": true, ', "", "lacks held"),
+        ('"seconds": [', '"seconds": [NaN, ', "measurements[0].seconds[0]: expected `float` >= 0"),
+        ('"held": true, ', "", "missing required field `held`"),
     ],
 )
 def test_damaged_measurements_are_refused_by_name(saved, capsys, old, new, message):

@@ -7,7 +7,7 @@ from support.command_line import run_source
 import gpufake
 from gpufake.analysis.findings import Finding
 from gpufake.cli import main
-from gpufake.report.budgets import parse_size
+from gpufake.machine.quantities import parse_size
 from gpufake.report.gates import KINDS, Gates
 from gpufake.report.model import Report
 

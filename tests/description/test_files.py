@@ -13,9 +13,10 @@ import pytest
 
 import gpufake
 from gpufake import cupy
-from gpufake.description import codec, files
+from gpufake.description import files
 from gpufake.description.model import Description
 from gpufake.description.records import MAX_DEPTH, Node, StorageRecord
+from gpufake.json_files import read
 
 ARRAY = {
     "type": "array",
@@ -93,7 +94,7 @@ def unusual(hint):
 @pytest.mark.parametrize("record", [StorageRecord, *typing.get_args(Node)])
 def test_every_field_of_every_record_round_trips(record):
     value = unusual(record)
-    assert codec.decode(record, json.loads(json.dumps(codec.encode(value)))) == value
+    assert read(json.loads(json.dumps(files._encode(value))), record) == value
 
 
 @pytest.mark.parametrize(
@@ -151,9 +152,9 @@ def chain(length):
 SHARED_TUPLES = [holding(kind="tuple"), *(holding(i, i, kind="tuple") for i in range(60))]
 REFUSALS = {
     "the file is empty": "",
-    "expected an object, not []": "[]",
-    "not a description": '{"format": "gpufake-report"}',
-    "version: this gpufake reads version 1, not 2; upgrade": document(ARRAY, version=2, new=1),
+    "expected `object`, got `array`": "[]",
+    'format: expected "gpufake-description"': '{"format": "gpufake-report"}',
+    "version 2 is newer than 1; upgrade": document(ARRAY, version=2, new=1),
     'unknown key "node"; did you mean "nodes"?': document(ARRAY, node=[]),
     "root: no node has the id 4": document(ARRAY, root=4),
     "nodes[1].items[1]: no node has the id 7": document(ARRAY, holding(0, 7)),
@@ -166,17 +167,17 @@ REFUSALS = {
     'nodes[0].dtype: unknown dtype "|O8"': document(ARRAY | {"dtype": "|O8"}),
     "only PyTorch has the dtype complex32": document(ARRAY | {"dtype": "complex32"}),
     'nodes[0].type: unknown value "aray"': document(ARRAY | {"type": "aray"}),
-    'nodes[0]: "library" is missing': document({"type": "array"}),
-    "nodes[0].shape[1]: expected a whole number, not true": document(ARRAY | {"shape": [2, True]}),
-    "nodes[0].shape: a size cannot be negative": document(ARRAY | {"shape": [2, -3]}),
-    "nodes[0].shape: there are 65 axes": document(ARRAY | {"shape": [1] * 65}),
+    "nodes[0]: object missing required field `library`": document({"type": "array"}),
+    "nodes[0].shape[1]: expected `int`, got `bool`": document(ARRAY | {"shape": [2, True]}),
+    "nodes[0].shape[1]: expected `int` >= 0": document(ARRAY | {"shape": [2, -3]}),
+    "nodes[0].shape: expected `array` of length <= 64": document(ARRAY | {"shape": [1] * 65}),
     "there are 1 strides for 2 axes": document(ARRAY | {"strides": [4]}),
     "does not fit in 64 bits": document(ARRAY | {"shape": [2**40] * 2, "strides": [0, 0]}),
     "nodes[0].strides: PyTorch needs": document(ARRAY | {"library": "torch", "strides": [1, 1]}),
     "a cupy array cannot be on cpu": document(ARRAY | {"library": "cupy"}),
     "axes[0]: an array of 2 axes has no axis 2": document(ARRAY | {"axes": [{"index": 2}]}),
     'storages[0].device: unknown device "gpu"': document(ARRAY, storage={"device": "gpu"}),
-    "storages[0].nbytes: a size cannot be negative": document(ARRAY, storage={"nbytes": -1}),
+    "storages[0].nbytes: expected `int` >= 0": document(ARRAY, storage={"nbytes": -1}),
     "1 keys and 0 values": document({"type": "mapping", "keys": ["a"]}),
     "1 occurs twice": document(ARRAY, {"type": "mapping", "keys": [1, 1], "values": [0, 0]}),
     "nodes[1].items[0]: keys and set members": document(holding(), holding(0, kind="set")),

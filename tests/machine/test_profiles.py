@@ -2,6 +2,8 @@ import dataclasses
 import json
 import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -222,26 +224,26 @@ def test_encoding_line_ends_and_key_case_do_not_matter(path, encoding):
     ("members", "cause"),
     [
         ({"memroy_bytes": 1}, 'unknown key "memroy_bytes"; did you mean "memory_bytes"?'),
-        ({"flops": {"float23": 1e12}}, 'in flops; did you mean "float32"?'),
+        ({"flops": {"float23": 1e12}}, 'flops: unknown key "float23"; did you mean "float32"?'),
         ({"BASE": "t4"}, 'duplicate key "base"'),
         ({"base": "a100"}, "ambiguous"),
-        ({"format": "gpufake-report", "status": "ok"}, 'format must be "gpufake-profile"'),
+        ({"format": "gpufake-report", "status": "ok"}, 'format: expected "gpufake-profile"'),
         ({"version": 4, "new_key": 1}, "version 4 is newer"),
-        ({"multiprocessors": True}, "multiprocessors must be a number"),
-        ({"multiprocessors": 1.5}, "whole number"),
-        ({"multiprocessors": 0}, "whole number from 1"),
-        ({"clock_hz": float("nan")}, "clock_hz must be finite"),
-        ({"clock_hz": 10**400}, "clock_hz must be finite"),
-        ({"l2_bytes": -1}, "l2_bytes must not be negative"),
-        ({"memory_bytes": "24 gallons"}, "memory_bytes must be a number"),
-        ({"memory_bytes": "1,5 GiB"}, "memory_bytes must be a number"),
+        ({"multiprocessors": True}, "multiprocessors: expected `int`, got `bool`"),
+        ({"multiprocessors": 1.5}, "multiprocessors: expected `int`, got `float`"),
+        ({"multiprocessors": 0}, "multiprocessors: expected `int` >= 1"),
+        ({"clock_hz": float("nan")}, "clock_hz: expected a rate"),
+        ({"clock_hz": 10**400}, "clock_hz: expected a rate"),
+        ({"l2_bytes": -1}, "l2_bytes: expected `int` >= 0"),
+        ({"memory_bytes": "24 gallons"}, "memory_bytes: expected a size"),
+        ({"memory_bytes": "1,5 GiB"}, "memory_bytes: expected a size"),
         ({"memory_bytes": 24}, "must exceed context_bytes"),
         ({"memory_bandwidth": 900}, "too low"),
         ({"peer_bandwidth": "400 Gb/s"}, "bits per second"),
-        ({"peer_access": 1}, "true or false"),
+        ({"peer_access": 1}, "peer_access: expected `bool`"),
         ({"compute_capability": 90}, "like [8, 9]"),
-        ({"name": None}, "name must be a string"),
-        ({"flops": []}, "flops must be a JSON object"),
+        ({"name": None}, "name: expected `str`"),
+        ({"flops": []}, "flops: expected `object`"),
         ({"flops": {"float32": None}}, "missing flops.float32"),
     ],
 )
@@ -254,7 +256,7 @@ def test_bad_members_are_named(path, members, cause):
     ("content", "cause"),
     [
         pytest.param(b" \n", "empty", id="blank"),
-        pytest.param(b"[]", "must be a JSON object", id="list"),
+        pytest.param(b"[]", "expected `object`, got `array`", id="list"),
         pytest.param(b"{}", '"format" is missing', id="no-header"),
         pytest.param(json.dumps(HEADER).encode(), "missing name, memory_bytes", id="no-base"),
         pytest.param(b'{\r"a": 1\r"b": 2}', "bad JSON at line 3", id="no-comma"),
@@ -273,6 +275,15 @@ def test_bad_members_are_named(path, members, cause):
 def test_bad_files_are_named(path, content, cause):
     path.write_bytes(content)
     assert cause in refusal(path)
+
+
+def test_only_a_file_needs_msgspec_and_only_children_need_psutil():
+    check = """if True:
+        import sys, gpufake.cli.run as run
+        run.load_profile("h100"), run.Descendants()
+        sys.exit(" ".join({"msgspec", "psutil"} & set(sys.modules)) or 0)
+    """
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 def test_brackets_in_strings_are_not_nesting(path):

@@ -109,7 +109,7 @@ def test_a_corpus_may_be_unpacked_and_edited(content, capsys, tmp_path):
         (b"", "not a gpufake corpus"),
         (pickle.dumps(HEADER), "not a gpufake corpus"),
         (gzip.compress(b'{"format": "other"}\n'), "not a gpufake corpus"),
-        (lines(HEADER | {"version": 4}), "version 4, newer than 3"),
+        (lines(HEADER | {"version": 4}), "version 4 is newer than 3"),
         (lines(HEADER | {"gpu": "H100"}, RECORD), "header is damaged"),
         (gzip.compress(lines(HEADER, RECORD))[:-12], "truncated"),
         (lines(HEADER, RECORD)[:-9], "truncated"),

@@ -93,6 +93,12 @@ def test_a_graph_reads_back_as_it_was_written(source):
     assert loaded.to_json() == graph.to_json()
 
 
+def test_the_order_of_keys_does_not_matter(graph):
+    loaded = Graph.from_json(json.dumps(json.loads(graph.to_json()), sort_keys=True))
+    assert str(loaded) == str(graph)
+    assert loaded.outputs[0] in [value for node in loaded.nodes for value in node.outputs]
+
+
 def test_a_graph_from_a_file_runs_nothing(graph):
     loaded = Graph.from_json(graph.to_json())
     with pytest.raises(ValueError, match="read from a file"):
@@ -105,10 +111,11 @@ def test_a_graph_from_a_file_runs_nothing(graph):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "version 2"),
-        ("gpufake-graph", "gpufake-report", "not a graph"),
+        ("gpufake-graph", "gpufake-report", 'format: expected "gpufake-graph"'),
         ('{"value": "a0"}', '{"value": "b"}', 'uses "b", which nothing before it makes'),
+        ('"paths": [], ', "", r'nodes\[\d+\]: "paths" is missing'),
         ('"name": "a1"', '"name": "a0"', "as an earlier value is"),
-        ('"kind": "wait"', '"kind": "jump"', 'kind "jump"'),
+        ('"kind": "wait"', '"kind": "jump"', r'nodes\[\d+\].kind: unknown value "jump"'),
         ('{"value": "a0"}', "[" * 1000 + "]" * 1000, "nested too deeply"),
     ],
 )
