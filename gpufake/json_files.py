@@ -87,6 +87,8 @@ def take(document: Any, key: str, hint: Any, usual: object = None) -> Any:
 
 def convert(value: Any, hint: Any) -> Any:
     """Check a value against a type, and build it. Unknown keys are passed over."""
+    if type(value) is hint:
+        return value
     import msgspec  # A run that reads no file does not wait for it to load.
 
     try:
