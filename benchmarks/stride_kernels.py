@@ -13,12 +13,10 @@ from functools import partial
 
 import numpy as np
 
-from gpufake_kernels import layouts
 from gpufake_kernels.overlap import StridedView, self_overlaps, views_overlap
 
 Case = tuple[str, Callable[..., object]]
 
-ROWS = 10_000
 SIDE = 93_540  # A square float64 matrix of 70 GB.
 
 
@@ -44,18 +42,6 @@ def overlap_cases() -> Iterator[Case]:
     yield "self overlap, 13 unrelated strides", partial(self_overlaps, (2,) * 13, strides[:13], 1)
 
 
-def layout_cases() -> Iterator[Case]:
-    generator = np.random.default_rng(0)
-    shapes = generator.integers(1, 9, (ROWS, 4))
-    strides = 4 * np.cumprod(shapes[:, ::-1], axis=1)[:, ::-1] // shapes
-    strides[::2, 0] *= 2
-    widened = np.where(shapes == 1, 5, shapes)
-    folded = shapes.reshape(ROWS, 2, 2).prod(axis=2)
-    yield f"contiguity, {ROWS:,} rows", partial(layouts.c_contiguous, shapes, strides, 4)
-    yield f"broadcast, {ROWS:,} rows", partial(layouts.broadcast_strides, shapes, strides, widened)
-    yield f"view, {ROWS:,} rows", partial(layouts.view_strides, shapes, strides, 4, folded)
-
-
 def best_seconds(call: Callable[[], object]) -> float:
     # Processor time, so that other work on the machine matters less.
     timer = timeit.Timer(call, timer=time.process_time)
@@ -65,7 +51,7 @@ def best_seconds(call: Callable[[], object]) -> float:
 
 def main() -> None:
     print(f"{'case':36}{'uncompiled, us':>16}{'compiled, us':>14}{'ratio':>9}")
-    for name, call in (*overlap_cases(), *layout_cases()):
+    for name, call in overlap_cases():
         np.testing.assert_equal(call(compiled=True), call(compiled=False))
         uncompiled = best_seconds(partial(call, compiled=False))
         compiled = best_seconds(partial(call, compiled=True))

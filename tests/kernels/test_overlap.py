@@ -168,10 +168,6 @@ import sys
 from gpufake_kernels.overlap import StridedView, self_overlaps, views_overlap
 even, odd = (StridedView((4_375_000_000,), (16,), 8, offset) for offset in (0, 8))
 print(views_overlap(even, odd), self_overlaps((10**9, 3), (8, 8), 8), "numpy" in sys.modules)
-from gpufake_kernels import layouts
-layouts.c_contiguous([[2, 3]], [[12, 4]], 4)
-layouts.broadcast_strides([[3]], [[4]], [[2, 3]])
-layouts.view_strides([[2, 3]], [[12, 4]], 4, [[6]])
 print("numba" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
