@@ -33,3 +33,7 @@ class BackingError(RuntimeError):
 
 class DeviceMemoryError(Exception):
     """Base of every exception that means a modelled GPU ran out of memory."""
+
+
+class PerformanceWarning(RuntimeWarning):
+    """CuPy's warning that something works, but slowly."""

@@ -1,10 +1,12 @@
 """CuPy 14 with no GPU: what `import cupy` gives under `gpufake run`."""
 
-from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ndarray, ufunc  # isort: skip
 from gpufake.cupy import cuda, lib, linalg, random
+from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ufunc
 from gpufake.cupy._core.raw import RawKernel, RawModule
 from gpufake.cupy._core.ufuncs import *
 from gpufake.cupy._fusion import fuse
+from gpufake.cupy._memo import clear_memo, memoize
+from gpufake.cupy._methods import ndarray
 from gpufake.cupy._routines.applying import *
 from gpufake.cupy._routines.arithmetic import *
 from gpufake.cupy._routines.bits import *

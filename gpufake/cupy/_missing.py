@@ -63,6 +63,10 @@ def load(own_name: str) -> ModuleType:
     return module
 
 
+def own_module(real_name: str) -> ModuleType:
+    return load(table.own_name(real_name))
+
+
 def extend_star_import(own_name: str) -> None:
     """Make `from module import *` bring the missing names too, so that none is a NameError."""
     namespace, real_name = vars(sys.modules[own_name]), table.real_name(own_name)

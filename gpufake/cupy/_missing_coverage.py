@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from gpufake.cupy import _missing
 from gpufake.cupy import _missing_table as table
 from gpufake.cupy._missing_stand_ins import MissingClass, MissingFunction, MissingProperty
 from gpufake.cupy._wheel import loader
@@ -36,9 +37,9 @@ def coverage() -> Iterator[Coverage]:
         owner: object
         if members := table.class_members().get(namespace):
             module, _, name = namespace.rpartition(".")
-            owner, names = getattr(loader.own_module(module), name), set(members)
+            owner, names = getattr(_missing.own_module(module), name), set(members)
         else:
-            owner, names = loader.own_module(namespace), public_names(namespace)
+            owner, names = _missing.own_module(namespace), public_names(namespace)
         missing = sorted(name for name in names if not _has(owner, name))
         yield Coverage(namespace, len(names), missing)
 

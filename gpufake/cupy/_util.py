@@ -2,8 +2,8 @@
 
 import os
 
-from gpufake.cupy._core.array import PerformanceWarning
-from gpufake.cupy._routines.utilities import clear_memo, memoize
+from gpufake.cupy._memo import clear_memo, memoize
+from gpufake.errors import PerformanceWarning
 
 __all__ = [
     "CUDA_ARRAY_INTERFACE_EXPORT_VERSION",

@@ -1,7 +1,5 @@
 """The array, and the primitives that every routine is written through."""
 
-# The array comes first: it imports the modules that its methods call, and they import it.
-from gpufake.cupy._core.array import ndarray  # isort: skip
 from gpufake.cupy._core._accelerator import (
     get_elementwise_accelerators,
     get_reduction_accelerators,
@@ -11,6 +9,7 @@ from gpufake.cupy._core._accelerator import (
     set_routine_accelerators,
 )
 from gpufake.cupy._core._routines_linalg import get_compute_type, set_compute_type
+from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.copies import elementwise_copy
 from gpufake.cupy._core.elementwise import ElementwiseKernel
 from gpufake.cupy._core.reduction import ReductionKernel, create_reduction_func

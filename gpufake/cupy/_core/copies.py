@@ -34,6 +34,9 @@ elementwise_copy = create_ufunc(
     on_host=unchanged,
     for_records=copy_loop,
 )
+where = create_ufunc(
+    "cupy_where", [f"?{code * 2}->{code}" for code in "?bBhHiIlLqQefdFD"], on_host=np.where
+)
 _fill = builtin_kernel(
     "cupy_fill", "T x", "T y", overwrites(lambda value, out: np.copyto(out, value))
 )

@@ -6,6 +6,7 @@ import sys
 import warnings
 from typing import Any
 
+from gpufake.cupy._core import queues
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.interchange import NATIVE_CONSUMERS
 from gpufake.errors import UnsupportedError
@@ -75,21 +76,19 @@ def export(array: ndarray, stream: Any, max_version: Any, dl_device: Any, copy: 
 
 def _make_wait(consumer: Any) -> None:
     """Order the consumer's stream after the work so far on the current one."""
-    from gpufake.cupy.cuda import _handles  # `cuda` is built on this package.
 
-    handle = _handles.LEGACY if consumer is None else consumer
+    handle = queues.LEGACY if consumer is None else consumer
     if not isinstance(handle, int) or handle < _NO_STREAM:
         raise ValueError(f"a DLPack stream is -1, 1, 2 or any larger value, not {consumer}")
-    if handle == _handles.NULL:
+    if handle == queues.NULL:
         message = "Stream 0 is not valid in DLPack; CuPy takes it for the legacy default stream"
         warnings.warn(message, stacklevel=program_stack_level())
     context = current()
-    if handle != _NO_STREAM and (waiting := _handles.stream_at(handle)) is not context.stream:
+    if handle != _NO_STREAM and (waiting := queues.stream_at(handle)) is not context.stream:
         context.runtime.wait_for_mark(waiting, context.runtime.mark(context.stream))
 
 
 def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
-    from gpufake.cupy.cuda import _handles
 
     if isinstance(array, Capsule) or not hasattr(array, "__dlpack_device__"):
         return consume(array)
@@ -104,7 +103,7 @@ def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> 
         raise UnsupportedError(f"cupy.from_dlpack of {type(array).__name__}")
     context = current()
     with context.on_device(index):
-        stream = _handles.handle_of(context.stream)
+        stream = queues.handle_of(context.stream)
         try:
             capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=copy)
         except TypeError:  # A producer of the older protocol.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufake.cupy._core import queues
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.errors import UnsupportedError
@@ -65,8 +66,7 @@ def locate(address: int) -> tuple[Storage, int] | None:
 
 
 def array_interface(array: ndarray) -> dict[str, Any]:
-    from gpufake.cupy import _util  # These are built on this module.
-    from gpufake.cupy.cuda import _handles
+    from gpufake.cupy import _util  # It reads the environment, which the program may set first.
 
     consumer = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
     if consumer in NATIVE_CONSUMERS:
@@ -74,7 +74,7 @@ def array_interface(array: ndarray) -> dict[str, Any]:
     meta, version = array._meta, _util.CUDA_ARRAY_INTERFACE_EXPORT_VERSION
     if version not in (2, 3):
         raise ValueError("CUPY_CUDA_ARRAY_INTERFACE_EXPORT_VERSION can only be 3 (default) or 2")
-    stream = {"stream": _handles.handle_of(current().stream)} if version == 3 else {}
+    stream = {"stream": queues.handle_of(current().stream)} if version == 3 else {}
     return {
         "shape": meta.shape,
         "typestr": meta.dtype.numpy.str,
@@ -98,7 +98,6 @@ def described_dtype(interface: dict[str, Any]) -> Any:
 
 def from_array_interface(source: Any) -> ndarray:
     """An array over the memory that another object describes."""
-    from gpufake.cupy.cuda import _handles
 
     interface = source.__cuda_array_interface__
     if interface.get("mask") is not None:
@@ -110,6 +109,6 @@ def from_array_interface(source: Any) -> ndarray:
     if place is None:
         raise UnsupportedError(f"GPU memory owned by {type(source).__name__}")
     if interface.get("stream") is not None and os.environ.get(_SYNC_VARIABLE, "1") != "0":
-        producer = _handles.stream_at(interface["stream"])
+        producer = queues.stream_at(interface["stream"])
         current().runtime.synchronize(producer, "__cuda_array_interface__")
     return ndarray._over(meta, *place)

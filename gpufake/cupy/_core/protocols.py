@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
+import sys
 import warnings
 from collections.abc import Iterator
 from functools import reduce
@@ -160,4 +160,5 @@ def _is_ufunc_operand(value: Any) -> bool:
 
 
 def _namespace() -> Any:
-    return importlib.import_module("gpufake.cupy")
+    """NumPy dispatches by name, to the package that holds this module."""
+    return sys.modules["gpufake.cupy"]

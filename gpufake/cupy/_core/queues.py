@@ -1,11 +1,23 @@
-"""The modelled stream behind a `stream=` argument."""
+"""The modelled stream behind a `stream=` argument, or behind CUDA's integer for it."""
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from typing import Any, Final
+from weakref import WeakValueDictionary
 
+from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
-from gpufake.machine.streams import Stream
+from gpufake.machine.streams import Stream, StreamKind
+
+NULL: Final = 0
+LEGACY: Final = 1
+PER_THREAD: Final = 2
+DEFAULTS: Final = {StreamKind.LEGACY: LEGACY, StreamKind.PER_THREAD: PER_THREAD}
+
+
+class Streams(WeakValueDictionary[int, Stream]):
+    """A machine's streams, by handle."""
 
 
 def launch_stream(stream: Any) -> Stream | None:
@@ -17,3 +29,24 @@ def copy_stream(stream: Any) -> Stream:
     """For a copy, which may run on a stream of any device."""
     resolved: Stream = current().stream if stream is None else stream._resolve()
     return resolved
+
+
+def handle_of(stream: Stream) -> int:
+    if stream.kind is StreamKind.LEGACY:
+        return LEGACY
+    if stream.real is not None:
+        return int(stream.real.ptr)
+    return PER_THREAD if stream.kind is StreamKind.PER_THREAD else PER_THREAD + stream.number
+
+
+def stream_at(handle: int) -> Stream:
+    """The default streams' handles mean those of the current device."""
+    context = current()
+    if operator.index(handle) in (NULL, LEGACY):
+        return context.gpu.default_stream
+    if handle == PER_THREAD:
+        return context.per_thread_stream(context.gpu)
+    stream = context.runtime.extension(Streams).get(handle)
+    if stream is None:
+        raise UnsupportedError("a CUDA stream that CuPy did not create, or has destroyed")
+    return stream

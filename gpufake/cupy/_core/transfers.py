@@ -13,7 +13,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype, numpy_dtype
 from gpufake.cupy._core.interchange import described_dtype
 from gpufake.cupy._core.operands import as_device_array
-from gpufake.cupy._core.queues import copy_stream
+from gpufake.cupy._core.queues import DEFAULTS, copy_stream, stream_at
 from gpufake.cupy._core.syncdetect import declare_synchronize
 from gpufake.machine import reads
 from gpufake.machine.computation import overwrites
@@ -224,9 +224,7 @@ def _leaves(obj: Any) -> Iterator[ndarray]:
 
 
 def _from_device_arrays(obj: Any, nesting: _Nesting, dtype: Any, order: Any, ndmin: int) -> ndarray:
-    from gpufake.cupy._routines import joining  # It imports this module.
-
-    joined: ndarray = joining.concatenate(list(_leaves(obj)))
+    joined = ndarray._concatenate(list(_leaves(obj)))
     joined = joined.reshape((1,) * (ndmin - len(nesting.shape)) + nesting.shape)
     return joined.astype(
         nesting.dtype if dtype is None else dtype, _nested_order(order), copy=False
@@ -301,11 +299,11 @@ def _stream_on(device: int, stream: Any) -> Stream:
     context = current()
     if stream is None and context.gpu.index == device:
         return context.stream
-    from gpufake.cupy import cuda  # It imports this module.
-
-    chosen = cuda.get_current_stream() if stream is None else stream
+    chosen = context.stream
     with context.on_device(device):
-        return copy_stream(chosen)
+        if stream is not None:
+            return copy_stream(stream)
+        return stream_at(DEFAULTS[chosen.kind]) if chosen.kind in DEFAULTS else chosen
 
 
 def _order_for_out(source: ndarray, out: Any) -> str:

@@ -308,9 +308,10 @@ def asnumpy(
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) -> None:
     source = _as_source(src, dst, casting)
     if current_tracer():
-        from gpufake.cupy._routines.logic import _where  # It imports this module.
-
-        copies.elementwise_copy(source, dst) if where is None else _where(where, source, dst, dst)
+        if where is None:
+            copies.elementwise_copy(source, dst)
+        else:
+            copies.where(where, source, dst, dst)
     elif where is not None:
         copies.elementwise_copy(source, dst, _where=where)
     elif assume_or_false(dst.size == 0):

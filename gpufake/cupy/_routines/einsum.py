@@ -8,10 +8,11 @@ from math import prod
 from typing import Any, NamedTuple
 
 from gpufake.cupy._core import views
-from gpufake.cupy._core.array import PerformanceWarning, ndarray
+from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._routines import creation, einsum_subscripts, products, utilities
 from gpufake.cupy._routines.einsum_paths import Path, PathFinder
 from gpufake.cupy._routines.einsum_subscripts import Label, name_of
+from gpufake.errors import PerformanceWarning
 from gpufake.meta.layout import tensor_meta
 from gpufake.sites import program_stack_level
 from gpufake.symbolic.sizes import Size, assume_or_false, estimate, expect, guard_or_false

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufake.cupy._core import transfers, ufuncs
+from gpufake.cupy._core import copies, transfers, ufuncs
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.fusing import current_tracer
 from gpufake.cupy._core.ufunc import create_ufunc
@@ -30,17 +30,13 @@ __all__ = [
     "where",
 ]
 
-_where = create_ufunc(
-    "cupy_where", [f"?{code * 2}->{code}" for code in "?bBhHiIlLqQefdFD"], on_host=np.where
-)
-
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None and y is None:
         return selection.nonzero(condition)
     if x is None or y is None:
         raise ValueError("Must provide both 'x' and 'y' or neither.")
-    return _where(condition if current_tracer() else condition.astype("?", copy=False), x, y)
+    return copies.where(condition if current_tracer() else condition.astype("?", copy=False), x, y)
 
 
 def _are_close(

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -110,7 +108,6 @@ __all__ = [
     "can_cast",
     "cdouble",
     "cfloat",
-    "clear_memo",
     "common_type",
     "complex64",
     "complex128",
@@ -155,7 +152,6 @@ __all__ = [
     "long",
     "longlong",
     "may_share_memory",
-    "memoize",
     "min_scalar_type",
     "mintypecode",
     "nan",
@@ -248,31 +244,6 @@ def get_default_memory_pool() -> cuda.MemoryPool:
 
 def get_default_pinned_memory_pool() -> cuda.PinnedMemoryPool:
     return cuda.pinned_memory.DEFAULT_POOL
-
-
-class _Memos(dict[Any, Any]):
-    """One machine's memoised results, which often hold its arrays."""
-
-
-def memoize(for_each_device: builtins.bool = False) -> Callable[[Any], Any]:
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def memoised(*args: Any, **kwargs: Any) -> Any:
-            context = current()
-            memos = context.runtime.extension(_Memos)
-            device = context.gpu.index if for_each_device else None
-            key = (memoised, device, args, frozenset(kwargs.items()))
-            if key not in memos:
-                memos.setdefault(key, function(*args, **kwargs))
-            return memos[key]
-
-        return memoised
-
-    return decorate
-
-
-def clear_memo() -> None:
-    current().runtime.extension(_Memos).clear()
 
 
 def _require_arrays(*arrays: Any) -> None:

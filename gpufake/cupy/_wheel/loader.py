@@ -30,6 +30,8 @@ PACKAGES: Final = (
     "cupyx.scipy.sparse.linalg",
     "cupyx.scipy.special",
 )
+#: For a package of ours that is not SciPy's: what its imports give, and what follows each module.
+HOOKS: dict[str, tuple[Callable[[str], ModuleType], Callable[[ModuleType, str], None]]] = {}
 
 
 @cache
@@ -110,23 +112,14 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         real_name = table.real_name(module.__name__)
         assert real_name is not None
-        if real_name.startswith("cupy.testing"):  # It compares modules by identity.
-            self._run(module, own_module)
-            if real_name == "cupy.testing._random":
-                import_module("gpufake.cupy.testing._seeding").adapt(module)
-        else:
-            self._run(module, import_module(f"{__package__}.private").module_for_wheel)
-            import_module(f"{__package__}.adapters").adapt(module, real_name)
-
-    def _run(self, module: ModuleType, resolve: Callable[[str], ModuleType]) -> None:
+        resolve, adapt = HOOKS.get(module.__name__.rpartition(".")[0]) or (
+            import_module(f"{__package__}.private").module_for_wheel,
+            import_module(f"{__package__}.adapters").adapt,
+        )
         # With an import function of its own, it gets our CuPy even where the real one is loaded.
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": partial(_import, resolve)}
         super().exec_module(module)
-
-
-def own_module(real_name: str) -> ModuleType:
-    module: ModuleType = import_module("gpufake.cupy._missing").load(table.own_name(real_name))
-    return module
+        adapt(module, real_name)
 
 
 def _import(

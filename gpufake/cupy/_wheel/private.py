@@ -6,10 +6,11 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-import gpufake.cupy as cupy
+from gpufake.cupy import _missing
 from gpufake.cupy._core import copies
-from gpufake.cupy._core.array import PerformanceWarning
-from gpufake.cupy._wheel import kernels, loader
+from gpufake.cupy._memo import memoize
+from gpufake.cupy._wheel import kernels
+from gpufake.errors import PerformanceWarning
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.axes import normalize_axes, normalize_axis
 
@@ -53,7 +54,7 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     },
     "cupy._math": {},
     "cupy._math.misc": {"_choose_conv_method": _convolution_method},
-    "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": cupy.memoize},
+    "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": memoize},
     "cupyx": {},
     "cupyx.jit": {"rawkernel": lambda: kernels.JitKernel},
     "cupyx.scipy.ndimage._bbox_slices": {"create_bbox_slice_tuple": _boxes_as_slices},
@@ -64,7 +65,7 @@ class _Overlay(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if (child := f"{self.__name__}.{name}") in _OVERRIDES:
             return module_for_wheel(child)
-        return getattr(loader.own_module(self.__name__), name)
+        return getattr(_missing.own_module(self.__name__), name)
 
 
 def overlay(real_name: str, **further: Any) -> ModuleType:
@@ -75,4 +76,4 @@ def overlay(real_name: str, **further: Any) -> ModuleType:
 
 @cache
 def module_for_wheel(real_name: str) -> ModuleType:
-    return overlay(real_name) if real_name in _OVERRIDES else loader.own_module(real_name)
+    return overlay(real_name) if real_name in _OVERRIDES else _missing.own_module(real_name)

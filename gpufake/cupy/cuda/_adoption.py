@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gpufake.cupy._core import queues
 from gpufake.cupy.cuda import _handles
 from gpufake.cupy.cuda.stream import Event, Stream
 from gpufake.machine import streams
@@ -39,8 +40,8 @@ def adopt(runtime: BackedRuntime, real: Any, device: int | None) -> Stream | Eve
             if real.ptr not in adopted.events:
                 adopted.events[real.ptr] = _wrap_event(runtime, real, _home(runtime, real, device))
             wrapper = adopted.events[real.ptr]
-        elif real.ptr in (_handles.NULL, _handles.LEGACY, _handles.PER_THREAD):
-            return Stream.ptds if real.ptr == _handles.PER_THREAD else Stream.null
+        elif real.ptr in (queues.NULL, queues.LEGACY, queues.PER_THREAD):
+            return Stream.ptds if real.ptr == queues.PER_THREAD else Stream.null
         else:
             if real.ptr not in adopted.streams:
                 adopted.streams[real.ptr] = _wrap_stream(runtime, real, device)
@@ -72,7 +73,7 @@ def _wrap_event(runtime: Runtime, real: Any, gpu: Gpu) -> Event:
 
 
 def _wrap_stream(runtime: BackedRuntime, real: Any, device: int | None) -> Stream:
-    known = _handles.table_of(runtime).streams
+    known = runtime.extension(queues.Streams)
     modelled = known.get(real.ptr)  # It may be one of the machine's own, lent out and coming back.
     if modelled is None or modelled.real is None:
         modelled = known[real.ptr] = runtime.model_stream(real, _home(runtime, real, device))

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import itertools
 import operator
-from typing import Final
 from weakref import WeakValueDictionary
 
+from gpufake.cupy._core import queues
 from gpufake.cupy.cuda._errors import INVALID_HANDLE, INVALID_VALUE, CUDARuntimeError
-from gpufake.errors import UnsupportedError
 from gpufake.machine.graphs import Graph
 from gpufake.machine.runtime import Runtime, current
 from gpufake.machine.streams import Event, Stream, StreamKind
 from gpufake.sites import calling_library
 
-NULL: Final = 0
-LEGACY: Final = 1
-PER_THREAD: Final = 2
 # The range of every GPU that has a built-in profile. CUDA clamps a priority to it.
 _HIGHEST_PRIORITY, _LOWEST_PRIORITY = -5, 0
 
 
 class _Handles:
     def __init__(self) -> None:
-        self.streams: WeakValueDictionary[int, Stream] = WeakValueDictionary()
         self.events: WeakValueDictionary[int, Event] = WeakValueDictionary()
         self.event_numbers = itertools.count(1)
         self.graphs: WeakValueDictionary[int, Graph] = WeakValueDictionary()
@@ -34,14 +29,6 @@ def table_of(runtime: Runtime) -> _Handles:
     return runtime.extension(_Handles)
 
 
-def handle_of(stream: Stream) -> int:
-    if stream.kind is StreamKind.LEGACY:
-        return LEGACY
-    if stream.real is not None:
-        return int(stream.real.ptr)
-    return PER_THREAD if stream.kind is StreamKind.PER_THREAD else PER_THREAD + stream.number
-
-
 def create_stream(*, non_blocking: bool, priority: int) -> Stream:
     context = current()
     kind = StreamKind.NON_BLOCKING if non_blocking else StreamKind.BLOCKING
@@ -49,20 +36,7 @@ def create_stream(*, non_blocking: bool, priority: int) -> Stream:
     stream = context.runtime.create_stream(context.gpu, kind, priority)
     if (library := calling_library()) is not None:
         stream.libraries.add(library)
-    context.runtime.extension(_Handles).streams[handle_of(stream)] = stream
-    return stream
-
-
-def stream_at(handle: int) -> Stream:
-    """The default streams' handles mean those of the current device."""
-    context = current()
-    if operator.index(handle) in (NULL, LEGACY):
-        return context.gpu.default_stream
-    if handle == PER_THREAD:
-        return context.per_thread_stream(context.gpu)
-    stream = context.runtime.extension(_Handles).streams.get(handle)
-    if stream is None:
-        raise UnsupportedError("a CUDA stream that CuPy did not create, or has destroyed")
+    context.runtime.extension(queues.Streams)[queues.handle_of(stream)] = stream
     return stream
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from gpufake.cupy._core import interchange
+from gpufake.cupy._core import interchange, queues
 from gpufake.cupy.cuda import _capturing, _constants, _errors, _handles, _properties, _raw_copies
 from gpufake.cupy.cuda._constants import *  # noqa: F403
 from gpufake.cupy.cuda._errors import CUDARuntimeError as CUDARuntimeError
@@ -198,11 +198,11 @@ def memcpy(dst: int, src: int, size: int, kind: int) -> None:
 
 
 def memcpyAsync(dst: int, src: int, size: int, kind: int, stream: int) -> None:
-    _copy(dst, src, size, kind, _handles.stream_at(stream))
+    _copy(dst, src, size, kind, queues.stream_at(stream))
 
 
 def memcpyPeer(dst: int, dstDevice: int, src: int, srcDevice: int, size: int) -> None:
-    memcpyPeerAsync(dst, dstDevice, src, srcDevice, size, _handles.NULL)
+    memcpyPeerAsync(dst, dstDevice, src, srcDevice, size, queues.NULL)
 
 
 def memcpyPeerAsync(
@@ -211,18 +211,18 @@ def memcpyPeerAsync(
     gpu_at(dstDevice)
     gpu_at(srcDevice)
     if size:
-        _raw_copies.copy(_on_device(dst), _on_device(src), size, _handles.stream_at(stream))
+        _raw_copies.copy(_on_device(dst), _on_device(src), size, queues.stream_at(stream))
 
 
 def memset(ptr: int, value: int, size: int) -> None:
-    memsetAsync(ptr, value, size, _handles.NULL)
+    memsetAsync(ptr, value, size, queues.NULL)
 
 
 def memsetAsync(ptr: int, value: int, size: int, stream: int) -> None:
     if ptr in PINNED:
         raise UnsupportedError("cupy.cuda.runtime.memset of pinned memory")
     if size:
-        _raw_copies.fill(_on_device(ptr), value, size, _handles.stream_at(stream))
+        _raw_copies.fill(_on_device(ptr), value, size, queues.stream_at(stream))
 
 
 # Streams and events
@@ -240,7 +240,7 @@ def streamCreateWithPriority(flags: int, priority: int) -> int:
     if flags not in (_constants.streamDefault, _constants.streamNonBlocking):
         raise invalid_value(f"{flags} is not a stream's flag.")
     stream = _handles.create_stream(non_blocking=bool(flags), priority=priority)
-    handle = _handles.handle_of(stream)
+    handle = queues.handle_of(stream)
     _owned().streams[handle] = stream
     return handle
 
@@ -252,37 +252,37 @@ def streamDestroy(stream: int) -> None:
 
 
 def streamGetFlags(stream: int) -> int:
-    return int(_handles.stream_at(stream).kind is StreamKind.NON_BLOCKING)
+    return int(queues.stream_at(stream).kind is StreamKind.NON_BLOCKING)
 
 
 def streamGetPriority(stream: int) -> int:
-    return _handles.stream_at(stream).priority
+    return queues.stream_at(stream).priority
 
 
 def streamSynchronize(stream: int) -> None:
-    current().runtime.synchronize(_handles.stream_at(stream), "streamSynchronize")
+    current().runtime.synchronize(queues.stream_at(stream), "streamSynchronize")
 
 
 def streamQuery(stream: int) -> int:
-    return current().runtime.query(_handles.stream_at(stream))
+    return current().runtime.query(queues.stream_at(stream))
 
 
 def streamIsCapturing(stream: int) -> bool:
-    return _capturing.is_capturing(_handles.stream_at(stream))
+    return _capturing.is_capturing(queues.stream_at(stream))
 
 
 def streamBeginCapture(stream: int, mode: int = _constants.streamCaptureModeRelaxed) -> None:
-    _capturing.begin(_handles.stream_at(stream), mode)
+    _capturing.begin(queues.stream_at(stream), mode)
 
 
 def streamEndCapture(stream: int) -> int:
-    return _keep_graph(_capturing.end(_handles.stream_at(stream)))
+    return _keep_graph(_capturing.end(queues.stream_at(stream)))
 
 
 def streamWaitEvent(stream: int, event: int, flags: int = 0) -> None:
-    if flags and _handles.stream_at(stream) in current().capturing:
+    if flags and queues.stream_at(stream) in current().capturing:
         raise UnsupportedError("waiting for an external event inside a CUDA graph")
-    current().runtime.wait(_handles.stream_at(stream), _handles.event_at(event))
+    current().runtime.wait(queues.stream_at(stream), _handles.event_at(event))
 
 
 def eventCreate() -> int:
@@ -305,7 +305,7 @@ def eventDestroy(event: int) -> None:
 
 
 def eventRecord(event: int, stream: int) -> None:
-    _handles.record(_handles.event_at(event), _handles.stream_at(stream))
+    _handles.record(_handles.event_at(event), queues.stream_at(stream))
 
 
 def eventSynchronize(event: int) -> None:
@@ -334,12 +334,12 @@ def graphInstantiate(graph: int) -> int:
 
 
 def graphLaunch(graphExec: int, stream: int) -> None:
-    _handles.graph_at(graphExec).replay(_handles.stream_at(stream))
+    _handles.graph_at(graphExec).replay(queues.stream_at(stream))
 
 
 def graphUpload(graphExec: int, stream: int) -> None:
     _handles.graph_at(graphExec)
-    _handles.stream_at(stream)
+    queues.stream_at(stream)
 
 
 def graphDestroy(graph: int) -> None:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
+from gpufake.cupy._core import queues
 from gpufake.cupy.cuda import _capturing, _handles
 from gpufake.cupy.cuda._errors import INVALID_HANDLE, CUDADriverError
 from gpufake.cupy.cuda.device import gpu_at
@@ -64,12 +65,12 @@ class _BaseStream:
     def __init__(self, ptr: int, device_id: int) -> None:
         self.ptr = ptr
         self.device_id = device_id
-        if ptr not in (_handles.NULL, _handles.LEGACY, _handles.PER_THREAD):
-            self._modelled = _handles.stream_at(ptr)
+        if ptr not in (queues.NULL, queues.LEGACY, queues.PER_THREAD):
+            self._modelled = queues.stream_at(ptr)
 
     def _resolve(self) -> streams.Stream:
         if self._modelled is None:
-            return _handles.stream_at(self.ptr)
+            return queues.stream_at(self.ptr)
         return _on_active_machine(self._modelled)
 
     def _for_launch(self) -> streams.Stream:
@@ -146,7 +147,7 @@ class _BaseStream:
         current().runtime.wait(self._resolve(), event._resolve())
 
     def begin_capture(self, mode: int | None = None) -> None:
-        if self.ptr in (_handles.NULL, _handles.LEGACY):
+        if self.ptr in (queues.NULL, queues.LEGACY):
             raise RuntimeError("cannot capture on the default (legacy) stream")
         _capturing.begin(self._resolve(), Mode.RELAXED if mode is None else mode)
 
@@ -180,10 +181,10 @@ class Stream(_BaseStream):
         priority: int | None = None,
     ) -> None:
         if null or ptds:
-            super().__init__(_handles.NULL if null else _handles.PER_THREAD, _CURRENT_DEVICE)
+            super().__init__(queues.NULL if null else queues.PER_THREAD, _CURRENT_DEVICE)
             return
         stream = _handles.create_stream(non_blocking=non_blocking, priority=priority or 0)
-        super().__init__(_handles.handle_of(stream), stream.device.index)
+        super().__init__(queues.handle_of(stream), stream.device.index)
         self._creator = current().runtime
 
     def __del__(self) -> None:

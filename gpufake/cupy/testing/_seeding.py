@@ -15,8 +15,9 @@ from gpufake.machine.runtime import current
 _saved: list[tuple[Any, Any, _DefaultStates, dict[int, Any]]] = []
 
 
-def adapt(module: ModuleType) -> None:
-    vars(module).update(do_setup=_set_up, do_teardown=_tear_down)
+def adapt(module: ModuleType, real_name: str) -> None:
+    if real_name == "cupy.testing._random":
+        vars(module).update(do_setup=_set_up, do_teardown=_tear_down)
 
 
 def _set_up(deterministic: bool = True) -> None:

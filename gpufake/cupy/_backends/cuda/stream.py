@@ -1,6 +1,7 @@
 """`cupy_backends.cuda.stream`, which libraries ask for stream handles."""
 
-from gpufake.cupy.cuda import _handles, get_current_stream
+from gpufake.cupy._core import queues
+from gpufake.cupy.cuda import get_current_stream
 from gpufake.machine.runtime import current
 
 
@@ -11,4 +12,4 @@ def get_current_stream_ptr() -> int:
 def get_default_stream_ptr() -> int:
     """The handle that names the default stream outright, which is never zero."""
     context = current()
-    return _handles.handle_of(context.default_stream(context.gpu))
+    return queues.handle_of(context.default_stream(context.gpu))
