@@ -21,6 +21,7 @@ from gpufake.cupy._core.operands import (
     describe,
     has_symbols,
     interleave,
+    require_array,
 )
 from gpufake.errors import UnsupportedError
 from gpufake.machine.computation import overwrites
@@ -219,9 +220,7 @@ class ufunc:
         ufunc_values.evaluate(self._on_host, loop, operands[: self.nin], targets, mask)
 
     def outer(self, A: Any, B: Any, **kwargs: Any) -> Any:
-        from gpufake.cupy._core.transfers import array
-
-        left, right = array(A), array(B)
+        left, right = ndarray._from_object(A), ndarray._from_object(B)
         return self(
             left.reshape(left.shape + (1,) * right.ndim),
             right.reshape((1,) * left.ndim + right.shape),
@@ -246,9 +245,7 @@ class ufunc:
     ) -> Any:
         if self.name != "cupy_add":
             raise self._lacks("reduceat")
-        from gpufake.cupy._routines.segments import sum_segments  # It is built on this module.
-
-        return sum_segments(array, indices, axis, dtype, out)
+        return require_array(array, "array")._add_reduceat(indices, axis, dtype, out)
 
     def _fold_name(self, method: str) -> str:
         name = {"cupy_add": "sum", "cupy_multiply": "prod"}.get(self.name)
