@@ -89,7 +89,7 @@ def summary(report: Report) -> str:
         _symbols(report),
         _accepted(report),
         [discarded_line(report)],
-        *_findings(report, _SEVERITIES),
+        *_findings(report.findings, report.failure, _SEVERITIES),
         _failure(report),
     ]
     return _join([*sections, [f"gpufake: {_ending(report)}"]])
@@ -114,7 +114,9 @@ def _doubts(report: Report) -> Iterator[str]:
 def errors_only(report: Report) -> str:
     """Why the run failed, and what may have changed its path or its verdict. It may be empty."""
     warnings = [*_placeholders(report), *islice(_doubts(report), _MAX_ROWS)]
-    return _join([warnings, *_findings(report, ["error"]), _failure(report)])
+    return _join(
+        [warnings, *_findings(report.findings, report.failure, ["error"]), _failure(report)]
+    )
 
 
 def _placeholders(report: Report) -> Iterator[str]:
@@ -128,9 +130,7 @@ def _placeholders(report: Report) -> Iterator[str]:
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
-    from gpufake.report.model import Report
-
-    return _join(_findings(Report((), findings=tuple(findings)), _SEVERITIES))
+    return _join(_findings(tuple(findings), None, _SEVERITIES))
 
 
 def _join(sections: Iterable[Iterable[str]]) -> str:
@@ -246,11 +246,13 @@ def discarded_line(report: Report) -> str:
     )
 
 
-def _findings(report: Report, severities: Sequence[str]) -> Iterator[Iterator[str]]:
-    is_fatal = report.failure is not None and report.failure.exhaustion is not None
+def _findings(
+    found: Sequence[Finding], failure: Failure | None, severities: Sequence[str]
+) -> Iterator[Iterator[str]]:
+    is_fatal = failure is not None and failure.exhaustion is not None
     for severity in severities:
         by_kind: defaultdict[str, list[Finding]] = defaultdict(list)
-        for finding in report.findings:
+        for finding in found:
             is_hidden = finding.accepted or (is_fatal and finding.kind == "out-of-memory")
             if finding.severity == severity and not is_hidden:
                 by_kind[finding.kind].append(finding)

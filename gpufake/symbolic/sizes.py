@@ -68,6 +68,12 @@ def as_size(value: Any) -> Size:
     return operator.index(value)
 
 
+def fixed(number: Any) -> Any:
+    """A symbol's value, which is guarded from then on. Anything else is given back."""
+    given: Any = number
+    return given._specialize() if isinstance(number, Symbolic) else number
+
+
 def known_true(condition: Condition) -> bool:
     """True only if it holds at every size. Adds no guard."""
     return condition.known_true() if isinstance(condition, SymbolicCondition) else bool(condition)

@@ -10,12 +10,11 @@ from types import FunctionType
 from typing import Any
 
 from gpufake.cupy._core.array import ndarray
-from gpufake.symbolic.sizes import Symbolic
+from gpufake.symbolic.sizes import Symbolic, fixed
 from gpufake.tracing.host_inputs import Unread
 from gpufake.tracing.state import Snapshot
 from gpufake.tracing.state.code_names import names_in
 from gpufake.tracing.state.libraries import is_library_file
-from gpufake.tracing.symbols import fixed
 
 
 def _len(sized: Any, /) -> Any:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from gpufake.symbolic.sizes import Symbolic
+from gpufake.symbolic.sizes import Symbolic, fixed
 from gpufake.tracing.errors import TRACING, abandon
 from gpufake.tracing.graph import Formula, Untraceable
 from gpufake.tracing.graph.values import formula
 from gpufake.tracing.library import Sizes
 from gpufake.tracing.state import Place, Snapshot
 from gpufake.tracing.state.callables import is_random_function
-from gpufake.tracing.symbols import Symbols, fixed
+from gpufake.tracing.symbols import Symbols
 from gpufake.tracing.variation import can_be_symbol
 
 GENERATOR = "random generator"

@@ -15,9 +15,9 @@ import numpy as np
 
 from gpufake.sites import is_own_file
 from gpufake.symbolic.numbers import SymBool, SymFloat, SymInt
+from gpufake.symbolic.sizes import fixed
 from gpufake.tracing.errors import TRACING
 from gpufake.tracing.graph.interception import THREAD
-from gpufake.tracing.symbols import fixed
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")

@@ -9,16 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gpufake.session import Machine
-from gpufake.symbolic.sizes import Symbolic
 from gpufake.tracing.errors import TraceError
 from gpufake.tracing.library import Sizes
 from gpufake.tracing.marks import Mark
-
-
-def fixed(number: Any) -> Any:
-    """A symbol's value, which is guarded from then on. Anything else is given back."""
-    given: Any = number
-    return given._specialize() if isinstance(number, Symbolic) else number
 
 
 class Symbols:
