@@ -34,7 +34,7 @@ def describe_file(path: str) -> Description:
         read = reader_for(start, path)
         try:
             if read is None:
-                return files.from_json(start + file.read(files.MAX_BYTES))
+                return Description.from_json(start + file.read(files.MAX_BYTES))
             if not file.seekable():
                 raise HeaderError("arrays cannot be described from a pipe; name their file")
             return _from_headers(read(file))

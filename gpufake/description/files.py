@@ -5,13 +5,18 @@ from __future__ import annotations
 import json
 import typing
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpufake.description import checks
 from gpufake.description.codec import Invalid, decode, encode, members_of, refuse_others, take
-from gpufake.description.model import Description
 from gpufake.description.records import MAX_DEPTH, Node, NodeId, StorageId, StorageRecord
 from gpufake.json_files import parse_json, quote
+
+if TYPE_CHECKING:
+    from gpufake.description.model import Description
+
+#: What a `Description` is made from: its storages, its nodes and its root.
+Tables = tuple[tuple[StorageRecord, ...], tuple[Node, ...], NodeId]
 
 FORMAT = "gpufake-description"
 VERSION = 1
@@ -52,7 +57,7 @@ def to_json(description: Description) -> str:
     return text
 
 
-def from_json(text: str | bytes) -> Description:
+def from_json(text: str | bytes) -> Tables:
     if not isinstance(text, str | bytes):
         raise TypeError(f"from_json: expected a file's text or bytes, not {type(text).__name__}")
     document = parse_json(text, max_bytes=MAX_BYTES, max_depth=MAX_JSON_DEPTH)
@@ -68,7 +73,7 @@ def _rows(entries: Iterable[dict[str, Any]]) -> str:
     return f"[\n{rows}\n ]" if rows else "[]"
 
 
-def _load(document: Any) -> Description:
+def _load(document: Any) -> Tables:
     top = members_of(document)
     if str(top.pop("format", "")).strip().lower() != FORMAT:
         raise Invalid(f'not a description: "format" must be {quote(FORMAT)}')
@@ -97,7 +102,7 @@ def _load(document: Any) -> Description:
             checker.add(node)
         except Invalid as error:
             raise error.within(node_entries[given].place) from None
-    return Description(storages, tuple(checker.nodes), NodeId(node_ids[root]))
+    return storages, tuple(checker.nodes), NodeId(node_ids[root])
 
 
 def _entries(top: dict[str, Any], table: str) -> dict[int, _Entry]:

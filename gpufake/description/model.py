@@ -63,4 +63,4 @@ class Description:
     def from_json(text: str | bytes) -> Description:
         from gpufake.description import files
 
-        return files.from_json(text)
+        return Description(*files.from_json(text))
