@@ -26,8 +26,9 @@ form of one of real CuPy's modules, functions, classes or ufuncs, and None for a
 """
 
 from gpufake.tracing.graph.backends import Backend, backend_for
+from gpufake.tracing.graph.model import Graph
 from gpufake.tracing.graph.names import counterpart
-from gpufake.tracing.graph.nodes import Formula, Graph, Node, Value
+from gpufake.tracing.graph.nodes import Formula, Node, Value
 from gpufake.tracing.graph.recorder import Recorder, Untraceable
 from gpufake.tracing.graph.running import Runner
 from gpufake.tracing.graph.shadows import is_input

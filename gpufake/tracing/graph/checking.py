@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,9 +19,12 @@ from gpufake.session import Machine
 from gpufake.symbolic.errors import GuardError, SymbolicError
 from gpufake.tracing.graph.backends import backend, working_in
 from gpufake.tracing.graph.interception import listening
-from gpufake.tracing.graph.nodes import Formula, Graph, Node, Origin, Value
+from gpufake.tracing.graph.nodes import Formula, Node, Origin, Value
 from gpufake.tracing.graph.shadows import Shadows
 from gpufake.tracing.graph.steps import Execution, Sizes, Step, found_in, relay_at
+
+if TYPE_CHECKING:
+    from gpufake.tracing.graph.model import Graph
 
 #: Reads that order the host and change nothing outside the machine.
 _POLLS = ("cupy.cuda.Event.done", "cupy.cuda.Stream.done")

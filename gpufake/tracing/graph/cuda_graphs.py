@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpufake.collector import collector_paused
 from gpufake.tracing.graph.backends import Backend
-from gpufake.tracing.graph.nodes import Captures, Graph, Named, Node, Value
+from gpufake.tracing.graph.nodes import Captures, Named, Node, Value
 from gpufake.tracing.graph.steps import Execution, Step, found_in
+
+if TYPE_CHECKING:
+    from gpufake.tracing.graph.model import Graph
 
 #: With fewer, launching the graph and copying its results saves nothing.
 MIN_LAUNCHES = 4

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpufake.json_files import JsonFileError, parse_json, quote
 from gpufake.sites import UNKNOWN_SITE, Site
-from gpufake.tracing.graph.nodes import NODE_KINDS, VALUE_KINDS, Formula, Graph, Named, Node, Value
+from gpufake.tracing.graph.nodes import NODE_KINDS, VALUE_KINDS, Formula, Named, Node, Value
 from gpufake.tracing.graph.printing import spell
 from gpufake.tracing.graph.values import MAX_NESTING
+
+if TYPE_CHECKING:
+    from gpufake.tracing.graph.model import Graph
+
+#: The first fields of a `Graph`, which are all that a file holds.
+Fields = tuple[str, tuple[Value, ...], tuple[Node, ...], tuple[Value, ...], dict[str, Any], Value]
 
 FORMAT, VERSION = "gpufake-graph", 1
 MAX_BYTES = 64 << 20
@@ -77,7 +83,7 @@ def _argument(thing: Any) -> Any:
     return {"text": spell(thing)}
 
 
-def from_json(text: str | bytes) -> Graph:
+def from_json(text: str | bytes) -> Fields:
     if not isinstance(text, str | bytes):
         raise TypeError(f"a graph is read from JSON text, not from a {type(text).__name__}")
     document = parse_json(text, max_bytes=MAX_BYTES, max_depth=MAX_DEPTH)
@@ -120,7 +126,7 @@ class _Reader:
     def __init__(self) -> None:
         self._values: dict[str, Value] = {}
 
-    def graph(self, record: dict[str, Any]) -> Graph:
+    def graph(self, record: dict[str, Any]) -> Fields:
         where = "the graph"
         symbols = _field(record, "symbols", dict, where)
         for name, hint in symbols.items():
@@ -131,7 +137,7 @@ class _Reader:
         nodes = tuple(self._node(node, f"node {number}") for number, node in enumerate(listed))
         outputs = self._argument(_field(record, "outputs", list, where), "an output")
         name = _field(record, "name", str, where)
-        return Graph(name, inputs, nodes, tuple(outputs), symbols, current)
+        return name, inputs, nodes, tuple(outputs), symbols, current
 
     def _value(self, record: Any, where: str) -> Value:
         name = _field(record, "name", str, where)

@@ -1,4 +1,4 @@
-"""A graph and its parts. They are plain data, and hold no array."""
+"""The parts of a graph. They are plain data, and hold no array."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpufake.sites import UNKNOWN_SITE, Site
 
 if TYPE_CHECKING:
     from gpufake.machine.profiles import GpuProfile
-    from gpufake.report.model import Report
+    from gpufake.tracing.graph.model import Graph
 
 #: What a node may be. A `read` ends its graph, and gives the host something from the device.
 NODE_KINDS = ("operation", "record", "wait", "synchronize", "context", "create", "read")
@@ -109,55 +109,3 @@ class Captures:
     obstacle: str | None = None
     #: How many calls were one launch of a CUDA graph.
     launches: int = 0
-
-
-@dataclass(eq=False, repr=False)
-class Graph:
-    """The GPU work of one call, or of one segment of it, in the order that it was given."""
-
-    name: str
-    inputs: tuple[Value, ...] = ()
-    nodes: tuple[Node, ...] = ()
-    outputs: tuple[Value, ...] = ()
-    #: Each symbol's value in the call that was traced.
-    symbols: dict[str, Any] = field(default_factory=dict)
-    #: The caller's stream. It is also among the inputs, if the function reaches it.
-    current: Value = field(default_factory=lambda: Value("current", "stream", "legacy"))
-    #: Stands for `check`'s own way of running the nodes, where they are not calls of CuPy.
-    checker: Callable[..., Report] | None = None
-    #: What `check` needs and no file holds. It is None in a graph that was read from one.
-    origin: Any = None
-    #: None unless it runs on real CuPy.
-    captures: Captures | None = None
-
-    def __repr__(self) -> str:
-        return f"<graph of {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes>"
-
-    def __str__(self) -> str:
-        from gpufake.tracing.graph.printing import to_text
-
-        return to_text(self)
-
-    def to_dot(self) -> str:
-        """For Graphviz. Each stream is a cluster, and a dashed edge joins a record to its waits."""
-        from gpufake.tracing.graph.printing import to_dot
-
-        return to_dot(self)
-
-    def to_json(self) -> str:
-        from gpufake.tracing.graph.files import to_json
-
-        return to_json(self)
-
-    @staticmethod
-    def from_json(text: str | bytes) -> Graph:
-        """A graph to read, print and export. It cannot be run, since a file must run no code."""
-        from gpufake.tracing.graph.files import from_json
-
-        return from_json(text)
-
-    def check(self, gpu: Any = None, /, **sizes: float) -> Report:
-        """Races and peak memory, from a run on a new machine. Sizes default to the traced ones."""
-        from gpufake.tracing.graph.checking import check
-
-        return check(self, gpu, sizes)

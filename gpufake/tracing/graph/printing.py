@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpufake.sites import UNKNOWN_SITE
-from gpufake.tracing.graph.nodes import Formula, Graph, Named, Node, Value
+from gpufake.tracing.graph.nodes import Formula, Named, Node, Value
 from gpufake.tracing.graph.steps import found_in
 from gpufake.tracing.graph.values import IMMUTABLE
+
+if TYPE_CHECKING:
+    from gpufake.tracing.graph.model import Graph
 
 _LONGEST_STRING = 60
 _LONGEST_LABEL = 200

@@ -22,8 +22,9 @@ from gpufake.tracing.graph import calls
 from gpufake.tracing.graph.backends import Backend, working_in
 from gpufake.tracing.graph.calls import Work, WorkTap
 from gpufake.tracing.graph.interception import THREAD, Call, installed, listening
+from gpufake.tracing.graph.model import Graph
 from gpufake.tracing.graph.names import load_wheel_exports
-from gpufake.tracing.graph.nodes import Graph, Node, Origin, Value
+from gpufake.tracing.graph.nodes import Node, Origin, Value
 from gpufake.tracing.graph.policy import TRACKED, Treatment
 from gpufake.tracing.graph.shadows import Shadows, class_of, is_input, is_stream
 from gpufake.tracing.graph.steps import Execution, Step, builder, found_in

@@ -8,7 +8,8 @@ from typing import Any
 
 from gpufake.tracing.graph.backends import Backend
 from gpufake.tracing.graph.cuda_graphs import CudaGraphs
-from gpufake.tracing.graph.nodes import Graph, Value
+from gpufake.tracing.graph.model import Graph
+from gpufake.tracing.graph.nodes import Value
 from gpufake.tracing.graph.steps import Execution, Sizes, Step, builder, found_in
 
 _NO_SIZES: Sizes = MappingProxyType({})

@@ -18,7 +18,8 @@ from gpufake.sites import call_site
 from gpufake.torch._loading import shim
 from gpufake.torch._services import Service
 from gpufake.torch._state import live, state
-from gpufake.tracing.graph.nodes import Graph, Named, Node, Value
+from gpufake.tracing.graph.model import Graph
+from gpufake.tracing.graph.nodes import Named, Node, Value
 from gpufake.tracing.graph.steps import found_in
 from gpufake.tracing.graph.values import IMMUTABLE, Foreign, leaves
 from gpufake.tracing.pytorch import policy, settings
