@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable
 
 import gpufake
-from gpufake.torch import _loading
+from gpufake.torch import _import_hook
 
-_loading.install_import_hook()
+_import_hook.install_import_hook()
 
 import torch  # noqa: E402
 from torch import Tensor, nn  # noqa: E402

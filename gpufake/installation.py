@@ -8,7 +8,7 @@ from gpufake.cupy._imports import install_import_hook
 from gpufake.machine import driver
 from gpufake.machine.profiles import GpuProfile
 from gpufake.session import Machine
-from gpufake.torch import _loading
+from gpufake.torch import _import_hook
 
 
 def install(
@@ -24,5 +24,5 @@ def install(
     install_import_hook()
     machine.__enter__()
     driver.stand_in()
-    _loading.install_import_hook()
+    _import_hook.install_import_hook()
     return machine

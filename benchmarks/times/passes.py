@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import gpufake
 from gpufake.machine.profiles import GpuProfile
-from gpufake.torch._loading import install_import_hook
+from gpufake.torch._import_hook import install_import_hook
 
 QWEN, BERT = "h100_qwen_forward.jsonl.gz", "h100_bert_small_forward.jsonl.gz"
 _TYPES = {"c10::BFloat16": "bfloat16", "float": "float32", "long int": "int64", "bool": "bool"}

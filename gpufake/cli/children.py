@@ -32,12 +32,12 @@ def inherit() -> None:
     from gpufake.cupy._imports import install_import_hook
     from gpufake.machine import driver
     from gpufake.session import start_default
-    from gpufake.torch import _loading
+    from gpufake.torch import _import_hook
 
     settings = os.environ.get(_SETTINGS_VARIABLE)
     machine = start_default(Settings.from_json(settings) if settings else None).owner
     install_import_hook()
     driver.stand_in()
-    _loading.install_import_hook()
+    _import_hook.install_import_hook()
     if folder := os.environ.get(_MAILBOX_VARIABLE):
         Child(machine, Mailbox(folder), Tasks(machine))

@@ -14,7 +14,7 @@ from gpufake.cupy._missing_coverage import coverage
 from gpufake.cupy._missing_table import names_in
 from gpufake.cupy._wheel import loader
 from gpufake.errors import UnsupportedError
-from gpufake.torch import _loading
+from gpufake.torch import _import_hook
 
 
 def main(arguments: list[str]) -> int:
@@ -67,7 +67,7 @@ def _missing_names() -> str:
 
 
 def _torch_operators() -> list[str]:
-    _loading.install_import_hook()
+    _import_hook.install_import_hook()
     importlib.import_module("torch")
     sources = sorted(importlib.import_module("gpufake.torch._listing").sources())
     return [f"{name:<55} {source}" for name, source in sources]

@@ -1,4 +1,4 @@
 """The PyTorch front end: a `cuda` device for the real PyTorch. It has no public names.
 
-Only `_loading` may be imported before torch is.
+Only `_import_hook` and `_loading` may be imported before torch is.
 """

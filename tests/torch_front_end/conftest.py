@@ -5,11 +5,11 @@ import os
 import pytest
 
 import gpufake
-from gpufake.torch import _loading
+from gpufake.torch import _import_hook
 
 # On a GPU, transformers would look for kernels on its hub.
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
-_loading.install_import_hook()
+_import_hook.install_import_hook()
 pytest.importorskip("torch", reason="needs PyTorch")
 
 

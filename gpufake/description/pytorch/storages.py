@@ -19,7 +19,7 @@ from gpufake.description.pytorch import host_zeros
 from gpufake.description.records import StorageId
 from gpufake.description.storages import gpu_named
 from gpufake.errors import UnsupportedError
-from gpufake.torch import _loading
+from gpufake.torch import _import_hook, _loading
 
 _CPU = torch.device("cpu")
 #: By address. The shim frees an address once, so only one storage may stand for it.
@@ -72,7 +72,7 @@ def _require_front_end(device: str) -> None:
             "fake cuda tensors in a process whose PyTorch uses a real GPU",
             "save the description with to_json, and rebuild it in another process",
         )
-    _loading.install_import_hook()
+    _import_hook.install_import_hook()
     if not _has_front_end():
         torch.cuda._lazy_init()  # This now raises, with the reason that the shim did not load.
 

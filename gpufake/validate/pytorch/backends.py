@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gpufake.errors import UnsupportedError
 from gpufake.machine.log import NOTE, Entry
 from gpufake.session import Machine
-from gpufake.torch._loading import install_import_hook
+from gpufake.torch._import_hook import install_import_hook
 from gpufake.validate.cases import Case
 from gpufake.validate.observing import Observation
 from gpufake.validate.oracles.base import OracleUnavailableError, Provenance

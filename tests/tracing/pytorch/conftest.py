@@ -3,9 +3,9 @@
 import pytest
 
 import gpufake
-from gpufake.torch import _loading
+from gpufake.torch import _import_hook
 
-_loading.install_import_hook()
+_import_hook.install_import_hook()
 pytest.importorskip("torch", reason="needs PyTorch")
 
 

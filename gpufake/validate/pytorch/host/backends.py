@@ -6,7 +6,7 @@ import random
 from typing import Any, NamedTuple
 
 from gpufake.session import Machine
-from gpufake.torch._loading import install_import_hook
+from gpufake.torch._import_hook import install_import_hook
 from gpufake.validate.cases import Case, flatten
 from gpufake.validate.observing import Observation
 from gpufake.validate.oracles.base import Provenance
