@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Style, types and import layers, with the tools on PATH.
+# Style, types, import layers and import cycles, with the tools on PATH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -7,3 +7,4 @@ ruff check
 ruff format --check
 mypy
 lint-imports
+python ci/import_cycles.py gpufake gpufake_kernels
