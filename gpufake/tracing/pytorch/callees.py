@@ -14,7 +14,7 @@ from typing import Any
 from gpufake.tracing.pytorch.leaves import classify
 from gpufake.tracing.state import Doubt, Snapshot
 from gpufake.tracing.state.callables import is_random_function
-from gpufake.tracing.state.facets import Tail
+from gpufake.tracing.state.containers import Tail
 from gpufake.tracing.state.libraries import is_library_class
 from gpufake.tracing.state.places import Reading
 

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from gpufake.tracing.state import libraries
+from gpufake.tracing.state.bindings import Attributes
 from gpufake.tracing.state.callables import is_code
-from gpufake.tracing.state.facets import Attributes, Facet, Summary
+from gpufake.tracing.state.facets import Facet, Summary
 from gpufake.tracing.state.places import Match, Place
 
 _LABELS = ("__name__", "__qualname__", "__doc__", "__module__", "__annotations__")

@@ -17,10 +17,7 @@ from types import (
 from typing import Any
 
 from gpufake.tracing.state import libraries
-from gpufake.tracing.state.facets import (
-    Arguments,
-    Attributes,
-)
+from gpufake.tracing.state.bindings import Arguments, Attributes
 from gpufake.tracing.state.handlers import Treatment
 
 BOUND_BUILTIN = Treatment(

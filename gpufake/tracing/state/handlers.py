@@ -23,15 +23,9 @@ from typing import Any
 import numpy as np
 
 from gpufake.tracing.state import libraries
-from gpufake.tracing.state.facets import (
-    Attributes,
-    Facet,
-    Items,
-    Members,
-    Pairs,
-    Summary,
-    Target,
-)
+from gpufake.tracing.state.bindings import Attributes
+from gpufake.tracing.state.containers import Items, Members, Pairs
+from gpufake.tracing.state.facets import Facet, Summary, Target
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from gpufake.tracing.state import libraries
+from gpufake.tracing.state.bindings import Attributes, Contents
 from gpufake.tracing.state.callables import BOUND_BUILTIN, is_bound_builtin, is_code
-from gpufake.tracing.state.facets import Attributes, Contents, Facet, Tail
+from gpufake.tracing.state.containers import Tail
+from gpufake.tracing.state.facets import Facet
 from gpufake.tracing.state.handlers import treatment_of
 from gpufake.tracing.state.literals import LITERALS, is_numpy_literal
 from gpufake.tracing.state.places import Doubt, Match, Place, Reading

@@ -7,13 +7,15 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpufake.tracing.state.facets import MISSING, Entry
+from gpufake.tracing.state.bindings import Entry
+from gpufake.tracing.state.facets import MISSING
 from gpufake.tracing.state.guards import Guards
+from gpufake.tracing.state.inventory import Classify
 from gpufake.tracing.state.literals import LITERALS, same
 from gpufake.tracing.state.outcome import Outcome, OutcomeBuilder
 from gpufake.tracing.state.places import Condition, Doubt, Match, Place, Reading
 from gpufake.tracing.state.tripwires import Tripwire
-from gpufake.tracing.state.walk import Classify, Walk
+from gpufake.tracing.state.walk import Walk
 
 _SUSPENDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 

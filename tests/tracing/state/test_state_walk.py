@@ -18,7 +18,8 @@ from support.state_cache import StateCache, snapshot_of
 
 from gpufake import cupy
 from gpufake.tracing.state import Handler, register_handler
-from gpufake.tracing.state.walk import MAX_DEPTH, MAX_PLACES
+from gpufake.tracing.state.inventory import MAX_PLACES
+from gpufake.tracing.state.walk import MAX_DEPTH
 
 COUNTER = itertools.count()
 LOCK = threading.Lock()
