@@ -151,7 +151,7 @@ def _can_be_made_bare(kind: Any) -> bool:
 
 
 def rebuild(node: NodeId, record: Node, walk: Rebuilder) -> Any:
-    source = walk.source(node)
+    source = walk.sources[node]
     if isinstance(record, SequenceRecord):
         return _rebuild_sequence(node, record, source, walk)
     if isinstance(record, MappingRecord):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from gpufake.description import adapters, containers
 from gpufake.description.marks import Marks, choose_axes, policy_of
@@ -28,7 +28,8 @@ from gpufake.description.searching import Search
 _BUILT_IN_CONTAINERS = (dict, list, tuple)
 
 
-class Piece(NamedTuple):
+@dataclass(slots=True)
+class Piece:
     """Memory as one adapter saw it. Pieces that overlap make one storage."""
 
     key: Hashable
@@ -68,7 +69,8 @@ class Describer:
         identity = id(value)
         if (known := self.ids.get(identity)) is not None:
             return known
-        if containers.is_scalar(value):
+        adapter = self._adapters.get(type(value))
+        if adapter is None and containers.is_scalar(value):
             key = type(value), repr(value)
             if key not in self._scalars:
                 self._scalars[key] = self._append(ValueRecord(value), value)
@@ -79,7 +81,7 @@ class Describer:
             return node
         if len(self._open) >= MAX_DEPTH - 1:
             raise ValueError(f"describe: containers are nested more than {MAX_DEPTH} deep")
-        adapter = self._open[identity] = self._adapter_for(value)
+        adapter = self._open[identity] = adapter or self._adapter_for(value)
         try:
             if adapter is None:
                 record = containers.describe(value, self)
@@ -173,17 +175,17 @@ def _merge(pieces: list[Piece]) -> list[tuple[int, int]]:
     """For each piece, the first of its overlapping group, and how far after that it starts."""
     places = [(index, 0) for index in range(len(pieces))]
     # All GPUs share one address space.
-    located = sorted(
-        (piece.record.device == "cpu", piece.address, index)
+    located = [
+        (record.device == "cpu", piece.address, index, record.nbytes)
         for index, piece in enumerate(pieces)
-        if piece.address and piece.record.nbytes and piece.record.device != "meta"
-    )
+        if piece.address and (record := piece.record).nbytes and record.device != "meta"
+    ]
     space, first, start, end = None, 0, 0, 0
-    for on_host, address, index in located:
+    for on_host, address, index, nbytes in sorted(located):
         if on_host is not space or address >= end:
-            space, first, start, end = on_host, index, address, address
-        places[index] = first, address - start
-        end = max(end, address + pieces[index].record.nbytes)
+            space, first, start, end = on_host, index, address, address + nbytes
+        else:
+            places[index], end = (first, address - start), max(end, address + nbytes)
     return places
 
 

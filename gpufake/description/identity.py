@@ -16,7 +16,7 @@ from gpufake.machine.runtime import ACTIVE
 #: The fields that refer to other nodes, singly and under names.
 _LINKS, _NAMED_LINKS = ("base", "grad", "context"), ("parts", "inner")
 _Entry = tuple[ref[Any], list[ref[Any]], Any]
-_FIRST_SWEEP = 1024
+_FIRST_SWEEP = 4096
 
 
 class Memo:
@@ -34,7 +34,7 @@ class Memo:
 
     def put(self, key: Hashable, sources: Sequence[Any], made: Any, note: Any) -> None:
         try:
-            self._entries[key] = ref(made), list(map(ref, sources)), note
+            self._entries[key] = ref(made), [*map(ref, sources)], note
         except TypeError:  # It cannot be held weakly, so it is not held.
             self._entries.pop(key, None)
         if len(self._entries) > self._sweep_at:

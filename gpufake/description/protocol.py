@@ -49,14 +49,13 @@ class Rebuilding(Protocol):
     copy_data: bool
     nodes: tuple[Node, ...]
     storages: tuple[StorageRecord, ...]
+    #: The object that each node describes, or None when rebuilding from a `Description`.
+    sources: list[Any]
     #: Types that the caller vouches for, by `type_name`.
     types: dict[str, type]
 
     def build(self, node: NodeId) -> Any:
         """The fake for a node, made once."""
-
-    def source(self, node: NodeId) -> Any:
-        """The object that a node describes, or None when rebuilding from a `Description`."""
 
     def owners(self, storage: StorageId) -> list[tuple[Any, int]]:
         """Each `owner` given for a storage, and where in it that starts; [] with no sources."""
@@ -65,6 +64,12 @@ class Rebuilding(Protocol):
         """What `make` gave the first time that this storage was asked for, in this call or an
         earlier one on the same live storage. Only for a storage that is not `is_mixed`.
         """
+
+    def earlier(self, storage: StorageId) -> Any:
+        """The first half of `storage`: what was made, or None."""
+
+    def keep(self, storage: StorageId, made: object) -> None:
+        """The second half."""
 
     def is_mixed(self, storage: StorageId) -> bool:
         """Whether arrays of several libraries use it. They then share `bytes_of`."""

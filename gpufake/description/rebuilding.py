@@ -13,7 +13,7 @@ from gpufake.description import adapters, containers, identity, storages
 from gpufake.description.describing import Describer
 from gpufake.description.marks import Marks, choose_axes, policy_of
 from gpufake.description.model import Description
-from gpufake.description.protocol import Adapter, Declined, type_name
+from gpufake.description.protocol import Declined, type_name
 from gpufake.description.records import (
     ArrayRecord,
     NodeId,
@@ -49,20 +49,29 @@ class Rebuilder:
         self.copy_data = copy_data
         self.types = {type_name(kind): kind for kind in types}
         self._formulas, self._live, self._strict = description._formulas, live, strict
+        self.sources: list[Any] = [None] * len(self.nodes) if live is None else live.sources
         self._built: dict[NodeId, Any] = {}
         self._made: dict[StorageId, Any] = {}
         #: Stands for each storage that was made, in this call and in any that reuses it.
         self._tokens: dict[StorageId, object] = {}
         self._placements: dict[NodeId, Placement] = {}
-        self._users: dict[StorageId, dict[NodeId, ArrayRecord]] = defaultdict(dict)
-        has_symbols = bool(self._formulas)
-        for node, record in enumerate(self.nodes):
-            if type(record) is ArrayRecord:
-                self._users[record.storage][NodeId(node)] = record
-                has_symbols |= bool(record.axes)
+        arrays = [record for record in self.nodes if type(record) is ArrayRecord]
+        has_symbols = bool(self._formulas) or any(record.axes for record in arrays)
+        self._has_one_library = len({record.library for record in arrays}) < 2
         # Values may have changed since an earlier call, and each call has symbols of its own.
         is_repeatable = live is not None and not copy_data and not has_symbols
         self._memo = identity.current_memo() if is_repeatable else None
+        # A storage's key holds its record's fields, since the record's own hash is slow.
+        self._keys: list[Hashable] = []
+        self._witnesses: list[list[Any]] = []
+        for whole, pieces in zip(self.storages, live.pieces if live else (), strict=False):
+            key: list[Hashable] = [whole.nbytes, whole.device, whole.pinned]
+            witnesses = []
+            for piece, _ in pieces:
+                key.append(piece.key)
+                witnesses.append(piece.witness)
+            self._keys.append(tuple(key))
+            self._witnesses.append(witnesses)
 
     # Nodes
 
@@ -84,18 +93,21 @@ class Rebuilder:
         self._built[node] = container
         return container
 
-    def source(self, node: NodeId) -> Any:
-        return None if self._live is None else self._live.sources[node]
-
     def copy_of(self, value: Any) -> Any:
         """What takes a live object's place: itself, unless it is in the tree and has been begun."""
         node = None if self._live is None else self._live.ids.get(id(value))
         return value if node is None else self._built.get(node, value)
 
     def _make(self, node: NodeId) -> Any:
-        record, source = self.nodes[node], self.source(node)
+        record, source = self.nodes[node], self.sources[node]
         if (adapter := adapters.for_record(record)) is not None:
-            return self._tensor(node, adapter, source)
+            if (memo := self._memo) is None:
+                return adapter.rebuild(node, record, self)
+            if (earlier := memo.get(id(source))) is not None and self._fits(node, *earlier):
+                return earlier[0]
+            made = adapter.rebuild(node, record, self)
+            memo.put(id(source), (source,), made, (self.nodes, node, self._tokens))
+            return made
         if isinstance(record, OpaqueRecord):
             if record.reason:
                 raise Declined(record.reason)
@@ -105,15 +117,6 @@ class Rebuilder:
         if is_module and source is not None and type(source) is not StandIn:
             return adapters.named(adapters.TORCH).rebuild(node, record, self)
         return containers.rebuild(node, record, self)
-
-    def _tensor(self, node: NodeId, adapter: Adapter, source: Any) -> Any:
-        if self._memo is None:
-            return adapter.rebuild(node, self.nodes[node], self)
-        if (earlier := self._memo.get(id(source))) is not None and self._fits(node, *earlier):
-            return earlier[0]
-        made = adapter.rebuild(node, self.nodes[node], self)
-        self._memo.put(id(source), (source,), made, (self.nodes, node, self._tokens))
-        return made
 
     def _fits(self, node: NodeId, fake: Any, note: Any) -> bool:
         """Whether an earlier fake still does: it and its source may both have been changed."""
@@ -133,34 +136,45 @@ class Rebuilder:
         return [(piece.owner, start) for piece, start in pieces]
 
     def storage(self, storage: StorageId, make: Callable[[], _T]) -> _T:
-        if storage not in self._made:
-            if self._memo is None or self._live is None:
-                self._made[storage] = make()
-            else:
-                key = self._key(storage)
-                if (entry := self._memo.get(key)) is None:
-                    entry = make(), object()
-                    witnesses = [piece.witness for piece, _ in self._live.pieces[storage]]
-                    self._memo.put(key, witnesses, *entry)
-                self._made[storage], self._tokens[storage] = entry
-        made: _T = self._made[storage]
+        made: _T = self.earlier(storage)
+        if made is None:
+            self.keep(storage, made := make())
         return made
 
-    def _key(self, storage: StorageId) -> Hashable:
-        assert self._live is not None
-        return self.storages[storage], *[piece.key for piece, _ in self._live.pieces[storage]]
+    def earlier(self, storage: StorageId) -> Any:
+        if self._memo is None or storage in self._made:
+            return self._made.get(storage)
+        if (entry := self._memo.get(self._keys[storage])) is None:
+            return None
+        self._made[storage], self._tokens[storage] = entry
+        return entry[0]
+
+    def keep(self, storage: StorageId, made: object) -> None:
+        self._made[storage] = made
+        if self._memo is not None:
+            token = self._tokens[storage] = object()
+            self._memo.put(self._keys[storage], self._witnesses[storage], made, token)
 
     @cached_property
     def _earlier_tokens(self) -> dict[StorageId, object]:
         assert self._memo is not None
-        entries = ((storage, self._memo.get(self._key(storage))) for storage in self._users)
+        entries = ((storage, self._memo.get(self._keys[storage])) for storage in self._users)
         tokens = {storage: entry[1] for storage, entry in entries if entry is not None}
         self._tokens.update(tokens)
         return tokens
 
+    @cached_property
+    def _users(self) -> dict[StorageId, dict[NodeId, ArrayRecord]]:
+        users: dict[StorageId, dict[NodeId, ArrayRecord]] = defaultdict(dict)
+        for node, record in enumerate(self.nodes):
+            if type(record) is ArrayRecord:
+                users[record.storage][NodeId(node)] = record
+        return users
+
     def is_mixed(self, storage: StorageId) -> bool:
-        users = self._users[storage]
-        return len(users) > 1 and len({record.library for record in users.values()}) > 1
+        if self._has_one_library:
+            return False
+        return len({record.library for record in self._users[storage].values()}) > 1
 
     def bytes_of(self, storage: StorageId) -> Any:
         record = self.storages[storage]
@@ -236,7 +250,9 @@ def fakeify(
             live = Describer(dynamic, marks)
             description = live.finish(live.add(tree))
         walk = Rebuilder(description, live, copy_data=copy_data, strict=strict, types=types)
-        return walk.build(description._root)
+        fakes = walk.build(description._root)
+        del live, description, walk  # Or the collection that follows would look through them.
+    return fakes
 
 
 def _with_policy(description: Description, dynamic: bool | str) -> Description:

@@ -15,6 +15,7 @@ from gpufake.description.stand_ins import StandIn
 MAX_OBJECTS = 1_000_000
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_PLAIN_CONTAINERS = frozenset({dict, list, tuple})
 #: These lead to the whole program.
 _SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, FrameType, Logger)
 #: Arrays inside their objects, such as a generator's state or a stream's work, are not the user's.
@@ -37,7 +38,7 @@ class Search:
             for item in group:
                 if type(item) in _ATOMS or id(item) in seen or id(item) in self._without_arrays:
                     continue
-                if is_array(item):
+                if type(item) not in _PLAIN_CONTAINERS and is_array(item):
                     return True
                 seen[id(item)] = item
                 if len(seen) > MAX_OBJECTS:
@@ -50,5 +51,7 @@ class Search:
 
 def parts_of(value: Any) -> list[Any]:
     kind = type(value)
+    if kind in _PLAIN_CONTAINERS:
+        return gc.get_referents(value)
     is_shared = issubclass(kind, _SHARED) or str(kind.__module__).startswith(_SHARED_PACKAGES)
     return [] if is_shared and kind is not StandIn else gc.get_referents(value)

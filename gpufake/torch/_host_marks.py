@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import partial
+from typing import cast
 
 import torch
 
 from gpufake.machine.runtime import current
 
 _ops = torch.ops.gpufake
-_new_placeholders = _ops.placeholders.default
+# Whole models come this way. A boxed call costs less, and no `__torch_function__` mode sees it.
+_new_placeholders = partial(torch._C._dispatch_call_boxed, _ops.placeholders.default._handle)
 
 
 class Origin(IntEnum):
@@ -35,8 +38,10 @@ def copy_placeholders(tensor: torch.Tensor, values: torch.Tensor) -> None:
 
 
 def placeholders(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        tensor: torch.Tensor = _new_placeholders(shape, dtype)
+    if torch._C._len_torch_dispatch_stack():
+        with torch._C._DisableTorchDispatch():
+            return cast(torch.Tensor, _new_placeholders(shape, dtype))
+    tensor: torch.Tensor = _new_placeholders(shape, dtype)
     return tensor
 
 

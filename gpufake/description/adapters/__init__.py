@@ -52,10 +52,6 @@ def for_type(kind: type) -> Adapter | None:
     return None
 
 
-def for_value(value: Any) -> Adapter | None:
-    return for_type(type(value)) or for_instance(value)
-
-
 def for_instance(value: Any) -> Adapter | None:
     """The CUDA array interface may be an attribute of the instance, or come through a proxy."""
     if isinstance(value, type):
@@ -68,6 +64,6 @@ def for_instance(value: Any) -> Adapter | None:
 
 
 def for_record(record: Node) -> Adapter | None:
-    if isinstance(record, ArrayRecord | SparseRecord):
+    if isinstance(record, (ArrayRecord, SparseRecord)):
         return named(_BY_LIBRARY[record.library])
     return named(TORCH) if isinstance(record, WrapperRecord) else None

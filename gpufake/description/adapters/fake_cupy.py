@@ -51,7 +51,7 @@ def rebuild(node: NodeId, record: ArrayRecord, walk: Rebuilder) -> ndarray:
     placed = walk.placement(node)
     dtype = COMMON.get(record.dtype) or as_dtype(numpy_dtype(record.dtype), for_view=True)
     meta = tensor_meta(placed.shape, placed.strides, dtype)
-    source = walk.source(node)
+    source = walk.sources[node]
     kind = type(source) if isinstance(source, ndarray) else ndarray
     array = kind._over(meta, walk.device_storage(record.storage, placed.nbytes), placed.offset)
     if record.base is not None and isinstance(base := walk.build(record.base), ndarray):

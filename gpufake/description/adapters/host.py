@@ -93,7 +93,7 @@ def rebuild(node: NodeId, record: ArrayRecord, walk: Rebuilding) -> NDArray[Any]
         array = np.ndarray(shape, dtype, whole.view(_Fence).view(_Fence), record.offset, strides)
     if record.readonly:
         array.flags.writeable = False
-    source = walk.source(node)
+    source = walk.sources[node]
     is_special = type(source) is np.ndarray or isinstance(source, np.memmap | PinnedArray)
     return array.view(type(source)) if isinstance(source, np.ndarray) and not is_special else array
 

@@ -57,7 +57,7 @@ def restore(tensor: Tensor, state: Autograd | None, walk: Rebuilding) -> Tensor:
 def tensor_at(node: NodeId, walk: Rebuilding) -> Tensor:
     """The fake of a tensor that another is made of. The original must never stand in for it."""
     fake = walk.build(node)
-    if not isinstance(fake, Tensor) or fake is walk.source(node):
+    if not isinstance(fake, Tensor) or fake is walk.sources[node]:
         reason = getattr(walk.nodes[node], "reason", "") or "something that is not a tensor"
         raise Declined(f"a tensor that holds {reason}")
     return fake

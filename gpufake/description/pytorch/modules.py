@@ -35,10 +35,10 @@ def describe(module: Module, walk: Describing) -> ObjectRecord:
 
 def rebuild(node: NodeId, record: ObjectRecord, walk: Rebuilding) -> Module:
     """A working copy. Settings are shared with the original; tables and hooks are its own."""
-    source = walk.source(node)
+    source = walk.sources[node]
     module: Module = object.__new__(type(source))
     fakes = {name: walk.build(child) for name, child in record.fields}
-    replacements = {id(walk.source(child)): fakes[name] for name, child in record.fields}
+    replacements = {id(walk.sources[child]): fakes[name] for name, child in record.fields}
     replacements[id(source)] = module
     state = vars(module)
     state.update((name, _rebound(value, replacements)) for name, value in vars(source).items())

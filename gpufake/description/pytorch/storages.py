@@ -7,7 +7,7 @@ import importlib
 import weakref
 from functools import cache
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,16 +36,10 @@ def new_tensor_filling(
     storage: StorageId, shape: tuple[int, ...], dtype: torch.dtype, walk: Rebuilding
 ) -> Tensor | None:
     """A contiguous tensor that is all of a storage not yet made. One step costs half of two."""
-    if walk.copy_data or walk.is_mixed(storage):
+    if walk.copy_data or walk.is_mixed(storage) or walk.earlier(storage) is not None:
         return None
-    tensor = None
-
-    def make() -> UntypedStorage:
-        nonlocal tensor
-        tensor = _new_tensor(storage, shape, dtype, walk)
-        return tensor.untyped_storage()
-
-    walk.storage(storage, make)
+    tensor = _new_tensor(storage, shape, dtype, walk)
+    walk.keep(storage, tensor.untyped_storage())
     return tensor
 
 
@@ -116,7 +110,8 @@ def _new_tensor(
     marks = _host_marks()
     try:
         if not record.pinned:
-            return cast(Tensor, marks.placeholders(shape, dtype))
+            tensor: Tensor = marks.placeholders(shape, dtype)
+            return tensor
         whole = marked = torch.empty(size=shape, dtype=dtype, device=_CPU, pin_memory=True)
     except RuntimeError:  # More than the system will promise to PyTorch's allocator.
         whole = _over_pages(walk.bytes_of(storage), shape, dtype)

@@ -89,7 +89,7 @@ def rebuild(node: NodeId, record: ArrayRecord, walk: Rebuilding) -> Tensor:
         tensor = autograd.restore(tensor, record.autograd, walk)
     if record.axes:
         marks.keep(tensor, record.axes)
-    source = walk.source(node)
+    source = walk.sources[node]
     if source is not None and type(source) in _PLAIN and source.__dict__:
         copy_attributes(source, tensor)
     return tensor

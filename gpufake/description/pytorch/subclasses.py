@@ -86,7 +86,7 @@ def _describe_jagged(tensor: Any, walk: Describing) -> WrapperRecord:
 
 def rebuild(node: NodeId, record: WrapperRecord, walk: Rebuilding) -> Tensor:
     inner = {name: autograd.tensor_at(part, walk) for name, part in record.inner}
-    source = walk.source(node)
+    source = walk.sources[node]
     if record.kind == "jagged" or (source is None and record.type_name == distributed.NAME):
         context = contexts.decode(record, walk)
         build = _jagged if record.kind == "jagged" else distributed.rebuild
