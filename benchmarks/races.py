@@ -18,7 +18,8 @@ from typing import Any
 import gpufake
 import gpufake.cupy as cp
 from gpufake.analysis.races import RaceAnalysis
-from gpufake.machine.log import CHUNK_SIZE, Entry
+from gpufake.machine.events import Event
+from gpufake.machine.log import CHUNK_SIZE, Tables
 
 Program = Callable[[int], None]
 #: Tables double as they fill, so time and memory do not grow quite evenly.
@@ -63,11 +64,13 @@ def columns(slices: int) -> None:
 
 def run(program: Program, size: int, *, checked: bool = True, spy: Any = None) -> float:
     with gpufake.Machine() as machine:
-        machine._races.compiled = True
+        machine._reporter.races.checker.compiled = True
         consumers = machine._runtime.log.consumers
         if not checked:
-            consumers.remove(machine._races)
-        consumers.extend([] if spy is None else [spy])
+            consumers.remove(machine._reporter.races)
+        if spy is not None:
+            consumers.append(spy)
+            spy.source = machine._log.tables
         start = time.process_time()
         program(size)
         status = machine.report().status
@@ -77,20 +80,25 @@ def run(program: Program, size: int, *, checked: bool = True, spy: Any = None) -
     return seconds
 
 
-class Tape(list[Entry]):
-    def consume(self, entries: Iterator[Entry]) -> None:
-        self.extend(entries)
+class Tape(list[Event]):
+    def __init__(self) -> None:
+        self.source, self.tables = Tables(), Tables()
+
+    def consume(self, events: Iterator[Event]) -> None:
+        self.extend(events)
+        self.tables.streams.update(self.source.streams)
+        self.tables.plans.update(self.source.plans)
 
 
-def entries_a_second() -> float:
+def events_a_second() -> float:
     """Of the whole analysis: encoding the log, and the compiled pass."""
     tape = Tape()
     run(ring, 100_000, checked=False, spy=tape)
     chunks = [tape[at : at + CHUNK_SIZE] for at in range(0, len(tape), CHUNK_SIZE)]
     rates = []
     for _ in range(5):
-        analysis = RaceAnalysis()
-        analysis.compiled = True
+        analysis = RaceAnalysis(tape.tables)
+        analysis.checker.compiled = True
         start = time.process_time()
         for chunk in chunks:
             analysis.consume(iter(chunk))
@@ -130,8 +138,8 @@ def main() -> int:
         grows_evenly(rows, 10**5, flat=False),
         grows_evenly(columns, 10**5, flat=False),
     ]
-    rate, share = entries_a_second(), overhead()
-    print(f"8 streams: {rate / 1e6:.2f} million log entries a second (target 2)")
+    rate, share = events_a_second(), overhead()
+    print(f"8 streams: {rate / 1e6:.2f} million log events a second (target 2)")
     print(f"checking adds {share:.0%} to a dry run (target 30%)")
     return 0 if all(met) and rate >= 2e6 and share <= 0.3 else 1
 

@@ -8,12 +8,17 @@ import math
 import typing
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpufake.description import checks
-from gpufake.description.model import Description
 from gpufake.description.records import MAX_DEPTH, Node, NodeId, Scalar, StorageId, StorageRecord
 from gpufake.json_files import JsonFileError, Readers, check_header, parse_json, quote, read, take
+
+if TYPE_CHECKING:
+    from gpufake.description.model import Description
+
+#: What a `Description` is made from: its storages, its nodes and its root.
+Tables = tuple[tuple[StorageRecord, ...], tuple[Node, ...], NodeId]
 
 FORMAT = "gpufake-description"
 VERSION = 1
@@ -81,7 +86,7 @@ def _encode(value: Any) -> Any:
     return value
 
 
-def from_json(text: str | bytes) -> Description:
+def from_json(text: str | bytes) -> Tables:
     document = parse_json(text, max_bytes=MAX_BYTES, max_depth=MAX_JSON_DEPTH)
     check_header(document, FORMAT, VERSION)
     file = read(document, _File)
@@ -105,7 +110,7 @@ def from_json(text: str | bytes) -> Description:
             checker.add(node)
         except JsonFileError as error:
             raise error.within(entries[given].place) from None
-    return Description(storages, tuple(checker.nodes), NodeId(node_ids[file.root]))
+    return storages, tuple(checker.nodes), NodeId(node_ids[file.root])
 
 
 def _entries(rows: tuple[Any, ...], table: str) -> dict[int, _Entry]:

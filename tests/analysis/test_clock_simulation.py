@@ -10,7 +10,8 @@ import pytest
 from gpufake.analysis.clock import ClockAnalysis, analysis, device
 from gpufake.analysis.cost import Basis, Cost
 from gpufake.analysis.timeline import Timeline
-from gpufake.machine import log
+from gpufake.machine import events
+from gpufake.machine.log import Tables
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.streams import Mark, Stream, StreamKind
 from gpufake.rules.plan import Engine, Plan
@@ -29,14 +30,14 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(device, "predict", lambda plan, profile: plan.detail)
     monkeypatch.setattr(device, "QUEUE_DEPTH", DEPTH)
     monkeypatch.setattr(analysis, "QUEUE_DEPTH", DEPTH)
-    monkeypatch.setattr(analysis, "_ENTRIES_BETWEEN_SUMMARIES", 6)
+    monkeypatch.setattr(analysis, "_EVENTS_BETWEEN_SUMMARIES", 6)
 
 
-def new_clock():
+def new_clock(tables):
     profile = load_profile("h100")
     ticks = {"launch": CALL, "event": EVENT, "allocation": ALLOCATION}
     measured = {f"host.{name}_seconds": count * TICK for name, count in ticks.items()}
-    return ClockAnalysis([type(profile)(**{**vars(profile), "measured": measured})] * 2)
+    return ClockAnalysis([type(profile)(**{**vars(profile), "measured": measured})] * 2, tables)
 
 
 def random_program(seed, length=40):
@@ -53,18 +54,39 @@ def random_program(seed, length=40):
             shares = draw.uniform(0.15, 1), draw.choice([1.0, draw.uniform(0.15, 1)])
             cost = Cost(draw.uniform(10, draw.choice([40, 400])) * TICK, *shares, Basis.SCALED)
             plan = Plan("work", (), engine=draw.choice(ENGINES), detail=cost)
-            entries.append((log.LAUNCH, site, stream, 0, plan, []))
+            entries.append((events.Launch, site, stream, 0, plan, []))
         elif choice < 0.72:
-            entries.append((log.ALLOCATE, site, stream, 0, 0, 0, 512, None))
+            entries.append((events.Allocate, site, stream, 0, 0, 0, 512, None))
         elif choice < 0.84 or not marks:
             marks.append(Mark(stream))
-            entries.append((log.RECORD, site, stream, 0, marks[-1]))
+            entries.append((events.Record, site, stream, 0, marks[-1]))
         elif choice < 0.96:
-            entries.append((log.WAIT, site, stream, 0, draw.choice(marks[-3:])))
+            entries.append((events.Wait, site, stream, 0, draw.choice(marks[-3:])))
         else:
             target = draw.choice([stream, stream.device, draw.choice(marks)])
-            entries.append((log.SYNCHRONIZE, site, target, 0, "a wait"))
-    return [*entries, (log.SYNCHRONIZE, site, gpus[0], 0, "a wait")], marks
+            entries.append((events.Synchronize, site, target, 0, "a wait"))
+    return [*entries, (events.Synchronize, site, gpus[0], 0, "a wait")], marks
+
+
+def as_events(entries):
+    """With their tables."""
+    tables, made = Tables(), []
+    for kind, site, target, _, detail, *_ in entries:
+        runtime = getattr(target, "device", target).runtime
+        tables.streams.update(runtime.log.tables.streams)
+        call = site.id, 0, 0
+        if kind is events.Launch:
+            tables.plans[detail.id] = detail
+            made.append(kind(*call, target.id, detail.id, ()))
+        elif kind is events.Allocate:
+            made.append(kind(site.id, 0, 0, target.id, 512, None, None, False, 1, 0, 0, 512))
+        elif kind is events.Record:
+            made.append(kind(*call, target.device.index, target.id, detail.id))
+        elif kind is events.Wait:
+            made.append(kind(*call, target.id, detail.id, detail.stream.id))
+        else:
+            made.append(runtime.synchronization(target, detail, site))
+    return made, tables
 
 
 class Job:
@@ -79,18 +101,18 @@ class Simulation:
     def __init__(self, entries):
         self.now, self.jobs, self.marks, self.busy = 0.0, [], {}, defaultdict(float)
         for kind, _, target, _, detail, *_ in entries:
-            if kind == log.ALLOCATE:
+            if kind == events.Allocate:
                 self.spend(ALLOCATION)
-            elif kind == log.SYNCHRONIZE:
+            elif kind == events.Synchronize:
                 self.finish(self.covered_by(target))
-            elif kind == log.LAUNCH:
+            elif kind == events.Launch:
                 launches = [job for job in self.covered_by(target.device) if job.plan]
                 self.finish(launches[-DEPTH:][:1] if len(launches) >= DEPTH else [])
                 self.spend(CALL)
                 self.jobs.append(Job(target, self.covered_by(target), detail))
             else:
                 self.spend(EVENT)
-                awaited = [self.marks[detail]] if kind == log.WAIT else []
+                awaited = [self.marks[detail]] if kind == events.Wait else []
                 self.jobs.append(Job(target, self.covered_by(target) + awaited))
                 self.marks.setdefault(detail, self.jobs[-1])
         self.finish(self.jobs)
@@ -136,9 +158,10 @@ class Simulation:
             job.end = self.now if job.left < 1e-15 else None
 
 
-def run(entries, chunk, timeline=None):
-    clock = new_clock()
-    clock.timeline = timeline
+def run(entries, chunk, has_timeline=False):
+    entries, tables = as_events(entries)
+    clock = new_clock(tables)
+    clock.listeners += [Timeline(tables, ["a", "b"], [(0, 0)] * 2)] * has_timeline
     for start in range(0, len(entries), chunk):
         clock.consume(iter(entries[start : start + chunk]))
     return clock
@@ -152,7 +175,7 @@ def test_times_agree_with_the_simulation(seeds):
         times = clock.breakdown()
         assert times.seconds == pytest.approx(expected.now), seed
         ends = [expected.marks[mark].end for mark in marks]
-        assert list(map(clock.time_of, marks)) == pytest.approx(ends), seed
+        assert [clock.time_of(mark.id) for mark in marks] == pytest.approx(ends), seed
         idle = [1 - expected.busy[index] / expected.now for index in range(2)]
         assert [each.idle_share for each in times.devices] == pytest.approx(idle), seed
         assert sum(times.path_totals) == pytest.approx(expected.now), seed
@@ -161,9 +184,9 @@ def test_times_agree_with_the_simulation(seeds):
 def test_the_timeline_has_the_simulations_ends():
     for seed in range(20):
         entries, _ = random_program(seed)
-        clock = run(entries, 7, Timeline(["a", "b"], [(0, 0)] * 2))
-        events = clock.timeline.to_dict()["traceEvents"]
-        ends = [e["ts"] + e["dur"] for e in events if e["name"] == "work" and e["pid"]]
+        clock = run(entries, 7, has_timeline=True)
+        trace = clock.listeners[0].to_dict()["traceEvents"]
+        ends = [e["ts"] + e["dur"] for e in trace if e["name"] == "work" and e["pid"]]
         expected = [job.end * 1e6 for job in Simulation(entries).jobs if job.plan]
         assert ends == pytest.approx(expected, abs=0.01), seed
 
@@ -171,14 +194,14 @@ def test_the_timeline_has_the_simulations_ends():
 def test_the_critical_path_does_not_depend_on_chunks_or_a_timeline():
     for seed in range(20):
         entries, _ = random_program(seed, 200)
-        whole = run(entries, len(entries), Timeline(["a", "b"], [(0, 0)] * 2)).breakdown()
+        whole = run(entries, len(entries), has_timeline=True).breakdown()
         for site, share in run(entries, 3).breakdown().critical_path.items():
             assert share == pytest.approx(whole.critical_path[site]), seed
 
 
 def test_memory_stays_flat():
-    entries, _ = random_program(0, 500)
-    clock, sizes = new_clock(), []
+    entries, tables = as_events(random_program(0, 500)[0])
+    clock, sizes = new_clock(tables), []
     tracemalloc.start()
     for _ in range(2):
         for _ in range(8):

@@ -8,7 +8,7 @@ import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy import _cupyx as cupyx
 from gpufake.cupy._cupyx import lapack
-from gpufake.machine.log import LAUNCH
+from gpufake.machine.events import Launch
 from gpufake.machine.values import known_values
 
 SINGULAR = [[1.0, 2.0], [2.0, 4.0]]
@@ -145,7 +145,8 @@ def test_a_workspace_is_counted_and_called_an_estimate():
 def test_the_work_of_a_factorisation_is_the_textbook_count(dtype, factor):
     with gpufake.Machine() as machine:
         cp.linalg.cholesky(cp.empty((5, 300, 300), dtype))
-        plans = [entry[4] for entry in machine._runtime.log.entries if entry[0] == LAUNCH]
+        log = machine._log
+        plans = [log.tables.plans[each.plan] for each in log.events if type(each) is Launch]
     assert [plan.flops for plan in plans if plan.name == "potrf"] == [5 * factor * 300**3 // 3]
 
 

@@ -5,7 +5,7 @@ from support.oracle import assert_like_cupy
 import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy._core.cuda_source import CudaSource
-from gpufake.machine.log import LAUNCH
+from gpufake.machine.events import Launch
 from gpufake.machine.values import known_values
 from gpufake.rules.plan import PARTIAL, READ, UNCERTAIN, UPDATE
 
@@ -94,7 +94,7 @@ def test_kernels_are_found_by_their_symbols(code, is_found):
 
 class Launches(list):
     def consume(self, entries):
-        self.extend(entry for entry in entries if entry[0] == LAUNCH)
+        self.extend(entry for entry in entries if type(entry) is Launch)
 
 
 @pytest.mark.parametrize(
@@ -129,8 +129,8 @@ def test_const_pointers_are_read_and_the_rest_may_be_written():
         x, y, stream = cp.ones(8, "f"), cp.ones(8, "f"), cp.cuda.Stream()
         cp.RawKernel(SCALE, "scale")((1,), (4,), (x, y[:4], np.float32(2), 4), stream=stream)
         machine._runtime.log.flush()
-        _, _, queue, _, plan, _ = launches[-1]
-        assert queue is stream._resolve()
+        plan = machine._log.tables.plans[launches[-1].plan]
+        assert launches[-1].stream == stream._resolve().id
         assert plan.modes == (READ, UPDATE | UNCERTAIN | PARTIAL)
         assert plan.detail.writable_pointers == 1
         assert known_values(x) is not None

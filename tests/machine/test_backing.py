@@ -10,7 +10,7 @@ from support.oracle import null_device
 
 import gpufake
 import gpufake.cupy as cp
-from gpufake.machine.log import RECORD, SYNCHRONIZE, WAIT
+from gpufake.machine.events import Record, Synchronize, Wait
 from gpufake.machine.profiles import load_profile
 
 
@@ -38,7 +38,7 @@ def orderings(machine):
 
     class Kinds(list):
         def consume(self, entries):
-            self.extend(entry[0] for entry in entries if entry[0] in (RECORD, WAIT, SYNCHRONIZE))
+            self.extend(type(each) for each in entries if type(each) in (Record, Wait, Synchronize))
 
     kinds = Kinds()
     machine._runtime.log.consumers.append(kinds)
@@ -124,10 +124,10 @@ def test_unfinished_real_work_does_not_order_the_host(device, orderings):
     device.busy |= {stream.ptr, event.ptr}
     assert (stream.done, event.done) == (False, False)
     assert cp.cuda.runtime.streamQuery(stream.ptr) == cp.cuda.runtime.eventQuery(event.ptr) == 600
-    assert orderings() == [RECORD, WAIT]
+    assert orderings() == [Record, Wait]
     device.busy.clear()
     assert event.done
-    assert orderings() == [RECORD, WAIT, SYNCHRONIZE]
+    assert orderings() == [Record, Wait, Synchronize]
 
 
 def test_a_real_error_is_the_programs_and_orders_nothing(cupy, orderings, monkeypatch):
@@ -137,7 +137,7 @@ def test_a_real_error_is_the_programs_and_orders_nothing(cupy, orderings, monkey
     monkeypatch.setattr(cupy.cuda, "get_elapsed_time", not_ready)
     with pytest.raises(cp.cuda.runtime.CUDARuntimeError, match="cudaErrorNotReady"):
         cp.cuda.get_elapsed_time(cp.cuda.Stream.null.record(), cp.cuda.Stream.null.record())
-    assert orderings() == [RECORD, RECORD]
+    assert orderings() == [Record, Record]
 
 
 def test_a_measured_time_that_leaves_out_modelled_work_says_so(machine):

@@ -22,12 +22,13 @@ class Collector:
 
 def test_an_interrupted_flush_loses_and_repeats_nothing():
     consumers = [Collector(interrupt_at=(3,)), Collector()]
-    log = Log(consumers)
+    log = Log()
+    log.consumers += consumers
     entries = [(number,) for number in range(8)]
-    log.entries += entries[:6]
+    log.events += entries[:6]
     with pytest.raises(KeyboardInterrupt):
         log.flush()
-    log.entries += entries[6:]
+    log.events += entries[6:]
     log.flush()
     assert [consumer.seen for consumer in consumers] == [entries, entries]
 
@@ -44,13 +45,13 @@ def test_an_interrupted_flush_loses_and_repeats_nothing():
 def test_a_long_program_retains_nothing(step, monkeypatch):
     with gpufake.Machine() as machine:
         # The clock's history grows between its summaries, so both readings have to follow one.
-        monkeypatch.setattr("gpufake.analysis.clock.analysis._ENTRIES_BETWEEN_SUMMARIES", 0)
+        monkeypatch.setattr("gpufake.analysis.clock.analysis._EVENTS_BETWEEN_SUMMARIES", 0)
         array = cp.empty((1024, 1024))
 
         def retained():
             for _ in range(2000):
                 step(array)
-            assert len(machine._runtime.log.entries) < 1000
+            assert len(machine._runtime.log.events) < 1000
             machine._runtime.log.flush()
             gc.collect()
             return tracemalloc.get_traced_memory()[0]

@@ -189,7 +189,7 @@ def check(seed, compiled):
     """Returns the kinds of race that the program has."""
     devices = 1 + seed % 2
     with gpufake.Machine(gpus=devices) as machine:
-        machine._races.compiled = compiled
+        machine._reporter.races.checker.compiled = compiled
         program = RandomProgram(seed, devices)
         program.run(program.random.choice([20, 60, 250]))
     races = program.races()

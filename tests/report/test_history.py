@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import gpufake
@@ -10,10 +11,10 @@ import gpufake.cupy as cp
 from gpufake.analysis.history import recorder, spans
 from gpufake.analysis.history.levels import Levels
 from gpufake.analysis.history.model import Activity
-from gpufake.machine.log import ALLOCATE
+from gpufake.analysis.memory import DeviceMemory
 from gpufake.machine.roles import Role
 from gpufake.meta.storage import storage_ids
-from gpufake.sites import site_at
+from gpufake.sites import SITES, site_at
 
 
 @pytest.fixture
@@ -76,31 +77,36 @@ def test_streams_beyond_the_limit_share_a_track(small_limits):
 @pytest.mark.parametrize("seed", range(5))
 def test_each_kept_level_is_a_state_that_occurred_with_roles_that_came_later(seed):
     draw = random.Random(seed)
-    levels, live, roles, states = Levels(40, {}, 0, {}), [], {}, [[]]
+    levels, live, roles, states = Levels(40, DeviceMemory(SITES)), [], {}, [[]]
+    times, changes, labels = [], [], []
     for step in range(1500):
-        time = step // 7 * (seed % 2)
+        times.append(step // 7 * (seed % 2))
         if live and draw.random() < 0.48:
-            entry = live.pop(draw.randrange(len(live)))
-            levels.free(time, entry, roles.get(entry))
+            _, site, size = entry = live.pop(draw.randrange(len(live)))
+            changes.append((-size, 0, 0, site.id, roles.get(entry, -1)))
         else:
             site, size = site_at("a.py", draw.randrange(5)), draw.randrange(1, 10**9)
-            live.append((ALLOCATE, site, None, next(storage_ids), 0, 0, size, None))
-            levels.allocate(time, live[-1])
+            live.append((next(storage_ids), site, size))
+            changes.append((size, 0, live[-1][0], site.id, -1))
         states.append(live[:])
         if live and draw.random() < 0.2 and (entry := draw.choice(live)) not in roles:
             roles[entry] = draw.choice(list(Role))
-            levels.label(entry, roles[entry])
+            labels.append((entry[0], roles[entry], entry[2]))
+        if draw.random() < 0.05 or step == 1499:
+            label_rows = np.array(labels, int).reshape(-1, 3).T
+            levels.add(np.array(times, float), np.array(changes).T, label_rows)
+            times, changes, labels = [], [], []
 
     held = Counter()
-    for level in levels.curve().levels:
+    for level in levels.curve(SITES).levels:
         covered, states = states[: level.changes], states[level.changes :]
-        highest = max(covered, key=lambda state: sum(entry[6] for entry in state))
+        highest = max(covered, key=lambda state: sum(entry[2] for entry in state))
         expected = Counter()
         for entry in highest:
-            expected[entry[1]] += entry[6]
+            expected[entry[1]] += entry[2]
             if entry in roles:
-                expected[roles[entry]] += entry[6]
+                expected[roles[entry]] += entry[2]
         held.update(level.steps)
         assert held == expected
-        assert level.allocated == sum(entry[6] for entry in highest)
+        assert level.allocated == sum(entry[2] for entry in highest)
     assert not states

@@ -1,14 +1,14 @@
 """The plans that a call launches, and what the cost model makes of them."""
 
 from gpufake.analysis.cost import predict
-from gpufake.machine.log import LAUNCH
+from gpufake.machine.events import Launch
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.runtime import current
 
 
 class _Plans(list):
     def consume(self, entries):
-        self.extend(entry[4] for entry in entries if entry[0] == LAUNCH)
+        self.extend(current().log.tables.plans[e.plan] for e in entries if type(e) is Launch)
 
 
 def plans_of(call):

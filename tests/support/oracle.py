@@ -12,7 +12,7 @@ import pytest
 
 import gpufake
 import gpufake.cupy as fake
-from gpufake.machine.log import SYNCHRONIZE
+from gpufake.machine.events import Synchronize
 
 DTYPES = [np.dtype(code).name for code in "?bBhHiIlLefdFD"]
 #: One of each kind, for sweeps that would be too large over every dtype.
@@ -100,7 +100,7 @@ class _SyncCounter:
     count = 0
 
     def consume(self, entries):
-        self.count += sum(entry[0] == SYNCHRONIZE and bool(entry[4]) for entry in entries)
+        self.count += sum(type(each) is Synchronize and bool(each.reason) for each in entries)
 
 
 def assert_like_cupy(program, *, readback=(), ignore=()):

@@ -9,7 +9,7 @@ import numpy as np
 import gpufake
 import gpufake.cupy as fake
 from gpufake.cupy._core import masks, transfers
-from gpufake.machine.log import SYNCHRONIZE
+from gpufake.machine.events import Synchronize
 from gpufake.machine.values import known_values
 from support.oracle import null_device
 from support.scipy_calls import INPUTS
@@ -92,7 +92,7 @@ def assert_metadata_like_cupy(module, call):
 
     class Waits:
         def consume(self, entries):
-            waits.extend(entry for entry in entries if entry[0] == SYNCHRONIZE and entry[4])
+            waits.extend(entry for entry in entries if type(entry) is Synchronize and entry.reason)
 
     with (
         gpufake.Machine(values="real") as machine,

@@ -15,7 +15,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine import torchrun
-from gpufake.machine.log import LAUNCH, RECORD, WAIT
+from gpufake.machine.events import Collective, Launch, Record, Wait
+from gpufake.machine.runtime import current
 from gpufake.rules.plan import READ, UPDATE, WRITE
 from gpufake.torch._tensors import known
 
@@ -54,8 +55,12 @@ def log(machine):
     return take
 
 
+def plans(entries):
+    return [current().log.tables.plans[each.plan] for each in entries if type(each) is Launch]
+
+
 def collectives(entries):
-    return [e[4] for e in entries if e[0] == LAUNCH and e[4].name.startswith("nccl::")]
+    return [plan for plan in plans(entries) if plan.name.startswith("nccl::")]
 
 
 def ones(*shape, **options):
@@ -84,13 +89,23 @@ def test_an_asynchronous_collective_is_ordered_by_events(nccl, log):
     x = ones(8)
     log()
     handle = dist.all_reduce(x, async_op=True)
-    record, wait, launch, *_ = [e for e in log() if e[0] in (LAUNCH, RECORD, WAIT)]
-    assert (record[2].number, wait[4], wait[2]) == (0, record[4], launch[2])
-    assert launch[2].number and launch[4].modes == (UPDATE,)
+    record, wait, launch, *_ = [e for e in log() if type(e) in (Launch, Record, Wait)]
+    default = current().gpu.default_stream.id
+    assert (record.stream, wait.mark, wait.stream) == (default, record.mark, launch.stream)
+    assert launch.stream != default and plans([launch])[0].modes == (UPDATE,)
     handle.wait()
-    (wait,) = [e for e in log() if e[0] == WAIT]
-    assert wait[2].number == 0 and wait[4].stream is launch[2]
+    (wait,) = [e for e in log() if type(e) is Wait]
+    assert (wait.stream, wait.source) == (default, launch.stream)
     assert handle.is_completed()
+
+
+def test_collectives_are_numbered_within_their_groups(nccl, log):
+    pair = dist.new_group([0, 1])
+    for group in (None, pair, None):
+        dist.all_reduce(ones(8), group=group)
+    world = dist.group.WORLD.group_name
+    found = [(each.group, each.sequence) for each in log() if type(each) is Collective]
+    assert found == [(world, 0), (pair.group_name, 0), (world, 1)]
 
 
 def test_inputs_live_until_the_wait(nccl):
@@ -278,7 +293,7 @@ def test_training_has_no_race(nccl, machine, log, sharded):
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-    assert len({entry[2] for entry in log() if entry[0] == LAUNCH}) > 1
+    assert len({each.stream for each in log() if type(each) is Launch}) > 1
     assert not races(machine), str(machine.report())
 
 
@@ -423,7 +438,7 @@ def test_context_parallelism(nccl, machine, log, backend):
         result.sum().backward()
     assert result.shape == (2, 4, 256 // RANKS, 64) and scale.grad is not None
     # Each rank's queries meet every rank's keys, forward and backward.
-    names = [entry[4].name for entry in log() if entry[0] == LAUNCH]
+    names = [plan.name for plan in plans(log())]
     assert sum("attention" in name for name in names) == 2 * RANKS
     assert not races(machine), str(machine.report())
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import math
 from functools import partial
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from gpufake.json_files import JsonFileError, check_header, choose, convert, parse_json, quote, read
 from gpufake.sites import UNKNOWN_SITE, Site
-from gpufake.tracing.graph.nodes import NODE_KINDS, VALUE_KINDS, Formula, Graph, Named, Node, Value
+from gpufake.tracing.graph.nodes import NODE_KINDS, VALUE_KINDS, Formula, Named, Node, Value
 from gpufake.tracing.graph.printing import spell
 from gpufake.tracing.graph.values import MAX_NESTING
+
+if TYPE_CHECKING:
+    from gpufake.tracing.graph.model import Graph
 
 FORMAT, VERSION = "gpufake-graph", 1
 MAX_BYTES = 64 << 20
@@ -77,7 +80,7 @@ def _argument(thing: Any) -> Any:
     return {"text": spell(thing)}
 
 
-def from_json(text: str | bytes) -> Graph:
+def from_json(text: str | bytes) -> _File:
     document = parse_json(text, max_bytes=MAX_BYTES, max_depth=MAX_DEPTH)
     check_header(document, FORMAT, VERSION)
     values = _Values()
@@ -89,7 +92,8 @@ def from_json(text: str | bytes) -> Graph:
         "kind": partial(choose, choices=NODE_KINDS),
         Site: lambda site: UNKNOWN_SITE if site is None else convert(site, Site),
     }
-    return Graph(**read(document, _File, readers, defaults=False))
+    file: _File = read(document, _File, readers, defaults=False)
+    return file
 
 
 _VALUE_READERS: dict[Any, Any] = {

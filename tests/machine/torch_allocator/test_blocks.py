@@ -55,7 +55,7 @@ def test_sizes_of_blocks_and_segments(nbytes, allocated, reserved):
     storage = rig.take(nbytes)
     assert storage.nbytes == rig.figure("requested_bytes") == nbytes
     assert (rig.figure("allocated_bytes"), rig.reserved_mib()) == (allocated, reserved)
-    assert not nbytes or storage.entry[6] == allocated
+    assert not nbytes or storage.allocation.nbytes == allocated
 
 
 class BruteForce:

@@ -39,7 +39,7 @@ def test_oversize_blocks_are_not_split(settings, megabytes, allocated, reserved)
     rig = Rig(settings)
     rig.take(100 * MIB)
     storage = rig.take(megabytes * MIB)
-    assert (storage.entry[6] / MIB, rig.reserved_mib()) == (allocated, reserved)
+    assert (storage.allocation.nbytes / MIB, rig.reserved_mib()) == (allocated, reserved)
     stats = rig.allocator.stats()
     assert stats["max_split_size"] == (40 * MIB if settings else -1)
     assert stats["oversize_allocations"]["current"] == (allocated >= 40)
@@ -69,7 +69,7 @@ def test_oversize_blocks_go_back_before_the_rest_of_the_cache():
     ],
 )
 def test_rounding_by_divisions_of_powers_of_two(divisions, nbytes, size):
-    assert Rig(f"roundup_power2_divisions:{divisions}").take(nbytes).entry[6] == size
+    assert Rig(f"roundup_power2_divisions:{divisions}").take(nbytes).allocation.nbytes == size
 
 
 @pytest.mark.parametrize(("allowed", "left"), [(None, [30, 40, 50]), (120, [40, 50])])
