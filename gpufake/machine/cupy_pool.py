@@ -8,6 +8,7 @@ import sys
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gpufake.errors import DeviceMemoryError, UnsupportedError
@@ -149,7 +150,7 @@ class PooledStorage(Storage):
 
 
 class CupyPool:
-    __slots__ = ("__dict__", "__weakref__", "_arenas", "_lock", "gpu", "id", "managed", "returned")
+    __slots__ = ("__dict__", "_arenas", "_lock", "_used_bytes", "gpu", "id", "managed", "returned")
 
     def __init__(
         self,
@@ -279,10 +280,11 @@ class CupyPool:
                 self.gpu.release(dropped, managed=self.managed)
 
     def _collect(self) -> None:
-        while self.returned:
-            block = self.returned.pop(0)
-            self._used_bytes -= block.size
-            block.arena.put(block)
+        with suppress(IndexError):  # Compiled code takes from the list without the lock.
+            while self.returned:
+                block = self.returned.pop(0)
+                self._used_bytes -= block.size
+                block.arena.put(block)
 
     def _grow(self, arena: _Arena, size: int, request: Request) -> _Block:
         """A new segment. Like CuPy, it tries again without the cache, then after collecting."""

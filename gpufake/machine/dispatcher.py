@@ -71,7 +71,10 @@ def _update_values(
         if storage.cause is None or storage.data is not None:
             has_values = True
         elif values.may_be_known(storage, limits):
-            has_values = True  # What it reads of unknown storages may be empty.
+            # What it reads of unknown storages may be empty, unless that is what it updates.
+            is_update = plan.modes[position] & READ and not given[position]._meta.is_empty
+            is_decided = is_update and storage.cause is not UNWRITTEN
+            has_values |= not is_decided or hasattr(compute, "updates_storages")
         elif not plan.modes[position] & READ:
             meta = given[position]._meta
             if meta.dtype.kind in "biu" or known_true(meta.nbytes == storage.nbytes):

@@ -11,6 +11,7 @@ from typing import Final, Protocol
 
 from gpufake.ids import Table
 from gpufake.machine import scopes
+from gpufake.machine.compiled import shortcut
 from gpufake.machine.events import Event, Forget
 from gpufake.machine.streams import StreamInfo
 from gpufake.rules.plan import Plan
@@ -46,6 +47,11 @@ class Tables:
         for event in events:
             if type(event) is Forget:
                 self.streams.pop(event.id, None)
+
+
+@shortcut()
+def _kinds_in(events: list[Event]) -> set[type[Event]]:
+    return set(map(type, events))
 
 
 class Log:
@@ -104,7 +110,7 @@ class Log:
             try:
                 chunk = self.events[:]
                 del self.events[: len(chunk)]
-                present = set(map(type, chunk))
+                present = _kinds_in(chunk)
                 self._deliveries.extend(
                     (each, iter(chunk))
                     for each in (*self.consumers, self.tables)

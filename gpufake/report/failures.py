@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gpufake.analysis.memory import Exhaustion
+from gpufake.analysis.memory_figures import Exhaustion
 from gpufake.errors import DeviceMemoryError, UnsupportedError
 from gpufake.sites import Site, is_user_file, site_at
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from gpufake.analysis.findings import Finding
-from gpufake.analysis.memory import Exhaustion, Headroom
+from gpufake.analysis.memory_figures import Exhaustion, Headroom
 from gpufake.machine.profiles import GpuProfile
 from gpufake.report.formatting import format_bytes
 from gpufake.sites import Site

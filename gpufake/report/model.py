@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.history.model import History
-from gpufake.analysis.memory import PeakSplit
+from gpufake.analysis.memory_figures import PeakSplit
 from gpufake.analysis.times import TimeBreakdown
 from gpufake.file_layer.layer import let_through
 from gpufake.report.failures import Failure

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpufake.analysis.findings import Finding
-from gpufake.analysis.memory import PeakSplit
+from gpufake.analysis.memory_figures import PeakSplit
 from gpufake.machine import torchrun
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line

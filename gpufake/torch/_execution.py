@@ -149,7 +149,7 @@ def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], is_a
         raise OutOfMemoryError(str(failure)) from None
     outputs = [as_torch(each) for each in as_tuple(made)]
     if is_all and (returns := recipe.returned_positions(len(fakes))) is not None:
-        native.remember(plan, gpu, returns, outputs, operator.ignores_floats)
+        native.remember(plan, gpu, returns, outputs, operator.ignores_floats, compute, params)
     return outputs[0] if recipe.returns_its_output else recipe.assemble(tensors, outputs)
 
 

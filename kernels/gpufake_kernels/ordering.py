@@ -71,7 +71,7 @@ def step(
 
 @jitable
 def _join(into: Any, other: Any) -> None:
-    np.maximum(into, other, out=into)
+    np.fmax(into, other, into)  # `maximum` wants `out` by name, which numba cannot compile.
 
 
 @jitable

@@ -8,11 +8,10 @@ import pytest
 from gpufake import Machine
 from gpufake.errors import DeviceMemoryError
 from gpufake.fit import requests, runs
-from gpufake.fit.requests import Requests, record
+from gpufake.fit.requests import Recorder, Requests
 from gpufake.fit.runs import Run
 from gpufake.fit.search import Search
 from gpufake.machine.cupy_pool import CupyPool
-from gpufake.machine.gpu import Gpu
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.torch_allocator.allocator import CachingAllocator
 from gpufake.machine.torch_allocator.config import AllocatorConfig
@@ -140,22 +139,19 @@ def recorded(program, make_allocator, path):
 
     def run_at(value, profile):
         path.write_text("")
-        with pytest.MonkeyPatch.context() as patch:
-            for owner in (CupyPool, CachingAllocator, Gpu):
-                for name in [name for name in vars(owner) if not name.startswith("_")]:
-                    patch.setattr(owner, name, vars(owner)[name])  # Undoes `record` afterwards.
-            record(str(path))
-            gpu = Machine(profile)._runtime.gpus[0]
-            allocator, outcome = make_allocator(gpu), runs.FITS
-            try:
-                program(
-                    lambda size, line: allocator.allocate(
-                        size, gpu.default_stream, site_at("program.py", line), None
-                    ),
-                    value,
-                )
-            except (DeviceMemoryError, AllocationFailure):
-                outcome = runs.OUT_OF_MEMORY
+        gpu = Machine(profile)._runtime.gpus[0]
+        gpu.log.watchers.append(recorder := Recorder(str(path)))
+        allocator, outcome = make_allocator(gpu), runs.FITS
+        try:
+            program(
+                lambda size, line: allocator.allocate(
+                    size, gpu.default_stream, site_at("program.py", line), None
+                ),
+                value,
+            )
+        except (DeviceMemoryError, AllocationFailure):
+            outcome = runs.OUT_OF_MEMORY
+        gpu.log.watchers.remove(recorder)
         return Run(value, outcome, requests=Requests.parse(path.read_text()))
 
     return run_at

@@ -277,11 +277,11 @@ def test_bad_files_are_named(path, content, cause):
     assert cause in refusal(path)
 
 
-def test_only_a_file_needs_msgspec_and_only_children_need_psutil():
+def test_the_supervisor_starts_without_heavy_imports():
     check = """if True:
         import sys, gpufake.cli.run as run
         run.load_profile("h100"), run.Descendants()
-        sys.exit(" ".join({"msgspec", "psutil"} & set(sys.modules)) or 0)
+        sys.exit(" ".join({"numpy", "psutil", "gpufake.machine.compiled"} & set(sys.modules)) or 0)
     """
     subprocess.run([sys.executable, "-c", check], check=True)
 

@@ -25,6 +25,7 @@ from gpufake.analysis.clock.moments import TIME, Moment, bare, later, summarise
 from gpufake.analysis.history.model import Arrow
 from gpufake.analysis.times import TimeBreakdown
 from gpufake.machine import events
+from gpufake.machine.compiled import shortcut
 from gpufake.machine.events import Allocate, Call, Event, Launch
 from gpufake.machine.log import Tables
 from gpufake.machine.profiles import GpuProfile
@@ -49,6 +50,7 @@ class ClockAnalysis:
     def __init__(self, profiles: Sequence[GpuProfile], tables: Tables) -> None:
         self._tables, self._captions = tables, Captions()
         self._devices = [DeviceClock(profile, self._captions) for profile in profiles]
+        self._queue_is_full = self._captions[_QUEUE_IS_FULL, HOST_SYNC]
         self.listeners: list[Listener] = []
         #: What they have yet to hear, if there are any.
         self._course: Course | None = None
@@ -112,6 +114,7 @@ class ClockAnalysis:
             self._events_seen = 0
             self._shorten_histories()
 
+    @shortcut()
     def _follow(self, first: Launch, events: Iterator[Event]) -> Event | None:
         """What `_take` would do while one stream has its device to itself, but much faster.
 
@@ -121,11 +124,7 @@ class ClockAnalysis:
         device, plans = self._devices[stream.device], self._tables.plans
         timings, queue, allocation = device.timings, device.queue, self._host_times.allocation
         host, now, done = self._host, self._now, device.ready(stream)
-        end, course, full = (
-            device.busy_until,
-            self._course,
-            self._captions[_QUEUE_IS_FULL, HOST_SYNC],
-        )
+        end, course, full = device.busy_until, self._course, self._queue_is_full
         event: Any
         try:
             for event in chain((first,), events):

@@ -15,6 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Final, TypeAlias
 
+from gpufake.machine.compiled import shortcut
+
 Moment: TypeAlias = tuple[Any, ...]
 TIME: Final = 1
 
@@ -33,11 +35,17 @@ def summarise(moments: Iterable[Moment]) -> dict[int, Moment]:
     summaries: dict[int, Moment] = {}
     for moment in moments:
         totals: defaultdict[int, float] = defaultdict(float)
-        step = moment
-        while (cause := step[0]) is not None and not (summaries and id(step) in summaries):
-            totals[step[2]] += step[1] - cause[1]
-            step = cause
+        step = _add_up(moment, summaries, totals)
         for line, seconds in summaries.get(id(step), step)[2].items():
             totals[line] += seconds
         summaries[id(moment)] = None, moment[TIME], totals
     return summaries
+
+
+@shortcut()
+def _add_up(step: Moment, summaries: dict[int, Moment], totals: defaultdict[int, float]) -> Moment:
+    """Back to the first moment that is a summary or has one, which is returned."""
+    while (cause := step[0]) is not None and id(step) not in summaries:
+        totals[step[2]] += step[1] - cause[1]
+        step = cause
+    return step

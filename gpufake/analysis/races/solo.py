@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from gpufake.analysis.races.verdicts import Verdicts, explicit_site
+from gpufake.machine.compiled import shortcut
 from gpufake.machine.events import Allocate, Event, Free, Launch
 from gpufake.machine.order import ORDERING, Order
 from gpufake.rules.plan import Plan
@@ -26,38 +27,47 @@ class Solo:
         self.slot = 0
         #: Launches are numbered from 1. The order has heard of `_told` of them.
         self._count = self._told = self._last_dropped = 0
-        self._launches: dict[tuple[int, tuple[int, ...]], tuple[int, Launch]] = {}
+        self._launches: dict[tuple[int, ...], tuple[int, Launch]] = {}
         #: Those of the launches, which the log may have forgotten.
         self.plans: dict[int, Plan] = {}
 
     def consume(self, events: Iterator[Event]) -> Launch | None:
         """Returns the first launch on a second stream, and leaves the rest."""
-        launches, plans, verdicts = self._launches, self.plans, self._verdicts
-        allocations, freed = verdicts.allocations, verdicts.freed
-        for event in events:
+        while (event := self._follow(events)) is not None:
             if type(event) is Launch:
                 if event.stream != self._stream:
                     if self._done() < self._count:
                         return event
                     self._stream, self.slot = event.stream, self._order.slot(event.stream)
-                if event.plan not in plans:
-                    plans[event.plan] = verdicts.tables.plans[event.plan]
-                self._count += 1
-                launches[event.plan, event.places[2::3]] = self._count, event
-            elif type(event) is Allocate:
-                allocations[event.storage] = event
-            elif type(event) is Free:
-                freed.append(event.storage)
+                self.plans[event.plan] = self._verdicts.tables.plans[event.plan]
+                self._follow(iter([event]))
             elif type(event) in ORDERING:
                 self._take(event)
-        if len(launches) > MAX_LAUNCHES:
+        if len(self._launches) > MAX_LAUNCHES:
             kept = self.pending()[-MAX_LAUNCHES // 2 :]
             self._last_dropped = kept[0][0] - 1 if kept else self._last_dropped
-            self._launches = {(each.plan, each.places[2::3]): (n, each) for n, each in kept}
-            self.plans = {each.plan: plans[each.plan] for _, each in kept}
-        if verdicts.is_cluttered():
+            self._launches = {(each.plan, *each.places[2::3]): (n, each) for n, each in kept}
+            self.plans = {each.plan: self.plans[each.plan] for _, each in kept}
+        if self._verdicts.is_cluttered():
             places = (launch.places[::3] for _, launch in self._launches.values())
-            verdicts.forget_freed(list(itertools.chain.from_iterable(places)))
+            self._verdicts.forget_freed(list(itertools.chain.from_iterable(places)))
+        return None
+
+    @shortcut()
+    def _follow(self, events: Iterator[Event]) -> Event | None:
+        """Returns the first that is not about memory, nor a known launch on the stream."""
+        for event in events:
+            if type(event) is Allocate:
+                self._verdicts.allocations[event.storage] = event
+            elif type(event) is Free:
+                self._verdicts.freed.append(event.storage)
+            elif (
+                type(event) is Launch and event.stream == self._stream and event.plan in self.plans
+            ):
+                self._count += 1
+                self._launches[event.plan, *event.places[2::3]] = self._count, event
+            else:
+                return event
         return None
 
     def _take(self, event: Event) -> None:

@@ -127,7 +127,7 @@ class CachingAllocator:
         self._segments.allowed = int(fraction * self.gpu.memory_bytes) if fraction < 1 else None
         self._log_options()
 
-    @shortcut(CachedStorage=CachedStorage, Block=Block, SMALL_LIMIT=SMALL_LIMIT)
+    @shortcut(CachedStorage=CachedStorage, SMALL_LIMIT=SMALL_LIMIT)
     def allocate(
         self,
         nbytes: Size,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -56,6 +57,12 @@ def efficient_attention(operator: Operator, *args: Any, **kwargs: Any) -> Any:
     return output, sums, _on_host(drawn), _on_host(0)
 
 
+@cache
+def _zero_on_host() -> Tensor:
+    """For an argument that nothing looks at."""
+    return _on_host(0)
+
+
 def _on_host(number: int) -> Tensor:
     return torch.tensor(number, dtype=torch.int64, device="cpu")
 
@@ -63,7 +70,7 @@ def _on_host(number: int) -> Tensor:
 @handler("_scaled_dot_product_efficient_attention_backward")
 def efficient_attention_backward(operator: Operator, *args: Any, **kwargs: Any) -> Any:
     if not args[9]:  # Without dropout, the seed and the offset are never written or read.
-        args = (*args[:7], _on_host(0), _on_host(0), *args[9:])
+        args = (*args[:7], _zero_on_host(), _zero_on_host(), *args[9:])
     *gradients, padded = run(operator, *args, **kwargs)
     return *gradients, None if padded is None else padded[..., : args[4].size(-1)]
 

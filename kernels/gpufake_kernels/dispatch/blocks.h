@@ -80,16 +80,10 @@ void remove(const Ref& block) {
 
 // Keep the first `size` bytes, and return the rest. Neither is among the free.
 Ref cut(const Ref& block, int64_t size) {
-  Ref rest = py::shared<"Block">().instance(), beyond = block.get<"next">();
-  rest.set<"pool">(block.get<"pool">());
-  rest.set<"state">(block.get<"state">());
-  rest.set<"base">(block.get<"base">());
-  rest.set<"segment">(block.get<"segment">());
+  Ref rest = block.clone(), beyond = block.get<"next">();
   rest.set<"address">(Ref::of(block.number<"address">() + size));
   rest.set<"size">(Ref::of(block.number<"size">() - size));
-  rest.set<"users">(Py_None);
   rest.set<"previous">(block);
-  rest.set<"next">(beyond);
   if (!beyond.is_none()) beyond.set<"previous">(rest);
   block.set<"size">(Ref::of(size));
   block.set<"next">(rest);

@@ -17,6 +17,21 @@ struct Operand {
   int64_t offset;
 };
 
+// As objects of a subclass of `FakeTensor`.
+Ref tensors(const std::vector<Operand>& operands, const Ref& cls) {
+  Ref all = Ref::own(PyTuple_New(operands.size()));
+  PyObject** next = all.items().data();
+  for (const auto& [storage, meta, offset] : operands) {
+    Ref tensor = cls.instance();
+    tensor.set<"_storage">(storage);
+    tensor.set<"_meta">(meta);
+    tensor.set<"_offset">(Ref::of(offset));
+    tensor.set<"_base">(Py_None);
+    *next++ = tensor.release();
+  }
+  return all;
+}
+
 class Launch {
  public:
   Launch(Ref context, Ref plan)
@@ -45,7 +60,7 @@ class Launch {
   }
 
   // Why its results are unknown, if the value engine has nothing else to do for it; else null.
-  Ref inherited_cause(bool can_compute) {
+  Ref inherited_cause(PyObject* compute) {
     Ref cause;
     for (const Operand& each : given) {
       Ref own = each.storage.get<"cause">();
@@ -55,15 +70,22 @@ class Launch {
       if (!cause || cause == py::shared<"UNWRITTEN">()) cause = own;
     }
     if (!cause || limits.get<"is_real">().truth()) return {};
-    if (can_compute && plan_.get<"gives_truth">().truth()) return {};
+    if (compute != Py_None && plan_.get<"gives_truth">().truth()) return {};
     int64_t read = unknowns;
     for (PyObject* item : written.items()) {
       size_t position = Ref(item).integer();
       const auto& [storage, meta, _] = given.at(position);
       Ref nbytes = storage.get<"nbytes">();
       if (storage.get<"cause">().is_none() || !storage.get<"data">().is_none()) return {};
-      if (!nbytes.is_int() || nbytes.compare(Py_LE, limits.get<"storage_bytes">())) return {};
-      if (Ref(plan_.get<"modes">().items()[position]).integer() & kRead) continue;
+      bool is_read = Ref(plan_.get<"modes">().items()[position]).integer() & kRead;
+      if (!nbytes.is_int()) return {};
+      if (nbytes.compare(Py_LE, limits.get<"storage_bytes">())) {
+        if (!is_read || storage.get<"cause">() == py::shared<"UNWRITTEN">() || !meta.get<"nbytes">().truth() ||
+            PyObject_HasAttr(compute, py::attribute<"updates_storages">().name)) {
+          return {};
+        }
+      }
+      if (is_read) continue;
       if (is_integral(meta) || nbytes.compare(Py_EQ, meta.get<"nbytes">())) {
         --read;
       } else if (cause == py::shared<"UNWRITTEN">()) {

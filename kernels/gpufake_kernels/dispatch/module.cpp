@@ -5,7 +5,8 @@
 
 #include <cstring>
 
-#include "blocks.h"
+#include "analyses.h"
+#include "arenas.h"
 #include "launch.h"
 
 namespace {
@@ -14,8 +15,6 @@ using py::Arguments;
 using py::Ref;
 
 constexpr int64_t kRounding = 512;
-// Searching more freed blocks than this would take longer than sorting them into their bins.
-constexpr size_t kMaxReturned = 32;
 
 // 0 unless it is a plain number of bytes that a GPU might have.
 int64_t rounded_size(const Ref& nbytes) {
@@ -41,17 +40,8 @@ Ref launch(Arguments call) {
   if (!work.is_plain()) return {};
 
   work.enqueue(argument(5));
-  Ref outputs = Ref::own(PyTuple_New(work.outputs.size()));
-  PyObject** next = outputs.items().data();
-  for (const auto& [storage, meta, _] : work.outputs) {
-    Ref tensor = (call.size() > 2 ? Ref(call[2]) : py::shared<"FakeTensor">()).instance();
-    tensor.set<"_storage">(storage);
-    tensor.set<"_meta">(meta);
-    tensor.set<"_offset">(Ref::of(0));
-    tensor.set<"_base">(Py_None);
-    *next++ = tensor.release();
-  }
-
+  Ref cls = call.size() > 2 ? Ref(call[2]) : py::shared<"FakeTensor">();
+  Ref outputs = launches::tensors(work.outputs, cls);
   Ref params = call.size() > 4 ? Ref(call[4]) : Ref::own(PyTuple_New(0));
   auto is_postponed = [&] {
     return !work.unknowns && !work.given.empty() && work.outputs.size() == 1 &&
@@ -59,7 +49,7 @@ Ref launch(Arguments call) {
            plan.get<"largest_bytes">().compare(Py_GT, work.limits.get<"storage_bytes">()) &&
            py::shared<"postpone">()(plan, given, work.outputs[0].storage, compute, params).truth();
   };
-  if (Ref cause = work.inherited_cause(!compute.is_none())) {
+  if (Ref cause = work.inherited_cause(compute)) {
     work.pass_on(cause);
   } else if (!is_postponed()) {
     py::shared<"update_values">()(plan, given, outputs, compute, params, work.runtime);
@@ -105,36 +95,11 @@ Ref postpone(Arguments call) {
   return Py_True;
 }
 
-// CuPy takes the block of just the right size that was freed last. Freed blocks that are whole
-// segments merge with nothing, so they need not be put in their bins to find it.
-Ref exact_fit(const Ref& pool, const Ref& arena, int64_t size) {
-  Ref returned = pool.get<"returned">();
-  if (returned.items().size() > kMaxReturned) return {};
-  for (size_t n = returned.items().size(); n--;) {
-    Ref block = returned.items()[n];
-    if (block.get<"arena">() != arena) continue;
-    if (!blocks::is_alone(block)) return {};
-    if (block.number<"size">() == size) {
-      Ref::check(PySequence_DelItem(returned, n));
-      return block;
-    }
-  }
-  Ref bin = arena.get<"by_size">().find(Ref::of(size));
-  if (!bin || !bin.truth()) return {};
-  Ref block = bin.call<"popitem">().items()[0];
-  block.set<"is_free">(Py_False);
-  pool.set<"_used_bytes">(Ref::of(pool.number<"_used_bytes">() + size));
-  return block;
-}
-
 Ref allocate_for_cupy(Arguments call) {
   int64_t size = call.size() == 5 ? rounded_size(call[1]) : 0;
   if (!size || py::shared<"hooks_entered">().truth()) return {};
-  Ref pool = call[0], arena = pool.get<"_arenas">().find(call[2]), block;
-  if (arena) {
-    py::Holding held(pool.get<"_lock">());
-    block = exact_fit(pool, arena, size);
-  }
+  Ref pool = call[0], arena = pool.get<"_arenas">().find(call[2]);
+  Ref block = arena ? arenas::take_from_pool(pool, arena, size) : Ref();
   if (!block) return {};
   Ref storage = py::default_instance<"PooledStorage">();
   storage.set<"is_managed">(pool.get<"managed">());
@@ -198,6 +163,11 @@ PyMethodDef shortcuts[] = {
     py::function<free_for_cupy>("PooledStorage.__del__"),
     py::function<allocate_for_torch>("CachingAllocator.allocate"),
     py::function<free_for_torch>("CachedStorage.__del__"),
+    py::function<analyses::kinds_in>("_kinds_in"),
+    py::function<analyses::count_memory>("MemoryAnalysis.consume"),
+    py::function<analyses::follow_stream>("ClockAnalysis._follow"),
+    py::function<analyses::add_up_path>("_add_up"),
+    py::function<analyses::keep_launches>("Solo._follow"),
 };
 
 Ref shortcut(Arguments call) {

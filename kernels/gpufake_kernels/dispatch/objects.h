@@ -81,8 +81,8 @@ class Ref {
     std::swap(object_, other.object_);
     return *this;
   }
-  ~Ref() {
-    if (object_ && (Py_REFCNT(object_) > 1 || !is_exiting())) Py_DECREF(object_);
+  [[gnu::always_inline]] ~Ref() {
+    if (object_) Py_REFCNT(object_) > 1 ? Py_DECREF(object_) : destroy(object_);
   }
 
   // Of what a function of Python's API has returned, which is null after an error.
@@ -179,7 +179,11 @@ class Ref {
   }
 
  private:
-  Ref get(Attribute& attribute) const {
+  [[gnu::noinline]] static void destroy(PyObject* object) {
+    if (!is_exiting()) Py_DECREF(object);
+  }
+
+  [[gnu::always_inline]] Ref get(Attribute& attribute) const {
     PyObject** slot = attribute.slot_in(object_);
     return slot && *slot ? Ref(*slot) : own(PyObject_GetAttr(object_, attribute.name));
   }

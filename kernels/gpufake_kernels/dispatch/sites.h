@@ -5,7 +5,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "objects.h"
+#include "frames.h"
 
 namespace {
 namespace sites {
@@ -30,21 +30,8 @@ struct Code {
 auto& codes = *new std::unordered_map<PyObject*, Code>;
 auto& pairs = *new std::map<std::pair<PyObject*, PyObject*>, PyObject*>;
 
-PyFrameObject* as_frame(PyObject* frame) { return reinterpret_cast<PyFrameObject*>(frame); }
-
-Ref innermost_frame() { return reinterpret_cast<PyObject*>(PyEval_GetFrame()); }
-
-Ref caller_of(PyObject* frame) {
-  PyFrameObject* back = PyFrame_GetBack(as_frame(frame));
-  return back ? Ref::own(reinterpret_cast<PyObject*>(back)) : Ref();
-}
-
-Ref code_of(PyObject* frame) {
-  return Ref::own(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
-}
-
-Line line_of(const Ref& frame) {
-  Ref code = code_of(frame);
+Line line_of(const py::Frame& frame) {
+  Ref code = frame.code();
   auto known = codes.find(code);
   if (known == codes.end()) {
     if (codes.size() >= kMaxCodeObjects) std::exchange(codes, {}).clear();
@@ -52,11 +39,11 @@ Line line_of(const Ref& frame) {
     known = codes.try_emplace(code, Code{code, has_lines, {}}).first;
   }
   if (!known->second.has_lines) return {};
-  int instruction = PyFrame_GetLasti(as_frame(frame));
+  int instruction = frame.instruction();
   auto found = known->second.by_instruction.find(instruction);
   if (found != known->second.by_instruction.end()) return found->second;
 
-  Ref site = py::shared<"line_of">()(frame);
+  Ref site = py::shared<"line_of">()(frame.object());
   if (site.is_none()) return {};
   Line line{site, py::shared<"is_users_own">()(site).truth()};
   if (known = codes.find(code); known != codes.end()) known->second.by_instruction[instruction] = line;
@@ -65,7 +52,7 @@ Line line_of(const Ref& frame) {
 
 Ref walk_stack() {
   PyObject* innermost = nullptr;
-  for (Ref frame = innermost_frame(); frame; frame = caller_of(frame)) {
+  for (py::Frame frame; frame; frame.leave()) {
     Line line = line_of(frame);
     if (!line.is_users_own) {
       innermost = innermost ? innermost : line.site;

@@ -165,7 +165,9 @@ struct Output {
 
 struct Entry {
   // `returns` is as `Recipe.returned_positions` gives it.
-  Ref plan, profile, recipe, returns;
+  Ref plan, profile, recipe, returns, compute;
+  // Whether `compute` takes the call's arguments, which only Python has as objects.
+  bool needs_arguments;
   std::vector<Output> outputs;
 };
 
@@ -254,11 +256,19 @@ class Kernel final : public OperatorKernel {
       };
       if (storage(0) == storage(1)) return kDeclined;
     }
-    Ref cause = work.is_plain() ? work.inherited_cause(true) : Ref();
-    if (!cause) return kDeclined;
+    if (!work.is_plain()) return kDeclined;
+    Ref cause = work.inherited_cause(entry->compute);
+    if (!cause && entry->needs_arguments) return kDeclined;
 
     work.enqueue(Py_None);
-    work.pass_on(cause);
+    if (cause) {
+      work.pass_on(cause);
+    } else {
+      Ref given = launches::tensors(work.given, py::shared<"FakeTensor">());
+      Ref outputs = launches::tensors(work.outputs, py::shared<"FakeTensor">());
+      Ref params = Ref::own(PyTuple_New(0));
+      py::shared<"update_values">()(entry->plan, given, outputs, entry->compute, params, work.runtime);
+    }
     work.finish();
     if (Ref libraries = entry->recipe.get<"libraries">(); libraries.truth()) {
       py::shared<"ensure_workspaces">()(context, libraries);
@@ -304,7 +314,8 @@ Ref is_miss(py::Arguments call) {
 
 Ref remember(py::Arguments call) {
   Ref plan = call[0];
-  auto entry = std::make_shared<Entry>(Entry{plan, call[1], plan.get<"detail">(), call[2], {}});
+  auto entry = std::make_shared<Entry>(
+      Entry{plan, call[1], plan.get<"detail">(), call[2], call[5], Ref(call[6]).truth(), {}});
   for (Ref tensor : Ref(call[3]).items()) {
     auto* made = reinterpret_cast<TensorImpl*>(tensor.number<"_cdata">());
     entry->outputs.push_back({made->sizes().vec(), made->strides().vec(), made->dtype().toScalarType()});

@@ -9,13 +9,7 @@
 
 #include <deque>
 
-#include "../dispatch/sites.h"
-
-#if PY_VERSION_HEX < 0x030C0000
-#define Py_BUILD_CORE
-#include <internal/pycore_frame.h>
-#undef Py_BUILD_CORE
-#endif
+#include "../dispatch/frames.h"
 
 namespace {
 namespace scopes {
@@ -35,16 +29,6 @@ struct Change {
 auto& changes = *new std::unordered_map<uint64_t, std::deque<Change>>;
 thread_local uint64_t nodes_noted = 0;
 thread_local int64_t latest_backward_module = 0;
-
-// Of a frame of `Module._call_impl`. Reading `f_locals` would keep the call's tensors alive.
-Ref module_of(const Ref& frame) {
-#if PY_VERSION_HEX < 0x030C0000
-  PyObject* self = sites::as_frame(frame)->f_frame->localsplus[0];
-  return PyCell_Check(self) ? PyCell_GET(self) : self;
-#else
-  return Ref::own(PyFrame_GetVar(sites::as_frame(frame), py::attribute<"self">().name));
-#endif
-}
 
 // `modules` are those being called, innermost first.
 int64_t id_of_innermost(const std::vector<Ref>& modules) {
@@ -78,9 +62,9 @@ int64_t module_that_made(const Node& node) {
 int64_t current() {
   std::vector<Ref> modules;
   Phase phase = kForward;
-  for (Ref frame = sites::innermost_frame(); frame; frame = sites::caller_of(frame)) {
-    Ref code = sites::code_of(frame);
-    if (code == py::shared<"module_call">()) modules.push_back(module_of(frame));
+  for (py::Frame frame; frame; frame.leave()) {
+    PyObject* code = frame.code();
+    if (code == py::shared<"module_call">()) modules.push_back(frame.self());
     if (code == py::shared<"optimizer_step">() && modules.empty()) phase = kOptimizer;
   }
   int64_t module = modules.empty() ? 0 : id_of_innermost(modules);
