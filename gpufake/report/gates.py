@@ -129,9 +129,8 @@ _Gap = tuple[str, tuple[Site, ...]]
 
 
 def _missing_figures(report: Report) -> Iterator[_Gap]:
-    """A failure fails the run anyway, and a timeout asks for only a part of it."""
-    is_asked_for = report.figures == "partial" and report.limit is not None
-    if report.figures != "complete" and report.failure is None and not is_asked_for:
+    """A failure fails the run anyway."""
+    if report.figures != "complete" and report.failure is None:
         yield f"the figures are {report.figures}", ()
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,17 +14,19 @@ from torch import Tensor
 from gpufake.machine.compiled import SHARED
 from gpufake.machine.computation import zero_fill
 from gpufake.machine.dispatcher import as_tuple, infer, launch
+from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.machine.values import Compute
 from gpufake.rules import registry
 from gpufake.rules.aten.base import Host, steps
+from gpufake.rules.plan import Plan
 from gpufake.sites import program_stack_level
 from gpufake.torch import _cudnn, _determinism, _index_checks, _planning, _tf32, _workspaces
 from gpufake.torch._capture import replayable
 from gpufake.torch._cpu_values import compute_on_cpu
 from gpufake.torch._loading import shim
 from gpufake.torch._operators import Operator, operator_named
-from gpufake.torch._overlap import refuse_overlap
+from gpufake.torch._overlap import Hazard, refuse_overlap
 from gpufake.torch._planning import Listed, Recipe
 from gpufake.torch._state import OutOfMemoryError, enter, native
 from gpufake.torch._tensors import DeviceTensor, allocation_of, as_fake, as_torch, meta_of
@@ -41,8 +44,26 @@ _KEPT_AS_THEY_ARE = frozenset(
 HANDLERS: dict[str, Callable[..., Any]] = {}
 #: Holds a tracer's function while it records. That is called with `perform` and its arguments.
 observers: list[Callable[..., Any]] = []
-SHARED.update(observers=observers, ensure_workspaces=_workspaces.ensure)
+#: While it has any item, the shim repeats no call.
+suspensions: list[object] = []
+SHARED.update(observers=observers, suspensions=suspensions, ensure_workspaces=_workspaces.ensure)
 registry.change_listeners.append(native.forget)
+
+
+@dataclass(slots=True)
+class Repeat:
+    """How the shim is to carry out calls like the current one, if no values are wanted."""
+
+    plan: Plan
+    profile: GpuProfile
+    #: For each of the plan's given operands, its position among the call's `cuda` tensors.
+    operands: tuple[int, ...]
+    #: For each return: a position among the plan's operands, a list of those, or None.
+    returns: Sequence[Any]
+    hazards: tuple[Hazard, ...]
+    libraries: tuple[str, ...] = ()
+    #: A CPU form that takes no parameters, which the shim can therefore pass on.
+    compute: Compute | None = None
 
 
 def handler(*names: str) -> Callable[[_Handler], _Handler]:
@@ -148,8 +169,10 @@ def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], is_a
     except AllocationFailure as failure:
         raise OutOfMemoryError(str(failure)) from None
     outputs = [as_torch(each) for each in as_tuple(made)]
-    if is_all and (returns := recipe.returned_positions(len(fakes))) is not None:
-        native.remember(plan, gpu, returns, outputs, operator.ignores_floats, compute, params)
+    if is_all and fakes and (returns := recipe.returned_positions(len(fakes))) is not None:
+        operands, alone = tuple(range(len(fakes))), None if params else compute
+        repeat = Repeat(plan, gpu, operands, returns, recipe.hazards, recipe.libraries, alone)
+        native.remember(repeat, outputs, operator.ignores_floats)
     return outputs[0] if recipe.returns_its_output else recipe.assemble(tensors, outputs)
 
 

@@ -13,7 +13,7 @@ from gpufake.errors import UnsupportedError
 from gpufake.rules.aten.attention import MAX_GRID_AXIS
 from gpufake.torch._attention_choice import MATH, Problem, choose
 from gpufake.torch._cpu_draws import next_seed
-from gpufake.torch._execution import handler, run
+from gpufake.torch._execution import handler, run, run_as_passed
 from gpufake.torch._operators import Operator
 from gpufake.torch._state import enter
 from gpufake.torch._versions import RELEASE
@@ -39,7 +39,7 @@ def _check_grid(*axes: int) -> None:
 @handler("_scaled_dot_product_flash_attention")
 def flash_attention(operator: Operator, query: Tensor, *args: Any, **kwargs: Any) -> Any:
     _check_grid(*query.shape[:2])
-    return run(operator, query, *args, **kwargs)
+    return run_as_passed(operator, query, *args, **kwargs)
 
 
 @handler("_scaled_dot_product_efficient_attention")
@@ -64,11 +64,13 @@ def _zero_on_host() -> Tensor:
 
 
 def _on_host(number: int) -> Tensor:
-    return torch.tensor(number, dtype=torch.int64, device="cpu")
+    return torch.full((), number, dtype=torch.int64, device="cpu")
 
 
 @handler("_scaled_dot_product_efficient_attention_backward")
 def efficient_attention_backward(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    if args[4] is None and (args[9] or args[7].is_cpu):
+        return run_as_passed(operator, *args, **kwargs)
     if not args[9]:  # Without dropout, the seed and the offset are never written or read.
         args = (*args[:7], _zero_on_host(), _zero_on_host(), *args[9:])
     *gradients, padded = run(operator, *args, **kwargs)

@@ -24,11 +24,11 @@ from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.rules.plan import Engine
 from gpufake.torch import _host_marks
 from gpufake.torch._capture import detached, replayable
-from gpufake.torch._execution import handler
+from gpufake.torch._execution import Repeat, handler, suspensions
 from gpufake.torch._host_marks import Origin
 from gpufake.torch._operators import Operator
 from gpufake.torch._overlap import refuse_overlap
-from gpufake.torch._state import OutOfMemoryError, enter, state
+from gpufake.torch._state import OutOfMemoryError, enter, native, state
 from gpufake.torch._tensors import allocation_of, as_fake, host_view, meta_of, on_host
 
 _copied_back: ContextVar[frozenset[int]] = ContextVar("copied_back", default=frozenset())
@@ -39,9 +39,11 @@ def copying_back(tensors: Iterable[Tensor]) -> Iterator[None]:
     """Meanwhile, a copy into one of these tensors gives it the values that it already has."""
     storages = filter(None, map(allocation_of, tensors))
     token = _copied_back.set(frozenset(storage.id for storage in storages))
+    suspensions.append(token)
     try:
         yield
     finally:
+        suspensions.remove(token)
         _copied_back.reset(token)
 
 
@@ -88,6 +90,9 @@ def _copy_on_devices(target: Tensor, source: Tensor) -> None:
         _order(target.device, source.device)
     context = enter(theirs._storage.device.index)
     launch(plan, (theirs, ours), type(ours), _copy_values, (source, target), None, context)
+    if is_local and not suspensions and native.is_miss("aten::copy_"):
+        repeat = Repeat(plan, context.gpu.profile, (1, 0), [1], ((0, 1, True),))
+        native.remember(repeat, [], False)
     if not is_local:
         _order(source.device, target.device)
 

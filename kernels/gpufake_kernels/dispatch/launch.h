@@ -95,6 +95,20 @@ class Launch {
     return read ? cause : Ref();
   }
 
+  // Whether it reads something that is wholly unknown, so that nothing will be computed or guessed.
+  bool reads_unknown() const {
+    if (limits.get<"is_real">().truth() || plan_.get<"gives_truth">().truth()) return false;
+    Ref modes = plan_.get<"modes">();
+    for (size_t n = 0; n < given.size(); ++n) {
+      const auto& [storage, meta, _] = given[n];
+      if (Ref(modes.items()[n]).integer() & kRead && !storage.get<"cause">().is_none() &&
+          storage.get<"data">().is_none() && meta.get<"nbytes">().truth()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   static bool is_integral(const Ref& meta) {
     Py_UCS4 kind = PyUnicode_ReadChar(meta.get<"dtype">().get<"kind">(), 0);
     return kind == 'b' || kind == 'i' || kind == 'u';

@@ -16,7 +16,7 @@ def built(torch_root: Path) -> Path:
     """The shim uses private interfaces, so each build of PyTorch gets its own."""
     identity = _describe_build(torch_root) + dispatch.PYTHON_BUILD
     # It defines NDEBUG, as the wheels do. That changes the layout of some classes.
-    options = [*dispatch.python_options("the PyTorch shim"), "-O1", f"-I{torch_root}/include"]
+    options = [*dispatch.python_options("the PyTorch shim"), "-O2", f"-I{torch_root}/include"]
     return Library(
         "shim",
         "the PyTorch shim",

@@ -163,11 +163,9 @@ struct Output {
   ScalarType dtype;
 };
 
+// A `Repeat` of gpufake/torch/_execution.py, with the layouts of its outputs.
 struct Entry {
-  // `returns` is as `Recipe.returned_positions` gives it.
-  Ref plan, profile, recipe, returns, compute;
-  // Whether `compute` takes the call's arguments, which only Python has as objects.
-  bool needs_arguments;
+  Ref repeat;
   std::vector<Output> outputs;
 };
 
@@ -233,23 +231,27 @@ class Kernel final : public OperatorKernel {
   }
 
   Outcome attempt(const Key& key, size_t count, torch::jit::Stack& stack) {
-    if (py::shared<"observers">().truth()) return kDeclined;
+    if (py::shared<"observers">().truth() || py::shared<"suspensions">().truth()) return kDeclined;
     auto found = ignores_floats_ || key.floats.empty() ? entries.find(key.words) : entries.find(words_of(key));
     if (found == entries.end()) return kMissed;
     std::shared_ptr<Entry> entry = found->second;
     DeviceIndex device = key.tensors[0].device().index();
-    Ref context = enter(device), metas = entry->plan.get<"given">();
-    if (context.get<"gpu">().get<"profile">() != entry->profile) return kMissed;
+    const Ref& repeat = entry->repeat;
+    Ref context = enter(device), plan = repeat.get<"plan">(), metas = plan.get<"given">();
+    if (context.get<"gpu">().get<"profile">() != repeat.get<"profile">()) return kMissed;
 
-    launches::Launch work(context, entry->plan);
-    work.given.reserve(key.tensors.size());
-    for (const at::Tensor& tensor : key.tensors) {
+    launches::Launch work(context, plan);
+    std::vector<at::Tensor> tensors;
+    tensors.reserve(metas.items().size() + entry->outputs.size());
+    work.given.reserve(metas.items().size());
+    Ref operands = repeat.get<"operands">(), hazards = repeat.get<"hazards">();
+    for (Ref position : operands.items()) {
+      const at::Tensor& tensor = tensors.emplace_back(key.tensors.at(position.integer()));
       Ref storage = py::shared<"live">().find(Ref::of(storage_address(tensor.unsafeGetTensorImpl())));
       if (!storage) return kDeclined;
       int64_t offset = tensor.storage_offset() * tensor.itemsize();
       work.given.push_back({storage, metas.items()[work.given.size()], offset});
     }
-    Ref hazards = entry->recipe.get<"hazards">();
     for (Ref hazard : hazards.items()) {
       auto storage = [&](int side) -> PyObject* {
         return work.given.at(Ref(hazard.items()[side]).integer()).storage;
@@ -257,8 +259,8 @@ class Kernel final : public OperatorKernel {
       if (storage(0) == storage(1)) return kDeclined;
     }
     if (!work.is_plain()) return kDeclined;
-    Ref cause = work.inherited_cause(entry->compute);
-    if (!cause && entry->needs_arguments) return kDeclined;
+    Ref compute = repeat.get<"compute">(), cause = work.inherited_cause(Py_True);
+    if (!cause && compute.is_none() && !work.reads_unknown()) return kDeclined;
 
     work.enqueue(Py_None);
     if (cause) {
@@ -267,13 +269,12 @@ class Kernel final : public OperatorKernel {
       Ref given = launches::tensors(work.given, py::shared<"FakeTensor">());
       Ref outputs = launches::tensors(work.outputs, py::shared<"FakeTensor">());
       Ref params = Ref::own(PyTuple_New(0));
-      py::shared<"update_values">()(entry->plan, given, outputs, entry->compute, params, work.runtime);
+      py::shared<"update_values">()(plan, given, outputs, compute, params, work.runtime);
     }
     work.finish();
-    if (Ref libraries = entry->recipe.get<"libraries">(); libraries.truth()) {
+    if (Ref libraries = repeat.get<"libraries">(); libraries.truth()) {
       py::shared<"ensure_workspaces">()(context, libraries);
     }
-    std::vector<at::Tensor> tensors = key.tensors;
     for (size_t n = 0; n < work.outputs.size(); ++n) {
       const Output& output = entry->outputs[n];
       staged_address = hand_over(work.outputs[n].storage);
@@ -282,14 +283,15 @@ class Kernel final : public OperatorKernel {
                                                           &device_memory, kCudaKeys, output.dtype));
       current_device = previous;
     }
+    Ref returns = repeat.get<"returns">();
     // Autograd leaves this to the kernel where the argument is a list.
-    if (const IValue& first = stack[stack.size() - count]; first.isList() && !entry->returns.truth()) {
+    if (const IValue& first = stack[stack.size() - count]; first.isList() && !returns.truth()) {
       for (const IValue& each : first.toListRef()) {
         if (!each.toTensor().is_inference()) each.toTensor().unsafeGetTensorImpl()->bump_version();
       }
     }
     torch::jit::drop(stack, count);
-    for (PyObject* each : entry->returns.items()) stack.push_back(returned(each, tensors));
+    for (PyObject* each : returns.items()) stack.push_back(returned(each, tensors));
     return kDone;
   }
 
@@ -313,14 +315,12 @@ Ref is_miss(py::Arguments call) {
 }
 
 Ref remember(py::Arguments call) {
-  Ref plan = call[0];
-  auto entry = std::make_shared<Entry>(
-      Entry{plan, call[1], plan.get<"detail">(), call[2], call[5], Ref(call[6]).truth(), {}});
-  for (Ref tensor : Ref(call[3]).items()) {
+  auto entry = std::make_shared<Entry>(Entry{call[0], {}});
+  for (Ref tensor : Ref(call[1]).items()) {
     auto* made = reinterpret_cast<TensorImpl*>(tensor.number<"_cdata">());
     entry->outputs.push_back({made->sizes().vec(), made->strides().vec(), made->dtype().toScalarType()});
   }
-  miss.kernel->remember(*std::exchange(miss.key, nullptr), entry, Ref(call[4]).truth());
+  miss.kernel->remember(*std::exchange(miss.key, nullptr), entry, Ref(call[2]).truth());
   return Py_None;
 }
 
