@@ -7,7 +7,9 @@ import torch
 from torch import nn
 
 import gpufake
+from gpufake.machine.dispatcher import infer
 from gpufake.machine.events import Allocate, Free, Launch
+from gpufake.sites import SITES
 from gpufake.torch import _execution
 
 
@@ -47,7 +49,7 @@ def seen(device):
             rows.append((plan.name, repr(plan), plan.dtype, storages, offsets, event.scope))
         elif type(event) in (Allocate, Free):
             number = first.setdefault(event.storage, len(first))
-            rows.append((type(event), number, event.nbytes, event.device, event.site))
+            rows.append((type(event), number, event.nbytes, event.device, SITES[event.site]))
 
     with gpufake.Machine(gpus=2) as machine:
         (log := machine._log).watchers.append(watch)
@@ -56,16 +58,13 @@ def seen(device):
 
 
 @pytest.mark.parametrize("device", ["cuda:0", "cuda:1"])
-def test_a_training_run_has_the_same_events_versions_and_statistics(device, monkeypatch):
-    planned, run = [], _execution._run
-    monkeypatch.setattr(
-        _execution, "_run", lambda *args, **kw: planned.append(0) or run(*args, **kw)
-    )
+def test_a_training_run_has_the_same_events_versions_and_statistics(device):
     results, counts = [], []
     for mode in (python_alone, contextlib.nullcontext):
+        before = sum(infer.cache_info()[:2])
         with mode():
             results.append(seen(device))
-        counts.append(len(planned) - sum(counts))
+        counts.append(sum(infer.cache_info()[:2]) - before)
     for ours, theirs in zip(results[0][0], results[1][0], strict=True):
         assert ours == theirs
     assert results[0][1] == results[1][1]
