@@ -65,7 +65,7 @@ def measure(name: str, sides: Iterator[int], repeats: int) -> tuple[float, float
     return min(fakes), min(peers)
 
 
-def table(title: str, sides: Iterator[int], repeats: int, target: float) -> bool:
+def table(title: str, sides: Iterator[int], repeats: int, target: float, least: float = 0) -> bool:
     print(f"\n{title}\n{'':12} {'gpufake µs':>11} {'FakeTensorMode µs':>18} {'ratio':>7}")
     ratios = []
     for name in OPERATIONS:
@@ -74,13 +74,15 @@ def table(title: str, sides: Iterator[int], repeats: int, target: float) -> bool
         print(f"{name:12} {fake * 1e6:11.2f} {peer * 1e6:18.1f} {peer / fake:6.1f}x")
     mean = geometric_mean(ratios)
     print(f"geometric mean {mean:.1f}x" + (f" (target {target:g}x)" if target else ""))
-    return mean >= target
+    if least:
+        print(f"least {min(ratios):.1f}x (target {least:g}x)")
+    return mean >= target and min(ratios) >= least
 
 
 def main() -> int:
     # One counter serves every operation, so neither side ever meets one of these shapes twice.
     met = [
-        table("1024 x 1024, seen before", repeat(1024), 10, 25),
+        table("1024 x 1024, seen before", repeat(1024), 10, 45, least=20),
         table("Shapes never seen before", count(1025), 1, 20),
         table("16 x 16, values computed", repeat(16), 10, 0),
     ]

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,17 @@ for _ in range(int(sys.argv[1]) // 4):
     a = cp.exp(a + a) @ a
     a.sum()
 """
+STREAMS = """\
+import sys
+import cupy as cp
+a = cp.ones(2**20)
+for stream in [cp.cuda.Stream() for _ in range(int(sys.argv[1]))]:
+    with stream:
+        a += 1
+    a += 1
+"""
+# Linear time, with room for noise.
+MOST_FOR_FOUR_TIMES = 4.4
 # Resident memory moves by a few pages from run to run, whatever the program.
 MEMORY_NOISE_MB = 1.0
 
@@ -67,11 +79,26 @@ def run(source: str, *args: object, rounds: int = 3) -> Cost:
     return Cost(*map(min, zip(*costs, strict=True)))
 
 
+def distinct_lines(count: int) -> str:
+    return "import cupy as cp\na = cp.ones(2**20)\n" + "a = a + 1\n" * count
+
+
+def is_linear(what: str, count: int, cost_of: Callable[[int], Cost]) -> bool:
+    small, large = (cost_of(each).seconds for each in (count, 4 * count))
+    print(
+        f"{count:,} and {4 * count:,} {what}: {small:.2f} and {large:.2f} s; "
+        f"{large / small:.1f} times as long (target {MOST_FOR_FOUR_TIMES})"
+    )
+    return large / small <= MOST_FOR_FOUR_TIMES
+
+
 def main() -> int:
     short, large = run(TEN_LINES, rounds=5), run(SEVENTY_GB)
     print(f"ten lines: {short.seconds:.2f} s (target 0.5)")
     print(f"70 GB allocated: {large.megabytes:.0f} MB of RAM (target 150)")
     met = short.seconds <= 0.5 and large.megabytes <= 150
+    met &= is_linear("live streams", 1_000, lambda count: run(STREAMS, count))
+    met &= is_linear("distinct lines", 10_000, lambda count: run(distinct_lines(count)))
     previous = None
     for operations in (10**5, 10**6, 10**7):
         cost = run(LOOP, operations, rounds=2)

@@ -26,7 +26,7 @@ from torch.nn import functional  # noqa: E402
 LAYERS, WIDTH, HEADS, HIDDEN, VOCABULARY = 12, 1024, 16, 2816, 32_000
 BATCH, LENGTH = 4, 512
 ROUNDS = 7
-TARGET = 5
+TARGET = 15
 
 
 class RMSNorm(nn.Module):

@@ -8,9 +8,11 @@ import os
 import sys
 import sysconfig
 import threading
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import itemgetter
 from types import CodeType, FrameType
 
 from gpufake.ids import Table
@@ -53,6 +55,8 @@ _RELAYS = frozenset({"numpy", "cupy", "cupyx", "torch", "triton", "gpufake_kerne
 #: The names that Python and PyTorch give to code of their own that is in no file.
 _UNSAVED = ("<frozen ", "<eval_with_key>")
 _MAX_CODE_OBJECTS = 20_000
+_LONG_LINE_TABLE = 16_384
+_MAX_LONG_TABLES = 64
 
 #: Compilers write code here, each ending in a separator. Add one before its code first runs.
 generated_folders: set[str] = set()
@@ -63,6 +67,8 @@ _sites: dict[tuple[str, int, Site | None], Site] = {}
 # By id(code), since hashing a code object walks all of it. None marks code that is not the user's.
 _lines_by_instruction: dict[int, dict[int, Site] | None] = {}
 _pinned_code: list[CodeType] = []  # Keeps those ids from being reused.
+# By id(code): the code, and the first of `co_lines` for each line.
+_long_tables: dict[int, tuple[CodeType, list[tuple[int, int, int | None]]]] = {}
 
 
 class _Thread(threading.local):
@@ -130,7 +136,6 @@ def _walk_stack() -> Site:
             known = _lines_by_instruction[id(frame.f_code)]
         except KeyError:
             known = _classify(frame.f_code)
-        # f_lineno scans the line table, so it is read once for each instruction.
         if known is not None and (line := known.get(frame.f_lasti) or line_of(frame)):
             known[frame.f_lasti] = line
             if is_users_own(line):
@@ -169,9 +174,22 @@ def has_lines(code: CodeType) -> bool:
 
 def line_of(frame: FrameType) -> Site | None:
     if is_user_file(file := frame.f_code.co_filename):
-        return None if _is_made_by_a_library(frame) else site_at(file, frame.f_lineno or 0)
+        return None if _is_made_by_a_library(frame) else site_at(file, _line_number(frame))
     origin_of = frame.f_globals.get(ORIGIN_OF_LINE)
-    return None if origin_of is None else origin_of(frame.f_lineno or 0)
+    return None if origin_of is None else origin_of(_line_number(frame))
+
+
+def _line_number(frame: FrameType) -> int:
+    """`f_lineno` scans the line table, which would take quadratic time in a long script."""
+    code = frame.f_code
+    if len(code.co_linetable) < _LONG_LINE_TABLE:
+        return frame.f_lineno or 0
+    if (found := _long_tables.get(id(code))) is None:
+        if len(_long_tables) >= _MAX_LONG_TABLES:
+            _long_tables.clear()
+        runs = itertools.groupby(code.co_lines(), itemgetter(2))
+        found = _long_tables[id(code)] = code, [next(ranges) for _, ranges in runs]
+    return found[1][bisect_right(found[1], frame.f_lasti, key=itemgetter(0)) - 1][2] or 0
 
 
 def _is_made_by_a_library(frame: FrameType) -> bool:

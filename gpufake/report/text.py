@@ -76,7 +76,7 @@ KIND_TEXTS = {
 #: Each message of these kinds is its own heading.
 _TOLD_IN_FULL = ("limit", "few-steps", "no-steps", "max-memory", "unchecked")
 FIGURE_CAVEATS = {
-    "partial": "The process may have gone on as another program, which these figures leave out.",
+    "partial": "The process gave no last report. If it became another program, that is left out.",
     "lost": "The process ended without handing over its figures.",
 }
 

@@ -55,5 +55,5 @@ def test_forked_children_do_not_report(tmp_path, ending):
         os.kill(os.getpid(), 9)
     """
     done = run_source(tmp_path, source)
-    assert done.report["figures"] == "lost"
+    assert done.report["error"]["type"] == "SIGKILL"
     assert done.err.count("gpufake: error") == 1

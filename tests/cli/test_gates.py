@@ -67,7 +67,7 @@ def test_no_gate_passes_on_missing_figures(gates):
 
 @pytest.mark.parametrize(
     ("figures", "limit", "errors"),
-    [("lost", None, 1), ("lost", "timeout", 1), ("partial", None, 1), ("partial", "timeout", 0)],
+    [("lost", None, 1), ("lost", "timeout", 1), ("partial", None, 1), ("partial", "timeout", 1)],
 )
 def test_missing_figures_fail_a_run_with_no_gate(figures, limit, errors):
     findings = Gates().applied_to(Report((), figures=figures, limit=limit)).findings

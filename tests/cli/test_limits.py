@@ -74,7 +74,7 @@ def test_timeout_ends_any_program(timed_out, name):
     folder, _, err, code = timed_out[name]
     report = read_report(folder)
     assert (report["status"], report["limit"], code) == ("limit", "timeout", 0), err
-    assert report["figures"] == ("partial" if name == "holds the GIL" else "complete")
+    assert report["figures"] == "complete"
     assert report["devices"][0]["peak_allocated"] == 2**20
     assert "--timeout 4 ended the run" in err
     assert "Traceback" not in err

@@ -95,7 +95,7 @@ def test_without_the_flag_nothing_is_loaded(tmp_path):
         "def test_modules():\n"
         "    ours = {name for name in sys.modules if name.startswith(('gpufake', 'numpy'))}\n"
         "    assert ours == {'gpufake', 'gpufake.errors', 'gpufake.lazy',"
-        " 'gpufake.pytest_plugin'}\n"
+        " 'gpufake.machine', 'gpufake.machine.default', 'gpufake.pytest_plugin'}\n"
         "def test_fixture(gpufake_machine): assert False\n"
     )
     assert "1 passed, 1 skipped" in run_pytest(tmp_path, "--strict-markers").stdout

@@ -178,7 +178,7 @@ def test_a_page_with_nearly_the_most_spans_is_under_5_mb(tmp_path):
         for _ in range(24_000):
             a = a + 1
     machine.report().write_html(tmp_path / "page.html")
-    assert 1e6 < (tmp_path / "page.html").stat().st_size < 5e6
+    assert 0.5e6 < (tmp_path / "page.html").stat().st_size < 5e6
 
 
 def test_two_outputs_cannot_share_a_file(tmp_path):

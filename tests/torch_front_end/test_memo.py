@@ -1,6 +1,7 @@
 """What the shim repeats by itself, against the same calls when they all go through Python."""
 
 import contextlib
+import itertools
 
 import pytest
 import torch
@@ -54,7 +55,9 @@ def seen(device):
     with gpufake.Machine(gpus=2) as machine:
         (log := machine._log).watchers.append(watch)
         outcome = train(device)
-        return rows[:], outcome
+        # Autocast drops its cache in the order of a hash of addresses.
+        runs = itertools.groupby(rows[:], lambda row: row[0] is Free)
+        return [sorted(run) if are_frees else list(run) for are_frees, run in runs], outcome
 
 
 @pytest.mark.parametrize("device", ["cuda:0", "cuda:1"])
