@@ -12,7 +12,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from datetime import timedelta
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,6 +21,12 @@ from gpufake.machine import torchrun
 from gpufake.torch._attachment import register_kernel
 from gpufake.torch._distributed import communicators, work
 from gpufake.torch._distributed.collectives import KERNELS
+from gpufake.torch._distributed.nccl_backend import (
+    NCCL_TIMEOUT,
+    ProcessGroupNCCL,
+    StandIn,
+    patch_backend,
+)
 from gpufake.torch._distributed.work import native
 from gpufake.torch._handlers.transfers import copying_back
 from gpufake.torch._loading import shim
@@ -30,11 +35,8 @@ from gpufake.torch._versions import NCCL_RELEASE
 
 c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
 _rendezvous: Any = sys.modules["torch.distributed.rendezvous"]
-_NCCL_TIMEOUT = timedelta(minutes=10)
 # Packed as PyTorch packs it.
 _NCCL_VERSION = NCCL_RELEASE[0] << 32 | NCCL_RELEASE[1] << 16 | NCCL_RELEASE[2]
-_NCCL_SETTINGS = ("blocking", "cga_cluster_size", "min_ctas", "max_ctas", "split_share")
-_UNSET = -(2**31)
 _PROCESS_GROUP = "c10d.ProcessGroup"
 
 
@@ -51,25 +53,7 @@ def is_modelled(group: Any) -> bool:
     return any(isinstance(backend, native.FakeProcessGroup) for backend in backends)
 
 
-class _StandIn(type):
-    """For a backend's class. C++ accepts only its own backends, so these make and admit one."""
-
-    def __call__(cls, store: Any, rank: int, size: int, *args: Any, **kwargs: Any) -> Any:
-        return native.FakeProcessGroup._create_internal(rank, size)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, native.FakeProcessGroup)
-
-
-class ProcessGroupNCCL(metaclass=_StandIn):
-    class Options:
-        def __init__(self, is_high_priority_stream: bool = False) -> None:
-            self.is_high_priority_stream = is_high_priority_stream
-            self.config = SimpleNamespace(**dict.fromkeys(_NCCL_SETTINGS, _UNSET))
-            self._timeout = _NCCL_TIMEOUT
-
-
-class ProcessGroupGloo(metaclass=_StandIn):
+class ProcessGroupGloo(metaclass=StandIn):
     """A real one would wait on the network for ranks that do not exist."""
 
 
@@ -187,7 +171,7 @@ def _share_state(share: Callable[..., None]) -> Callable[..., None]:
 def patch_groups() -> None:
     for name, kernel in KERNELS.items():
         _register(name, "CUDA", kernel)
-    assign(c10d, _NCCL_AVAILABLE=True, default_pg_nccl_timeout=_NCCL_TIMEOUT)
+    assign(c10d, _NCCL_AVAILABLE=True, default_pg_nccl_timeout=NCCL_TIMEOUT)
     supply("_nccl_", version=lambda: _NCCL_VERSION, version_suffix=lambda: b"")
     for module in (c10d, torch.distributed, native):
         assign(module, ProcessGroupNCCL=ProcessGroupNCCL)
@@ -197,10 +181,10 @@ def patch_groups() -> None:
     replace("init_process_group", _without_network(c10d.init_process_group))
     replace("destroy_process_group", _freeing_communicators(c10d.destroy_process_group))
     replace("split_group", _split_group)
+    patch_backend()
     assign(
         native.FakeProcessGroup,
         _set_sequence_number_for_group=do_nothing,
-        _set_default_timeout=do_nothing,
         eager_connect_single_device=do_nothing,
         supports_splitting=False,
     )
