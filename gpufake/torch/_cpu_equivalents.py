@@ -12,7 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpufake.torch import _cpu_attention, _cpu_draws, _cpu_recurrent, _cpu_regions
+from gpufake.torch import (
+    _cpu_attention,
+    _cpu_draws,
+    _cpu_recurrent,
+    _cpu_regions,
+    _cpu_sync_batch_norm,
+)
 
 _aten = torch.ops.aten
 _BILINEAR_WITH_ZEROS = (0, 0, True)
@@ -107,6 +113,7 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     **_cpu_draws.EQUIVALENTS,
     **_cpu_recurrent.EQUIVALENTS,
     **_cpu_regions.EQUIVALENTS,
+    **_cpu_sync_batch_norm.EQUIVALENTS,
     **{f"{name}.dtype": product for name, product in _PRODUCTS.items()},
     **{f"{name}.dtype_out": _with_out(product) for name, product in _PRODUCTS.items()},
     "linalg_lstsq.out": _least_squares,

@@ -42,7 +42,7 @@ def _suggested(x: TensorMeta) -> TensorMeta:
     return in_format(x.shape, x.dtype, suggested_format(x))
 
 
-def _has_typed_kernel(x: TensorMeta, *parameters: _Optional) -> bool:
+def has_typed_kernel(x: TensorMeta, *parameters: _Optional) -> bool:
     """Otherwise batch norm falls back on a pointwise kernel, which converts its operands."""
     if x.c_contiguous and x.strides[1] != x.dtype.itemsize:
         return True
@@ -71,7 +71,7 @@ def batch_norm(
     require(training or mean, "running_mean must be defined in evaluation mode")
     channels, wide = x.shape[1], opmath_type(x.dtype)
     for pair, is_typed in (
-        ((weight, bias), _has_typed_kernel(x, weight, bias)),
+        ((weight, bias), has_typed_kernel(x, weight, bias)),
         ((mean, variance), training),
     ):
         present = list(filter(None, pair))

@@ -47,7 +47,11 @@ def batch_moments(call: Call, x: TensorMeta) -> tuple[int, ...]:
 def batch_gradient_sums(grad: TensorMeta, x: TensorMeta) -> tuple[int, ...]:
     if has_channels_last_kernel(x) and has_channels_last_kernel(grad) and has_small_offsets(grad):
         return _channel_sums(x, 2)
-    return tuple(each.nbytes for each in (x, grad) if not _flattens_as_view(each))
+    return flattened_copies(x, grad)
+
+
+def flattened_copies(*operands: TensorMeta) -> tuple[int, ...]:
+    return tuple(each.nbytes for each in operands if not _flattens_as_view(each))
 
 
 def _flattens_as_view(x: TensorMeta) -> bool:

@@ -127,6 +127,11 @@ CPU_DIFFERENCES = [
         _only_cpu_raises("expected scalar type|mixed dtype|needs_dynamic_casting"),
     ),
     CpuDifference(
+        "The CPU does not have the stages of `SyncBatchNorm`",
+        "batch_norm_stats,batch_norm_gather_stats*,batch_norm_elemt,batch_norm_backward_*",
+        _only_cpu_raises("Could not run 'aten::batch_norm_"),
+    ),
+    CpuDifference(
         "CUDA cannot unscale bfloat16 gradients",
         "_amp_foreach_non_finite_check_and_unscale_",
         _only_cuda_raises("for 'BFloat16'"),

@@ -152,6 +152,19 @@ def convolution(draw: TorchDraw, name: str) -> Call:
     return _in_some_mode(draw, Call(name, x, weight, bias, **options))
 
 
+@workload("batch_norm_stats batch_norm_elemt batch_norm_backward_reduce batch_norm_backward_elemt")
+def sync_batch_norm(draw: TorchDraw, name: str) -> Call:
+    x = _image(draw, draw.choice(_FLOATS), draw.one_of(2, 2, 3))
+    if name.endswith("stats"):
+        return Call(name, x, 1e-5)
+    mean, invstd, weight, *others = (_tensor(draw, x.shape[1:2], "float32") for _ in range(5))
+    if "backward" not in name:
+        return Call(name, x, weight, others[0], mean, invstd, 1e-5)
+    grad = _tensor(draw, x.shape, x.dtype, *draw.one_of((), (0, *range(2, len(x.shape)), 1)))
+    rest = [True] * 3 if name.endswith("reduce") else [*others, _tensor(draw, (8,), "int32")]
+    return Call(name, grad, x, mean, invstd, weight, *rest)
+
+
 @workload("batch_norm group_norm max_pool2d adaptive_avg_pool2d", prefix=_FUNCTIONAL, weight=2)
 def on_images(draw: TorchDraw, name: str) -> Call:
     x = _image(draw, draw.choice(_FLOATS))
