@@ -105,7 +105,7 @@ def test_other_deaths_are_errors(tmp_path, number):
     done = run_source(tmp_path, PRELUDE + f"os.kill(os.getpid(), {int(number)})")
     assert done.ending == ("error", 128 + number)
     assert (done.report["error"]["type"], done.report["figures"]) == (number.name, "complete")
-    assert "0 operations" not in done.err
+    assert done.report["devices"][0]["peak_allocated"] == 2**20
 
 
 RACE = (

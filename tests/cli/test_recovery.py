@@ -4,6 +4,7 @@ import json
 import mmap
 
 import pytest
+from support.command_line import run_source
 
 import gpufake
 import gpufake.cupy as cp
@@ -12,7 +13,6 @@ from gpufake.cli.mailbox import Mailbox
 from gpufake.machine import journal
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.settings import Settings
-from support.command_line import run_source
 
 PROGRAM = """
 import os, signal

@@ -1,7 +1,6 @@
 """Compiled dispatch, against the Python functions that it stands in front of."""
 
 import pytest
-
 from support.command_line import run_source
 
 PROGRAM = """

@@ -6,6 +6,7 @@ import pytest
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake import sites
 from gpufake.machine.log import Log
 
 
@@ -58,10 +59,11 @@ def test_a_long_program_retains_nothing(step, monkeypatch):
 
         tracemalloc.start()
         try:
-            first, second = retained(), retained()
+            readings = [retained() for _ in range(4)]
         finally:
             tracemalloc.stop()
-    assert second - first < 2000
+    # The race analysis keeps the last chunk or two, so readings go up and down.
+    assert max(readings[2:]) - max(readings[:2]) < 4000
 
 
 def test_threads_share_the_pool_and_lose_no_operation():
@@ -78,3 +80,11 @@ def test_threads_share_the_pool_and_lose_no_operation():
             thread.join()
         assert cp.get_default_memory_pool().used_bytes() == 0
     assert machine.report().to_dict()["operations"] == 8000
+
+
+def test_each_line_of_a_long_script_has_its_own_site():
+    source = "\n".join(f"pairs.append(({n}, call_site().line))" for n in range(1, 3001))
+    code, pairs = compile(source, "long.py", "exec"), []
+    assert len(code.co_linetable) > sites._LONG_LINE_TABLE
+    exec(code, {"pairs": pairs, "call_site": sites.call_site})
+    assert pairs == [(n, n) for n in range(1, 3001)]

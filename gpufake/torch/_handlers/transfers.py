@@ -27,7 +27,7 @@ from gpufake.torch._capture import detached, replayable
 from gpufake.torch._execution import Repeat, handler, suspensions
 from gpufake.torch._host_marks import Origin
 from gpufake.torch._operators import Operator
-from gpufake.torch._overlap import refuse_overlap
+from gpufake.torch._overlap import Hazard, refuse_overlap
 from gpufake.torch._state import OutOfMemoryError, enter, native, state
 from gpufake.torch._tensors import allocation_of, as_fake, host_view, meta_of, on_host
 
@@ -91,7 +91,7 @@ def _copy_on_devices(target: Tensor, source: Tensor) -> None:
     context = enter(theirs._storage.device.index)
     launch(plan, (theirs, ours), type(ours), _copy_values, (source, target), None, context)
     if is_local and not suspensions and native.is_miss("aten::copy_"):
-        repeat = Repeat(plan, context.gpu.profile, (1, 0), [1], ((0, 1, True),))
+        repeat = Repeat(plan, context.gpu.profile, (1, 0), [1], (Hazard(0, 1, may_coincide=True),))
         native.remember(repeat, [], False)
     if not is_local:
         _order(source.device, target.device)
