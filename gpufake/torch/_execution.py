@@ -64,6 +64,8 @@ class Repeat:
     libraries: tuple[str, ...] = ()
     #: A CPU form that takes no parameters, which the shim can therefore pass on.
     compute: Compute | None = None
+    #: Whether the tensors of the first argument, a list, each get a new version.
+    bumps_versions: bool = False
 
 
 def handler(*names: str) -> Callable[[_Handler], _Handler]:
@@ -172,6 +174,7 @@ def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], is_a
     if is_all and fakes and (returns := recipe.returned_positions(len(fakes))) is not None:
         operands, alone = tuple(range(len(fakes))), None if params else compute
         repeat = Repeat(plan, gpu, operands, returns, recipe.hazards, recipe.libraries, alone)
+        repeat.bumps_versions = operator.bumps_versions
         native.remember(repeat, outputs, operator.ignores_floats)
     return outputs[0] if recipe.returns_its_output else recipe.assemble(tensors, outputs)
 

@@ -106,6 +106,11 @@ class Operator:
             return not _FLOATS_MAY_OVERFLOW.search(self.name)
         return bool(_FLOATS_NEVER_MATTER.match(self.name))
 
+    @cached_property
+    def bumps_versions(self) -> bool:
+        """Autograd leaves that to the kernel for a list, and the fused optimizers leave it out."""
+        return self.form == "in-place" and self.name.startswith("_foreach_")
+
     @property
     def ignores_input_values(self) -> bool:
         """It is a backward pass that takes only the layout of `self`, its second argument."""

@@ -90,3 +90,15 @@ def test_a_repeated_call_still_fails_as_the_first_would():
 def test_a_repeated_call_on_known_values_computes_them():
     torch.rand(4, device="cuda").neg()
     assert torch.ones(4, device="cuda").neg().tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_a_fused_optimizer_leaves_versions_alone_at_every_step(kind):
+    weight = nn.Parameter(torch.rand(1 << 20, device="cuda"))
+    optimizer = kind([weight], fused=True)
+    for _ in range(3):
+        weight.grad = torch.rand_like(weight)
+        loss = (weight * weight).sum()
+        optimizer.step()
+        loss.backward()
+    assert weight._version == 0

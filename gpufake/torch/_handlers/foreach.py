@@ -40,8 +40,7 @@ def over_lists(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
         result = run_as_passed(operator, *args, **kwargs)
     else:
         result = _one_by_one(operator, args, kwargs)
-    if operator.form == "in-place":
-        # Autograd leaves this to the kernel where the argument is a list.
+    if operator.bumps_versions:
         torch._C._increment_version(args[0])
     return result
 

@@ -284,9 +284,8 @@ class Kernel final : public OperatorKernel {
       current_device = previous;
     }
     Ref returns = repeat.get<"returns">();
-    // Autograd leaves this to the kernel where the argument is a list.
-    if (const IValue& first = stack[stack.size() - count]; first.isList() && !returns.truth()) {
-      for (const IValue& each : first.toListRef()) {
+    if (repeat.get<"bumps_versions">().truth()) {
+      for (const IValue& each : stack[stack.size() - count].toListRef()) {
         if (!each.toTensor().is_inference()) each.toTensor().unsafeGetTensorImpl()->bump_version();
       }
     }
