@@ -65,7 +65,7 @@ def _name_all(module: Module, path: str, seen: set[int]) -> None:
         _references[key] = weakref.ref(module, lambda _, forget=_forget: forget(key))  # type: ignore[misc]
     _ids[key] = _path_ids[path]
     for name, child in list(module._modules.items()):
-        if child is not None and id(child) not in seen:
+        if isinstance(child, Module) and id(child) not in seen:
             _name_all(child, f"{path}.{name}" if path else name, seen)
 
 

@@ -87,3 +87,10 @@ def test_a_library_s_line_keeps_the_user_s(launches):
         ("layers.py:2", 'y = library["apply"](x)'),
         ("layers.py:4", 'library["train"](y)'),
     ]
+
+
+def test_a_function_may_stand_in_the_place_of_a_layer(launches):
+    model, x = nn.Sequential(nn.GELU(), nn.ReLU()), torch.rand(1 << 20, device="cuda")
+    model._modules["1"] = torch.tanh
+    model(x)
+    assert [(each[0], each[3]) for each in launches[-2:]] == [("gelu", "0"), ("tanh", "")]
