@@ -19,6 +19,8 @@ from gpufake.torch._state import native
 #: The id of each module's path. By the module's own id, since it may define equality.
 _ids: dict[int, int] = {}
 _references: dict[int, weakref.ref[Module]] = {}
+#: By a module's id, the classes of modules that it has called and does not hold.
+_unheld: dict[int, set[type]] = {}
 _path_ids: dict[str, int] = {}
 _new_ids = itertools.count(1)
 
@@ -49,8 +51,12 @@ def _name_modules(calling: list[Module]) -> int:
         _name_all(calling[-1], "", set())
     owner = next(each for each in calling if id(each) in _ids)
     if owner is not calling[0]:  # It was added later, or belongs to none.
-        _name_all(owner, path := scopes.MODULES[_ids[id(owner)]], set())
+        path, unheld = scopes.MODULES[_ids[id(owner)]], _unheld.setdefault(id(owner), set())
+        # `nn.ReLU()(x)` makes a module at each call, and a search takes as long as a forward pass.
+        if type(calling[0]) not in unheld:
+            _name_all(owner, path, set())
         if id(calling[0]) not in _ids:
+            unheld.add(type(calling[0]))
             _name_all(calling[0], path, set())
     return _ids[id(calling[0])]
 
@@ -69,6 +75,6 @@ def _name_all(module: Module, path: str, seen: set[int]) -> None:
             _name_all(child, f"{path}.{name}" if path else name, seen)
 
 
-def _forget(key: int, tables: tuple[dict[int, Any], ...] = (_ids, _references)) -> None:
+def _forget(key: int, tables: tuple[dict[int, Any], ...] = (_ids, _references, _unheld)) -> None:
     for table in tables:
         table.pop(key, None)

@@ -94,3 +94,19 @@ def test_a_function_may_stand_in_the_place_of_a_layer(launches):
     model._modules["1"] = torch.tanh
     model(x)
     assert [(each[0], each[3]) for each in launches[-2:]] == [("gelu", "0"), ("tanh", "")]
+
+
+def test_a_module_made_at_each_call_does_not_have_the_model_searched_each_time(launches):
+    class Children(dict):
+        searches = 0
+
+        def items(self):
+            self.searches += 1
+            return super().items()
+
+    model, x = Model(False), torch.rand(500, 200, device="cuda")
+    model.head._modules = children = Children()
+    for _ in range(10):
+        model(x)
+    assert children.searches <= 2
+    assert (launches[-1][0], launches[-1][3]) == ("_softmax", "")
