@@ -117,12 +117,23 @@ class Machine:
             self._reporter.restart()
             for gpu in runtime.installed:
                 gpu.restart_room()
-            runtime.placeholder_read = self._failure = None
+            runtime.placeholder_read = runtime.steered_at = self._failure = None
             if runtime.assumptions is not None:
                 runtime.assumptions.restart()
             if self._symbols is not None and not keep_symbols:
                 self._log.consumers.remove(self._symbols[1])
                 runtime.shape_env = self._symbols = None
+
+    def _start_afresh(self) -> None:
+        """In a forked child, whose parent reports all that came before."""
+        log, runtime, old = self._log, self._runtime, self._reporter
+        log.start_afresh()
+        self._reporter = Reporter(log, [gpu.profile for gpu in runtime.installed])
+        self._reporter.profiles, self._failure = old.profiles, None
+        self._reporter.memory.has_labels = old.memory.has_labels
+        self._reporter.races.has_symbols = old.races.has_symbols
+        log.consumers[:] = [each for each in log.consumers if each not in old.analyses]
+        runtime.clock = self._reporter.clock
 
     def _refit(self, profile: GpuProfile, count: int) -> None:
         with self._log.flushed():
@@ -154,6 +165,12 @@ class Machine:
         for label_what_is_alive in labellers if self._reporter.memory.has_labels else ():
             label_what_is_alive()
         return self._report_as_labelled()
+
+    def _report_amid_threads(self) -> Report:
+        try:
+            return self.report()
+        except RuntimeError:  # Another thread changed a model while it was being labelled.
+            return self._report_as_labelled()
 
     def _report_as_labelled(self) -> Report:
         """It looks at none of the program's objects, so it is safe while other threads run."""

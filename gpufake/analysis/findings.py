@@ -41,6 +41,8 @@ class Finding:
     streams: tuple[str, ...] = ()
     #: The user has accepted it, so it is only a note.
     accepted: bool = False
+    #: In a job, the ranks that have it.
+    ranks: tuple[int, ...] = ()
 
 
 class NoteAnalysis:

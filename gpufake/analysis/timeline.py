@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final
 
 from gpufake.analysis.clock.course import HOST, Course
@@ -21,11 +20,15 @@ MAX_EVENTS: Final = 1_000_000
 #: A process and a thread, in the trace's terms. Device n is process n + 1.
 _Track = tuple[int, int]
 _HOST: Final = (0, 1)
+_PIDS_EACH: Final = 100
 
 
 class Timeline:
     def __init__(
-        self, tables: Tables, devices: Sequence[str], memory: Sequence[tuple[int, int]]
+        self,
+        tables: Tables,
+        devices: Callable[[], Sequence[str]],
+        memory: Sequence[tuple[int, int]],
     ) -> None:
         """`memory` is the allocated and reserved bytes of each device so far."""
         self._tables, self._devices = tables, devices
@@ -74,22 +77,30 @@ class Timeline:
             else []
         )
 
+    def events(self, title: str = "", number: int = 0) -> list[dict[str, Any]]:
+        """Each process of a job has a title, and a number that keeps its ids apart."""
+        events = [*self._titles(title), *self._spans(), *self._flows(), *self._counters()]
+        for event in events if number else ():
+            event["pid"] += number * _PIDS_EACH
+            if "id" in event:
+                event["id"] += number * MAX_EVENTS
+        return events
+
     def to_dict(self) -> dict[str, Any]:
-        events = itertools.chain(self._titles(), self._spans(), self._flows(), self._counters())
         about = {"format": FORMAT, "version": VERSION, "complete": self._room >= 0}
         return {
-            "traceEvents": list(events),
+            "traceEvents": self.events(),
             "displayTimeUnit": "ms",
             "otherData": {**about, "time_model": "cost model"},
         }
 
-    def _titles(self) -> Iterator[dict[str, Any]]:
-        for pid, name in enumerate(["host", *self._devices]):
+    def _titles(self, title: str) -> Iterator[dict[str, Any]]:
+        for pid, name in enumerate(["host", *self._devices()]):
             yield {
                 "ph": "M",
                 "name": "process_name",
                 "pid": pid,
-                "args": {"name": f"{name} (predicted)"},
+                "args": {"name": f"{title}{': ' * bool(title)}{name} (predicted)"},
             }
         for (pid, tid), name in self._names.items():
             yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}

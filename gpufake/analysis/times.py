@@ -5,10 +5,10 @@ Reports hold these, so this module must load without the cost models, which need
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import Final, NamedTuple, TypeVar
 
 from gpufake.sites import Site
 
@@ -29,6 +29,19 @@ class Spent(NamedTuple):
     seconds: float
     #: The least trusted of the launches'.
     basis: Basis
+
+
+_Key = TypeVar("_Key")
+_TRUST: Final = list(Basis)
+
+
+def added_up(rows: Iterable[tuple[_Key, Spent]]) -> dict[_Key, Spent]:
+    totals: dict[_Key, Spent] = {}
+    for key, spent in rows:
+        launches, seconds, basis = totals.get(key) or (0, 0.0, spent.basis)
+        basis = max(basis, spent.basis, key=_TRUST.index)
+        totals[key] = Spent(launches + spent.launches, seconds + spent.seconds, basis)
+    return dict(sorted(totals.items(), key=lambda item: -item[1].seconds))
 
 
 class PathShare(NamedTuple):
@@ -55,6 +68,8 @@ class TimeBreakdown:
     critical_path: Mapping[Site, PathShare] = field(default_factory=dict)
     #: What the host's times rest on.
     host_basis: str | None = None
+    #: How long streams and the host wait for other ranks to arrive.
+    waiting_seconds: float = 0.0
 
     @property
     def launches(self) -> int:

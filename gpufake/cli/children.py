@@ -1,43 +1,60 @@
-"""Gives child Python processes a machine like their parent's."""
+"""Gives child Python processes a machine like their parent's, and a place in the run."""
 
 from __future__ import annotations
 
+import json
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from gpufake.cli.mailbox import Mailbox
 from gpufake.machine.settings import Settings
 
 _SETTINGS_VARIABLE = "GPUFAKE_MACHINE"
-_MAILBOX_VARIABLE = "GPUFAKE_MAILBOX"
+_RUN_VARIABLE = "GPUFAKE_RUN"
+#: For a rank that a launch starts as a new program: the launch, the rank and the size, with commas.
+LAUNCH_VARIABLE = "GPUFAKE_LAUNCH"
 #: Those that `bequeath` sets.
-VARIABLES = ("PYTHONPATH", _SETTINGS_VARIABLE, _MAILBOX_VARIABLE)
+VARIABLES = ("PYTHONPATH", _SETTINGS_VARIABLE, _RUN_VARIABLE)
 _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
-def bequeath(settings: Settings, mailbox: Mailbox | None = None) -> None:
+@dataclass(frozen=True)
+class Run:
+    """What every process of a `gpufake run` has to know of it."""
+
+    mailbox: str
+    hub: str
+    charts: bool = False
+    timeline: bool = False
+    max_steps: int | None = None
+    #: Whether a launcher may ask for more GPUs.
+    may_grow: bool = False
+    #: Those to run of each launch: numbers, "all", or None for one of each role.
+    ranks: list[int] | str | None = None
+    #: Whether to start with rank 0 alone, and add only the ranks that it turns out to need.
+    is_frugal: bool = False
+    #: The socket of the dispatcher, if a Dask cluster runs them.
+    scheduler: str | None = None
+    #: Where they may change real files there.
+    writable: Sequence[str] = ()
+    #: `CUDA_VISIBLE_DEVICES` as the user had it. It means something only where the program sets it.
+    visible: str | None = None
+
+
+def bequeath(settings: Settings, run: Run | None = None) -> None:
     """Set the environment so that each new Python loads startup/sitecustomize.py."""
     inherited = os.environ.get("PYTHONPATH")
     entries = inherited.split(os.pathsep) if inherited else []
     others = [entry for entry in entries if entry != _STARTUP_FOLDER]
     os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_FOLDER, *others])
     os.environ[_SETTINGS_VARIABLE] = settings.to_json()
-    if mailbox is not None:
-        os.environ[_MAILBOX_VARIABLE] = mailbox.folder
+    if run is not None:
+        os.environ[_RUN_VARIABLE] = json.dumps(vars(run))
 
 
-def inherit() -> None:
-    """Start the machine that was bequeathed. A child does this on first looking for a library."""
-    from gpufake.cli.child import Child
-    from gpufake.cli.tasks import Tasks
-    from gpufake.cupy._imports import install_import_hook
-    from gpufake.machine import driver
-    from gpufake.session import start_default
-    from gpufake.torch import _import_hook
-
-    settings = os.environ.get(_SETTINGS_VARIABLE)
-    machine = start_default(Settings.from_json(settings) if settings else None).owner
-    install_import_hook()
-    driver.stand_in()
-    _import_hook.install_import_hook()
-    if folder := os.environ.get(_MAILBOX_VARIABLE):
-        Child(machine, Mailbox(folder), Tasks(machine))
+def inheritance() -> tuple[Settings | None, Run | None]:
+    settings, run = os.environ.get(_SETTINGS_VARIABLE), os.environ.get(_RUN_VARIABLE)
+    return (
+        Settings.from_json(settings) if settings else None,
+        Run(**json.loads(run)) if run else None,
+    )

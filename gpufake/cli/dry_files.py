@@ -38,6 +38,9 @@ class DryFiles:
         self._asked = [each for path in asked for each in spellings(path)]
         self._rules = rules_for(self._asked)
         self._obstacle = ""
+        #: The outcomes of the layers on Dask workers.
+        self.discarded_elsewhere: list[str] = []
+        self.refused_elsewhere: list[str] = []
         self._layer: Layer | None = None
         if goes_through(os.sep, self._rules):
             return
@@ -47,6 +50,10 @@ class DryFiles:
         except BuildError as error:
             self._obstacle = str(error)
         self._layer = Layer()
+
+    @property
+    def asked(self) -> list[str]:
+        return self._asked
 
     def let_through(self, *own: str) -> None:
         """For the paths by which the worker reports."""
@@ -87,28 +94,35 @@ class DryFiles:
         rules = [*self._rules, Rule(private, goes_through=True)]
         read_only.refuse_writes(rules, f"{self._obstacle}; or {_WAY_OUT}")
 
-    def settle(self, report: Report) -> Report:
-        """Once the program has ended."""
+    def outcome(self) -> tuple[list[str], list[str]]:
+        """Once the program has ended: the paths whose changes are discarded, and the refusals."""
         if self._layer is None:
-            return report
+            return [], []
         changes: dict[bool, list[Change]] = {True: [], False: []}
         rules = self._layer.rules()
         for change in self._layer.changes():
             is_asked = any(is_within(change.path, each) for each in self._asked)
             changes[is_asked and goes_through(change.path, rules)].append(change)
-        refusals = Counter(self._layer.refusals())
+        refusals = self._layer.refusals()
         try:
             # They came to lie under such a path when a folder above it was renamed.
             keep(changes[True])
         except OSError as error:
-            refusals[f"keeping {error.filename} ({error.strerror})"] += 1
+            refusals.append(f"keeping {error.filename} ({error.strerror})")
+        return [change.path for change in changes[False]], refusals
+
+    def settle(self, report: Report) -> Report:
+        if self._layer is None:
+            return report
+        paths, refused = self.outcome()
+        refusals = Counter([*refused, *self.refused_elsewhere])
         findings = (
             Finding(
                 "unsupported", "error", f"unsupported: {each}", (), count, advice=f"{_WAY_OUT}."
             )
             for each, count in refusals.items()
         )
-        discarded = Discarded.of([change.path for change in changes[False]], os.path.realpath("."))
+        discarded = Discarded.of(list({*paths, *self.discarded_elsewhere}), os.path.realpath("."))
         return replace(report, findings=(*report.findings, *findings), discarded=discarded)
 
     def remove(self) -> None:

@@ -38,7 +38,7 @@ from gpufake.machine.settings import VALUE_MODES
 from gpufake.report.files import write_output
 from gpufake.report.formatting import counted, plain_line
 
-_PASSED_ON = ("gpus", "world_size", "values", "max_steps", "timeout")
+_PASSED_ON = ("gpus", "world_size", "ranks", "values", "max_steps", "timeout")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -100,7 +100,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add_write_flag(passed_on)
     add = passed_on.add_argument
     add("--gpus", type=int, metavar="N", help="how many GPUs of each kind there are")
-    add("--world-size", type=int, metavar="N", help="play rank 0 of a torchrun job of N ranks")
+    add("--world-size", type=int, metavar="N", help="run it as a torchrun job of N ranks")
+    add("--ranks", metavar="all|N[,N]", help="the ranks that run (0, and those that it needs)")
     add("--values", choices=VALUE_MODES, help="what is computed")
     add("--max-steps", type=int, metavar="N", help="end each run after N optimizer steps")
     add("--timeout", metavar="SECONDS", help="give a run up after this long")

@@ -16,6 +16,8 @@ class Gauge(enum.IntEnum):
     PHASE = 4
     #: Nudges that found the analyses at work. Their first run may compile code for many seconds.
     DELAYS = 5
+    #: The supervisor sets it when the hub has ended the job.
+    STOP = 6
 
 
 class Phase(enum.IntEnum):

@@ -28,6 +28,7 @@ from gpufake.cli.limits import Limits
 from gpufake.cli.program import Program
 from gpufake.cli.supervisor import interruptions_held
 from gpufake.cli.watch import NUDGE, UNWIND_SECONDS
+from gpufake.machine.ranks import link
 from gpufake.report.model import Report
 from gpufake.session import Machine
 from gpufake.sites import Site, is_user_file, site_at
@@ -58,12 +59,16 @@ class Limiter:
     def start(self, *, shows_progress: bool, stack_file: int | None) -> None:
         """`stack_file` gets the stack of a program that runs no Python at the timeout."""
         _steps.listeners.append(self._on_step)
-        if self._limits != Limits():
-            signal.signal(NUDGE, self._on_nudge)
-            if stack_file is not None:
-                faulthandler.register(NUDGE, stack_file, all_threads=False, chain=True)
+        signal.signal(NUDGE, self._on_nudge)
+        if self._limits != Limits() and stack_file is not None:
+            faulthandler.register(NUDGE, stack_file, all_threads=False, chain=True)
         if shows_progress or self._limits.timeout is not None:
             self._start_watching()
+
+    def stop(self, status: int) -> NoReturn:
+        """The hub has ended the job, of which this process is a rank."""
+        self._reach(None, threading.get_ident())
+        self.wind_down()
 
     def wind_down(self) -> NoReturn:
         """Exit as Python does, but wait for no thread or child process of the program."""
@@ -73,10 +78,10 @@ class Limiter:
             if (processes := sys.modules.get("multiprocessing")) is not None:
                 for child in processes.active_children():
                     child.terminate()
-            _flush_files()  # First too, in case a handler never returns.
+            flush_files()  # First too, in case a handler never returns.
             if not _is_in_exit_handler(sys._current_frames().get(self._main)):
                 atexit._run_exitfuncs()
-            _flush_files()
+            flush_files()
         finally:
             _exit(0)
 
@@ -91,6 +96,9 @@ class Limiter:
             self._gauges[Gauge.STEPS] += 1
             if self._gauges[Gauge.STEPS] != self._limits.max_steps:
                 return
+        if link.active is not None and link.active.rank is not None:
+            link.active.reach_limit()
+        with self._log.lock:
             self._reach("max-steps", threading.get_ident())
             self._main_was_told = threading.get_ident() == self._main
         self._start_watching()
@@ -104,6 +112,9 @@ class Limiter:
             return
         if self._is_late() and not self.is_reached:
             self._reach("timeout", self._main)
+        if self._gauges[Gauge.STOP] and not self.is_reached:
+            self._reach(None, self._main)
+            self._start_watching()
         if self.is_reached and not self._main_was_told and not self._winding_down.locked():
             self._main_was_told = True
             if _is_in_program(frame):
@@ -117,27 +128,22 @@ class Limiter:
     def _is_late(self) -> bool:
         return self._limits.timeout is not None and self._gauges.seconds() >= self._limits.timeout
 
-    def _reach(self, limit: str, thread: int) -> None:
+    def _reach(self, limit: str | None, thread: int) -> None:
+        """With no limit, the supervisor says why the run has ended."""
         with self._log.lock, interruptions_held():
             if self._gauges[Gauge.PHASE] != Phase.RUNNING:
                 return
             self._gauges[Gauge.PHASE] = Phase.REPORTING
             try:
-                report = self._report()
+                report = self._machine._report_amid_threads()
                 # Only now, since holding a frame keeps its arrays alive, and may raise the peak.
-                sites = _users_line(sys._current_frames().get(thread))
-                note = Finding("limit", "note", self._limits.reason(limit), sites)
-                findings = (*report.findings, note, *_too_few_steps(limit))
-                self._send(replace(report, findings=findings, limit=limit))
+                if limit is not None:
+                    sites = users_line(sys._current_frames().get(thread))
+                    report = at_limit(report, self._limits, limit, sites)
+                self._send(report)
             finally:
                 self.is_reached = True
                 self._gauges[Gauge.PHASE] = Phase.AT_LIMIT
-
-    def _report(self) -> Report:
-        try:
-            return self._machine.report()
-        except RuntimeError:  # Another thread changed a model while it was being labelled.
-            return self._machine._report_as_labelled()
 
     def _start_watching(self) -> None:
         if self._is_watching:
@@ -191,6 +197,11 @@ class Limiter:
         self.wind_down()
 
 
+def at_limit(report: Report, limits: Limits, limit: str, sites: tuple[Site, ...]) -> Report:
+    note = Finding("limit", "note", limits.reason(limit), sites)
+    return replace(report, findings=(*report.findings, note, *_too_few_steps(limit)), limit=limit)
+
+
 def _too_few_steps(limit: str) -> tuple[Finding, ...]:
     if not (names := ", ".join(_steps.yet_to_step_twice())):
         return ()
@@ -202,7 +213,7 @@ def _too_few_steps(limit: str) -> tuple[Finding, ...]:
     return (Finding("few-steps", "warning", message, (), advice=advice),)
 
 
-def _users_line(frame: FrameType | None) -> tuple[Site, ...]:
+def users_line(frame: FrameType | None) -> tuple[Site, ...]:
     """The launcher script, which lies beyond the program's frames, is not the user's."""
     while frame is not None and frame.f_globals.get("__name__") != Program.__module__:
         if is_user_file(frame.f_code.co_filename):
@@ -226,7 +237,7 @@ def _is_in_exit_handler(frame: FrameType | None) -> bool:
     return frame is None or frame.f_code.co_name not in starts
 
 
-def _flush_files() -> None:
+def flush_files() -> None:
     for each in gc.get_objects():
         if issubclass(type(each), _BUFFERED_FILES):
             with contextlib.suppress(OSError, ValueError, RuntimeError):

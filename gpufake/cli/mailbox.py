@@ -11,18 +11,20 @@ import json
 import os
 import pickle
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gpufake.analysis.findings import Finding
 from gpufake.cli.usage import UsageError
 from gpufake.report.failures import Failure, Frame
 from gpufake.report.files import write_atomically
+from gpufake.report.jobs import Place
 from gpufake.report.model import Report
 from gpufake.sites import UNKNOWN_SITE, Site, is_user_file, site_at
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _CHILD = "child-"
+_BRIEF_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Letter:
     report: Report
     #: The line that last took a device address, of those that have.
     exposure: Site | None
+    place: Place = field(default_factory=Place)
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,16 @@ class ChildLetter:
     first_work: Site | None
     #: It has done work that its findings do not cover yet.
     is_at_work: bool
-    #: Its errors and warnings.
-    findings: tuple[Finding, ...] = ()
-    #: An out-of-memory error that it did not catch.
+    #: What it found gpufake to lack.
+    lacks: tuple[Finding, ...] = ()
+    #: An out-of-memory error that it did not catch or, for a rank, any error.
     failure: Failure | None = None
+    place: Place = field(default_factory=Place)
+    #: Once it has ended.
+    report: Report | None = None
+
+
+_CUT_SHORT = pickle.dumps(ChildLetter(UNKNOWN_SITE, True))
 
 
 @dataclass(frozen=True)
@@ -57,27 +66,31 @@ class Mailbox:
         """Where `faulthandler` dumps the stack."""
         return os.path.join(self.folder, "crash")
 
-    def send(self, letter: Letter | UsageError) -> None:
+    def send(self, letter: Letter | UsageError, name: str = "letter") -> None:
         """Replace the last letter. If that fails, the report says that figures are missing."""
         with contextlib.suppress(OSError):
-            write_atomically(os.path.join(self.folder, "letter"), pickle.dumps(letter))
+            write_atomically(os.path.join(self.folder, name), pickle.dumps(letter))
 
     def receive(self) -> Letter | None:
         """The last letter. A usage error that was sent instead is raised."""
-        data = self._read("letter")
+        data = self._read("usage") or self._read("letter")
         letter: Letter | UsageError | None = pickle.loads(data) if data else None
         if isinstance(letter, UsageError):
             raise letter
         return letter
 
-    def send_timeline(self, trace: dict[str, Any]) -> None:
+    def send_timeline(self, trace: dict[str, Any] | list[Any], child: str = "") -> None:
+        """A child sends only its events."""
         with contextlib.suppress(OSError):
             text = json.dumps(trace, separators=(",", ":")) + "\n"
-            write_atomically(os.path.join(self.folder, "timeline"), text.encode())
+            write_atomically(os.path.join(self.folder, f"timeline{child}"), text.encode())
 
     def receive_timeline(self) -> bytes:
-        """Empty if none was sent."""
-        return self._read("timeline")
+        """Of every process; empty if the worker's was not sent. They are too large to parse."""
+        opening, bracket, rest = self._read("timeline").partition(b"[")
+        names = sorted(glob.glob("timeline" + "[0-9a-f]" * 16, root_dir=self.folder))
+        others = b"".join(self._read(name).strip()[1:-1] + b"," for name in names)
+        return opening and opening + bracket + others + rest
 
     def send_from_child(self, name: str, letter: ChildLetter) -> None:
         """Replace that child's last letter. Children write at any time, and may outlive the run."""
@@ -88,10 +101,19 @@ class Mailbox:
             with contextlib.suppress(OSError):  # An empty file still fits on a full disk.
                 open(path, "wb").close()
 
+    def has_child_at_work(self) -> bool:
+        """A letter with a report is never that of one, and may be large."""
+        names = glob.glob(f"{_CHILD}*", root_dir=self.folder)
+        small = (n for n in names if os.path.getsize(os.path.join(self.folder, n)) < _BRIEF_BYTES)
+        return any(self._letter(name).is_at_work for name in small)
+
+    def _letter(self, name: str) -> ChildLetter:
+        letter: ChildLetter = pickle.loads(self._read(name) or _CUT_SHORT)
+        return letter
+
     def receive_from_children(self) -> list[ChildLetter]:
         names = sorted(glob.glob(f"{_CHILD}*", root_dir=self.folder))
-        letters = (self._read(name) for name in names)
-        return [pickle.loads(each) if each else ChildLetter(UNKNOWN_SITE, True) for each in letters]
+        return sorted(map(self._letter, names), key=lambda each: each.place.began)
 
     def crash_frames(self) -> tuple[Frame, ...]:
         """The user's frames in the thread that crashed, outermost first."""

@@ -8,10 +8,12 @@ import marshal
 import os
 import re
 import runpy
+import shutil
 import sys
 import zipimport
 from dataclasses import dataclass
-from importlib.machinery import SourceFileLoader, SourcelessFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader, SourcelessFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -44,11 +46,21 @@ class Program:
     def _execute(self, main: ModuleType) -> None:
         raise NotImplementedError
 
+    def source(self) -> bytes:
+        """Empty if it cannot be found without running anything."""
+        raise NotImplementedError
+
+    def has_own_module(self, name: str) -> bool:
+        return self.import_root is not None and bool(PathFinder.find_spec(name, [self.import_root]))
+
 
 @dataclass(frozen=True)
 class _Script(Program):
     path: str
     content: bytes
+
+    def source(self) -> bytes:
+        return self.content
 
     def _execute(self, main: ModuleType) -> None:
         is_compiled = self.content.startswith(importlib.util.MAGIC_NUMBER)
@@ -67,6 +79,14 @@ class _Script(Program):
 class _Module(Program):
     name: str
 
+    def source(self) -> bytes:
+        for root in filter(None, (self.import_root, *sys.path)):
+            place = Path(root, *self.name.split("."))
+            for path in (place / "__main__.py", place.with_suffix(".py")):
+                if path.is_file():
+                    return path.read_bytes()
+        return b""
+
     def _execute(self, main: ModuleType) -> None:
         # Finding a module runs its packages, so a wrong name cannot be caught any earlier.
         try:
@@ -82,7 +102,9 @@ def module_program(name: str, arguments: list[str]) -> Program:
 
 
 def path_program(path: str, arguments: list[str]) -> Program:
-    """A script, or a directory or zip file that holds a `__main__.py`."""
+    """A script, or a directory or zip file that holds a `__main__.py`, or a command on PATH."""
+    if not os.path.exists(path) and os.sep not in path:
+        path = _python_command(path) or path
     argv = (path, *arguments)
     absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     if path and (os.path.isdir(path) or _is_zip(path)):
@@ -99,14 +121,23 @@ def path_program(path: str, arguments: list[str]) -> Program:
     return _Script(argv, root, absolute, content)
 
 
+def _python_command(name: str) -> str | None:
+    """This Python's own come first, since a version manager puts shell scripts on PATH."""
+    for folders in (os.path.dirname(sys.executable), None):
+        if (found := shutil.which(name, path=folders)) is not None:
+            with open(found, "rb") as file:
+                # pip names the interpreter on a second line if its path is long or has spaces.
+                if re.match(rb"#!(/bin/sh\n'{3}exec')?[^\n]*python", file.read(4096)):
+                    return found
+    return None
+
+
 def _advice(path: str) -> str:
     """For those who put gpufake in front of a command that they usually type."""
     name = os.path.basename(path)
     if re.fullmatch(r"python[0-9.]*", name):
         return f"; leave out {path!r}, and start with the script or -m"
-    if name == "torchrun":
-        return "; leave out torchrun and its options, and give --world-size"
-    return "; for your tests, use `pytest --gpufake`" if name == "pytest" else ""
+    return ""
 
 
 def _is_zip(path: str) -> bool:

@@ -10,8 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpufake.cli.children import Run
 from gpufake.cli.mailbox import Letter, Mailbox
 from gpufake.machine.settings import Settings
+from gpufake.machine.torchrun import GPUS_PER_NODE
 
 if TYPE_CHECKING:
     from gpufake.machine.journal import Reader
@@ -26,11 +28,9 @@ _TICK_SECONDS = 1.0
 class Recovery:
     """Make it before the fork."""
 
-    def __init__(
-        self, settings: Settings, mailbox: Mailbox, *, timeline: bool, charts: bool
-    ) -> None:
-        self.settings, self.mailbox = settings, mailbox
-        self.timeline, self.charts = timeline, charts
+    def __init__(self, settings: Settings, run: Run) -> None:
+        self.settings, self.run = settings, run
+        self.mailbox = mailbox = Mailbox(run.mailbox)
         self.block, self.folder = mmap.mmap(-1, _BLOCK_BYTES), Path(mailbox.folder, "journal")
         self.folder.mkdir()
         self._blocks_read = 0
@@ -42,8 +42,11 @@ class Recovery:
         from gpufake.report.reporter import Reporter
 
         reader = Reader(self.block, self.folder)
-        reporter = Reporter(reader.log, [self.settings.gpu] * self.settings.gpus)
-        reporter.record(charts=self.charts, trace=self.timeline)
+        reporter = Reporter(
+            reader.log, [self.settings.gpu] * max(self.settings.gpus, GPUS_PER_NODE)
+        )
+        del reporter.profiles[self.settings.gpus :]
+        reporter.record(charts=self.run.charts, trace=self.run.timeline)
         return reader, reporter
 
     @contextlib.contextmanager
@@ -75,6 +78,8 @@ class Recovery:
             reader, reporter = self._analyses
             if self._has_failed or not reader.read_rest():
                 return None
+            used = [n for n, each in enumerate(reporter.memory.devices, 1) if each.peak_reserved]
+            reporter.profiles = [self.settings.gpu] * max([self.settings.gpus, *used])
             if reporter.trace is not None:
                 self.mailbox.send_timeline(reporter.trace.to_dict())
             return Letter(reporter.report(None), reporter.notes.exposure)

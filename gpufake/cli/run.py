@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
 import json
 import os
@@ -10,6 +11,8 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 from gpufake.cli.arguments import (
@@ -19,19 +22,24 @@ from gpufake.cli.arguments import (
     find_program,
     is_option,
 )
+from gpufake.cli.children import Run
 from gpufake.cli.descendants import Descendants
 from gpufake.cli.dry_files import DryFiles
 from gpufake.cli.gauges import Gauge, Gauges
+from gpufake.cli.hub import Hub
+from gpufake.cli.job_options import add_job_flags, check_job_options
 from gpufake.cli.limits import Limits, add_flags
 from gpufake.cli.mailbox import Mailbox
-from gpufake.cli.outcome import exit_status, final_report, with_children, with_limits
+from gpufake.cli.outcome import exit_status, final_letter, with_children, with_limits
 from gpufake.cli.recovery import Recovery
 from gpufake.cli.status_line import StatusLine
 from gpufake.cli.supervisor import Supervisor
 from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain, emit
 from gpufake.cli.watch import Watch
 from gpufake.machine import torchrun
+from gpufake.machine.neighbours import Neighbours
 from gpufake.machine.profiles import load_profile
+from gpufake.machine.ranks import link
 from gpufake.machine.settings import VALUE_MODES, Settings
 from gpufake.report import text
 from gpufake.report.accepting import Acceptance
@@ -45,9 +53,9 @@ _OUTPUTS = ("report", "timeline", "html")
 def main(arguments: list[str]) -> int:
     """Returns in two processes: in the worker with the program's status, then with the run's."""
     options, words = _parse(arguments)
-    if options.world_size is not None and options.world_size < 1:
-        raise UsageError(f"--world-size must be at least 1, not {options.world_size}")
-    if options.gpus is None:
+    check_job_options(options)
+    may_grow = options.gpus is None
+    if may_grow:
         options.gpus = min(options.world_size or 1, torchrun.GPUS_PER_NODE)
     try:
         settings = Settings(load_profile(options.gpu), options.gpus, options.values)
@@ -58,11 +66,16 @@ def main(arguments: list[str]) -> int:
     program = find_program(words)
     paths = {name: path for name in _OUTPUTS if (path := getattr(options, name)) is not None}
     _check_output_paths(paths, inputs=(program.argv[0], options.gpu))
-    if options.world_size is not None:
-        os.environ.update(torchrun.environment(options.world_size, settings.gpus))
+    if options.network is not None:
+        os.environ[torchrun.NETWORK_VARIABLE] = str(options.network)
     if not hasattr(os, "fork"):
         raise UsageError("`gpufake run` needs a POSIX system; call gpufake.install() instead")
 
+    cluster = None
+    if options.scheduler is not None:
+        from gpufake.cli.remote_ranks import Cluster
+
+        cluster = Cluster(options.scheduler)
     limits, gauges, descendants = (
         Limits(options.max_steps, options.timeout),
         Gauges(),
@@ -70,9 +83,28 @@ def main(arguments: list[str]) -> int:
     )
     line = StatusLine() if StatusLine.is_possible() and not options.quiet else None
     mailbox, files = _new_folders(options, limits)
-    recovery = Recovery(settings, mailbox, timeline="timeline" in paths, charts="html" in paths)
+    hub = Hub(gauges, descendants)
+    run = Run(
+        mailbox.folder,
+        hub.address,
+        charts="html" in paths,
+        timeline="timeline" in paths,
+        max_steps=options.max_steps,
+        may_grow=may_grow,
+        ranks=options.ranks,
+        is_frugal=options.record_requests is not None,
+        scheduler=cluster.address if cluster else None,
+        writable=files.asked if cluster else (),
+        visible=os.environ.get("CUDA_VISIBLE_DEVICES"),
+    )
+    if cluster is not None:
+        hub.is_busy_elsewhere = cluster.is_busy
+    recovery = Recovery(settings, run)
     supervisor = Supervisor()
     if supervisor.fork():
+        hub.close()
+        if cluster is not None:
+            cluster.close()
         try:
             files.enter()
         except UsageError as error:
@@ -80,6 +112,7 @@ def main(arguments: list[str]) -> int:
             return EXIT_USAGE
         # What these imports make lives to the end, so searching it for garbage only takes time.
         gc.disable()
+        from gpufake.cli.launcher import run_job
         from gpufake.cli.worker import Worker
 
         gc.freeze()
@@ -88,8 +121,10 @@ def main(arguments: list[str]) -> int:
         if options.record_requests is not None:
             from gpufake.fit.requests import Recorder
 
-            worker.log.watchers.append(Recorder(options.record_requests))
-        return worker.run(program, supervisor.release)
+            worker.log.watchers.append(recorder := Recorder(options.record_requests))
+            link.new_rank_listeners.append(recorder.follow_first_rank)
+        ranks = partial(run_job, settings, run, words, program, options.world_size)
+        return worker.run(program.run if options.world_size is None else ranks, supervisor.release)
 
     def clean_up() -> None:
         shutil.rmtree(mailbox.folder, ignore_errors=True)
@@ -101,16 +136,22 @@ def main(arguments: list[str]) -> int:
             line.reset_terminal()
 
     try:
-        watch = Watch(limits, gauges, line, recovery)
+        watch = Watch(limits, gauges, line, recovery, hub)
         code = supervisor.wait(clean_up_after_kill, watch)
+        if cluster is not None:
+            cluster.finish(files)
         code = 0 if watch.has_killed else code
-        report = final_report(recovery, code, was_killed=watch.has_killed)
+        letter = final_letter(recovery, code, was_killed=watch.has_killed)
+        report, job = letter.report, hub.job if hub.was_used else None
+        was_interrupted = report.status == "interrupted" or supervisor.was_interrupted
+        if report.limit or watch.has_killed or was_interrupted or job is not None:
+            descendants.end(mailbox.has_child_at_work)
+        report = with_children(
+            replace(report, steps=gauges[Gauge.STEPS]), letter.place, mailbox, job
+        )
+        report = files.settle(with_limits(report, limits, mailbox, watch.killed_at_timeout))
+        report = cluster.settle(report) if cluster else report
         timeline = mailbox.receive_timeline()
-        steps = gauges[Gauge.STEPS]
-        report = with_limits(report, limits, steps, mailbox, was_killed=watch.has_killed)
-        if report.limit or report.status == "interrupted" or supervisor.was_interrupted:
-            descendants.end()
-        report = files.settle(with_children(report, mailbox))
     finally:
         clean_up()
     report = gates.applied_to(report)
@@ -127,14 +168,14 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = Parser(
         "gpufake run",
         "Run a Python program on a modelled GPU, and report what the GPU would have done.\n"
-        "Everything after SCRIPT or MODULE belongs to the program.",
-        usage="gpufake run [options] (SCRIPT | -m MODULE) [ARG ...]",
+        "Everything after SCRIPT, MODULE or a COMMAND such as torchrun belongs to the program.",
+        usage="gpufake run [options] (SCRIPT | -m MODULE | COMMAND) [ARG ...]",
     )
     add = parser.add_argument
     flags = [
         add("--gpu", default="h100", help="a name from `gpufake gpus`, or a profile file (h100)"),
         add("--gpus", type=int, metavar="N", help="how many GPUs there are (1, or a node's ranks)"),
-        add("--world-size", type=int, metavar="N", help="play rank 0 of a torchrun job of N ranks"),
+        *add_job_flags(parser),
         add("--values", choices=VALUE_MODES, default=VALUE_MODES[0], help="what is computed"),
         add("--report", metavar="FILE", help="write the report there as JSON"),
         add("--timeline", metavar="FILE", help="write a Chrome trace there, for Perfetto"),
@@ -173,6 +214,8 @@ def _new_folders(options: argparse.Namespace, limits: Limits) -> tuple[Mailbox, 
     try:
         files = DryFiles([os.sep] if has_true_results else options.write)
         mailbox = Mailbox(os.path.abspath(tempfile.mkdtemp(prefix="gpufake-")))
+        with contextlib.suppress(OSError):
+            Neighbours.prepare(mailbox.folder)
         files.let_through(mailbox.folder, *[options.record_requests] * is_trial)
         return mailbox, files
     except OSError as error:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from gpufake.cli.descendants import kill_with_descendants
 from gpufake.cli.watch import Watch
 
 INTERRUPTIONS = ("SIGINT", "SIGTERM", "SIGHUP")
@@ -51,10 +52,10 @@ class Supervisor:
     def wait(self, if_killed: Callable[[], None], watch: Watch) -> int:
         """Pass signals on until the worker ends. Returns its exit code, or minus its signal.
 
-        If this process is killed meanwhile, so is the worker, and `if_killed` is called.
+        If this process is killed meanwhile, so is the program, and `if_killed` is called.
         """
         witness = _Witness(self._worker, if_killed)
-        with watch.over(self._worker), watch.recovery.keeping_up():
+        with watch.over(self._worker, witness.pid):
             while True:
                 number = signal.sigwait(self._signals)
                 self.was_interrupted |= signal.Signals(number).name in INTERRUPTIONS
@@ -62,6 +63,10 @@ class Supervisor:
                     break
                 if number != signal.SIGCHLD and not witness.also_got(number):
                     os.kill(self._worker, number)
+            watch.worker_has_ended = True
+            while code == 0 and not self.was_interrupted and watch.has_ranks_to_wait_for():
+                if caught := signal.sigtimedwait(self._signals, _GROUP_DELIVERY_SECONDS):
+                    self.was_interrupted |= signal.Signals(caught.si_signo).name in INTERRUPTIONS
         witness.dismiss()
         return code
 
@@ -124,8 +129,7 @@ class _Witness:
                 if is_pending := question[0] in signal.sigpending():
                     signal.sigwait({question[0]})
                 os.write(answers, b"y" if is_pending else b"n")
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(worker, signal.SIGKILL)
+            kill_with_descendants(worker)
             if_killed()
         finally:
             os._exit(0)

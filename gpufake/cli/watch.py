@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from gpufake.cli.gauges import Gauge, Gauges, Phase
+from gpufake.cli.hub import Hub
 from gpufake.cli.limits import Limits
 from gpufake.cli.recovery import Recovery
 from gpufake.cli.status_line import StatusLine
@@ -33,31 +34,43 @@ _PATIENCE = {
 
 class Watch:
     def __init__(
-        self, limits: Limits, gauges: Gauges, line: StatusLine | None, recovery: Recovery
+        self, limits: Limits, gauges: Gauges, line: StatusLine | None, recovery: Recovery, hub: Hub
     ) -> None:
-        self.recovery = recovery
+        self._recovery, self._hub = recovery, hub
         self._limits, self._gauges, self._line = limits, gauges, line
         self._phase_began: dict[Phase, float] = {}
-        self.has_killed = False
+        self.has_killed = self.worker_has_ended = False
 
     @contextlib.contextmanager
-    def over(self, worker: int) -> Iterator[None]:
-        if self._line is None and self._limits == Limits():
-            yield
-            return
+    def over(self, worker: int, witness: int) -> Iterator[None]:
+        self._hub.descendants.ignored.add(witness)
         done = threading.Event()
         # Ctrl-Z waits for the next tick, which first gives the terminal back.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
         thread = threading.Thread(target=self._keep_watch, args=(worker, done))
         thread.start()
         try:
-            yield
+            with self._recovery.keeping_up(), self._hub.serving():
+                yield
         finally:
             done.set()
             thread.join()
             if self._line is not None:
                 self._line.hide()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    @property
+    def killed_at_timeout(self) -> bool:
+        return self.has_killed and not self._gauges[Gauge.STOP]
+
+    def has_ranks_to_wait_for(self) -> bool:
+        return self._hub.live_ranks > 0 and not self._is_late()
+
+    def _is_late(self) -> bool:
+        timeout = self._limits.timeout
+        return bool(self._gauges[Gauge.STOP]) or (
+            timeout is not None and self._gauges.seconds() >= timeout
+        )
 
     def _keep_watch(self, worker: int, done: threading.Event) -> None:
         while not done.wait(_TICK_SECONDS):
@@ -73,15 +86,14 @@ class Watch:
 
     def _enforce(self, worker: int) -> None:
         phase, now = Phase(self._gauges[Gauge.PHASE]), self._gauges.seconds()
-        is_late = self._limits.timeout is not None and now >= self._limits.timeout
-        if not is_late and phase != Phase.AT_LIMIT:
+        if self.worker_has_ended or not (self._is_late() or phase == Phase.AT_LIMIT):
             return
         waited = now - self._phase_began.setdefault(phase, now)
         is_busy = phase == Phase.RUNNING and self._gauges[Gauge.DELAYS] > 0
         if waited > _PATIENCE[Phase.REPORTING if is_busy else phase]:
             self.has_killed = True
             os.kill(worker, signal.SIGKILL)
-        elif waited > 0 and phase != Phase.FINISHED:
+        elif (waited > 0 or self._gauges[Gauge.STOP]) and phase != Phase.FINISHED:
             os.kill(worker, NUDGE)
 
     def _progress(self) -> str:

@@ -21,7 +21,7 @@ from gpufake.cli.hooks import before_exec, before_exit, until_shutdown
 from gpufake.cli.limiter import Limiter, LimitReached
 from gpufake.cli.limits import Limits
 from gpufake.cli.mailbox import Letter
-from gpufake.cli.program import Program
+from gpufake.cli.member import Member, with_room
 from gpufake.cli.recovery import Recovery
 from gpufake.cli.stop_signals import STOP_SIGNALS, before_dying_of
 from gpufake.cli.supervisor import interruptions_held
@@ -41,30 +41,31 @@ class Worker:
     def __init__(
         self, recovery: Recovery, limits: Limits, gauges: Gauges, *, shows_progress: bool
     ) -> None:
-        settings, self._mailbox = recovery.settings, recovery.mailbox
-        self._machine = install(settings.gpu, settings.gpus, settings.values)
-        self._machine._reporter.record(charts=recovery.charts, trace=recovery.timeline)
-        self._sends_timeline = recovery.timeline
+        settings, self._run, self._mailbox = recovery.settings, recovery.run, recovery.mailbox
+        self._machine = install(settings.gpu, with_room(settings, self._run).gpus, settings.values)
+        self.member = Member(
+            self._machine, settings, self._run, lambda code: self._limiter.stop(code)
+        )
         self.log = self._machine._log
         self._journal = journal.Writer(self.log, recovery.block, recovery.folder)
         #: False in forked children, and once there is nothing to report.
         self._reports = True
         self._child: Child | None = None
         self._tasks = Tasks(self._machine)
-        self._main_is_running = True
-        children.bequeath(settings, self._mailbox)
+        self._main_is_running, self._has_finished = True, False
+        children.bequeath(settings, self._run)
         self._gauges = gauges
         self._limiter = Limiter(self._machine, limits, gauges, self._hand_over)
         self._crash_file: int | None = None
         self._watch_every_ending()
         self._limiter.start(shows_progress=shows_progress, stack_file=self._crash_file)
 
-    def run(self, program: Program, release_signals: Callable[[], None]) -> int:
+    def run(self, program: Callable[[], None], release_signals: Callable[[], None]) -> int:
         """Run the main thread. The interpreter then joins threads and runs exit handlers."""
         try:
             try:
                 release_signals()
-                program.run()
+                program()
             finally:
                 self._main_is_running = False
                 if self._reports and self._limiter.is_reached:
@@ -120,6 +121,9 @@ class Worker:
     def _send_report(self) -> None:
         if not self._reports:
             return
+        if not (self._limiter.is_reached or self._machine._failure or self._has_finished):
+            self._has_finished = True
+            self.member.link.finish()
         with self.log.lock:
             if self._limiter.is_reached:
                 return
@@ -134,11 +138,12 @@ class Worker:
         return replace(report, failure=report.failure or self._tasks.uncollected())
 
     def _hand_over(self, report: Report) -> None:
-        self._mailbox.send(Letter(report, self._machine._reporter.notes.exposure))
+        exposure = self._machine._reporter.notes.exposure
+        self._mailbox.send(Letter(report, exposure, self.member.place()))
         if report.figures != "complete":
             return
         self._journal.close()
-        if self._sends_timeline:
+        if self._run.timeline:
             self._mailbox.send_timeline(self._machine.timeline())
 
     def _on_exec(self) -> None:
@@ -192,7 +197,8 @@ class Worker:
             return
         self._reports = False
         self._journal.close()
-        self._child = Child(self._machine, self._mailbox, self._tasks)
+        self._machine._start_afresh()
+        self._child = Child(self._machine, self.member.settings, self._run, self._tasks)
         if self._crash_file is not None:
             faulthandler.disable()
 

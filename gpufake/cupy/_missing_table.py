@@ -22,6 +22,7 @@ ROOTS: Final = {
 _SHARED_MODULES = {
     "cupy_backends.cuda.api.runtime": "gpufake.cupy.cuda.runtime",
     "cupy_backends.cuda.api.driver": "gpufake.cupy.cuda.driver",
+    "cupy_backends.cuda.libs.nccl": "gpufake.cupy.cuda.nccl",
     "cupy_backends.cuda.libs.nvtx": "gpufake.cupy.cuda.nvtx",
 }
 

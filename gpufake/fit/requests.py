@@ -95,6 +95,11 @@ class Recorder:
         self._options: dict[int, events.Configure] = {}
         self._written: dict[int, events.Configure] = {}
 
+    def follow_first_rank(self) -> None:
+        """In a process that has just been forked to be a rank."""
+        if os.environ["RANK"] == "0":
+            self._pid = os.getpid()
+
     def __call__(self, event: events.Event) -> None:
         if type(event) is events.Free and event.storage in self._alive:
             self._bytes -= self._alive.pop(event.storage)

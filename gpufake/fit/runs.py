@@ -27,7 +27,7 @@ LOST = "lost"
 _FROM_MARGIN = ("spare_bytes", "margin_bytes", "nccl_bytes", "refused_workspace_bytes")
 _CAVEATS = {
     "placeholder": "the program read placeholder values, and real ones may lead it elsewhere",
-    "child-process": "the work of the program's child processes is left out",
+    "child-process": "where processes share a GPU, their peaks are taken to coincide",
     "few-steps": "the answer may be too large: raise --max-steps until each optimizer steps twice",
     "estimate": "some of the figures are estimates, which `gpufake run` lists",
 }
@@ -109,6 +109,10 @@ def _outcome(report: dict[str, Any]) -> tuple[str, str]:
     if "unchecked" in findings:
         gap = findings["unchecked"]
         return UNCHECKED, gap["message"].partition(CANNOT_BE_CHECKED)[2] + _at(gap["locations"])
+    for kind in ("hang", "collective-mismatch"):
+        for finding in (each for each in report["findings"] if each["kind"] == kind):
+            if finding["severity"] == "error":  # It ended the job, so later memory was not seen.
+                return CRASH, finding["message"] + _at(finding["locations"])
     for finding in report["findings"]:
         if finding["kind"] == "may-not-fit" and finding["message"].startswith(AT_THEIR_HINTS):
             return UNDECIDED, finding["message"]
@@ -139,6 +143,8 @@ def _caveats(report: dict[str, Any]) -> list[str]:
     )
     if errors and report["error"] is None and report["status"] != "unsupported":
         caveats.append(f"the run has errors ({', '.join(errors)}), which `gpufake run` shows")
+    if len(report.get("ranks_run", ())) < (report.get("world_size") or 0):
+        caveats.append("some ranks were mirrored; if they need more memory, name them in --ranks")
     if report["symbols"]:
         caveats.append("symbolic sizes count at their hints, without the allocator's overhead")
     if (report.get("discarded") or {}).get("count"):

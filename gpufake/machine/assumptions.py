@@ -36,6 +36,7 @@ _MOST_EXPERTS = 1024
 _SMALLEST_VOCABULARY = 32
 _DRAWN = "this depends on a choice among values that are not computed, which was drawn"
 _GUESSED = "this depends on values that are not computed, which were taken to be ordinary numbers"
+MIRRORED = "this depends on ranks that did not run, which were taken to be like those that did"
 _ENDED = f"a loop here waits for unknown values, so its length was assumed: {TURNS:,} turns"
 
 
@@ -53,10 +54,12 @@ class Assumptions:
             Assumption(rank, partial(self._note_use, message))
             for rank, message in enumerate((_DRAWN, _GUESSED, _ENDED))
         )
+        #: For what a collective got from ranks that did not run. Like a draw, it is one outcome.
+        self.mirrored = Assumption(0, partial(self._note_use, MIRRORED))
 
     def _note_use(self, message: str) -> None:
         steers = not current_use().is_only_shown
-        self._runtime.note_placeholder(message, steers, may_size=message is _DRAWN)
+        self._runtime.note_placeholder(message, steers, may_size=message in (_DRAWN, MIRRORED))
 
     def restart(self) -> None:
         self._turns.clear()

@@ -49,6 +49,15 @@ class Collective(Call):
     sequence: int
 
 
+class AwaitRanks(Call):
+    """A stream, or else the host, waits until other ranks are ready, and then for a transfer."""
+
+    #: In predicted seconds.
+    until: float
+    stream: int | None
+    plan: int | None
+
+
 class Record(Call):
     device: int
     stream: int

@@ -61,18 +61,30 @@ class Gpu(Device):
         self.runtime = runtime
         self.log: Log = runtime.log
         self.default_stream = Stream(self, StreamKind.LEGACY, 0)
-        self.free_bytes = profile.memory_bytes - profile.context_bytes
+        #: What this process has taken from the driver.
+        self._taken = 0
+        self.has_context = False
         self._ledger = Ledger(self, rounding=1)
         self._driver_id = next(allocator_ids)
         self.restart_room()
+
+    @property
+    def free_bytes(self) -> int:
+        free = self.memory_bytes - self.profile.context_bytes - self._taken
+        neighbours = self.runtime.neighbours
+        return free if neighbours is None else max(free - neighbours.held_by_others(self.index), 0)
+
+    def _take(self, nbytes: int) -> None:
+        self._taken += nbytes
+        self.has_context = True
+        if self.runtime.neighbours is not None:
+            self.runtime.neighbours.hold(self.index, self.profile.context_bytes + self._taken)
 
     def restart_room(self) -> None:
         self._least_obtainable = self.memory_bytes
         self.log.append(events.Room(self.index, self.free_bytes, self.memory_bytes))
 
     def refit(self, profile: GpuProfile) -> None:
-        used = self.profile.memory_bytes - self.profile.context_bytes - self.free_bytes
-        self.free_bytes = profile.memory_bytes - profile.context_bytes - used
         self.profile, self.model, self.memory_bytes = profile, profile.key, profile.memory_bytes
         self.compute_capability = profile.compute_capability
         self.restart_room()
@@ -95,7 +107,7 @@ class Gpu(Device):
         is_granted = nbytes <= self.free_bytes
         self.log.append(events.Lend(self.index, nbytes, is_granted))
         if is_granted:
-            self.free_bytes -= nbytes
+            self._take(nbytes)
             self.count_room()
         return is_granted
 
@@ -109,7 +121,7 @@ class Gpu(Device):
         if not managed:
             if nbytes > self.free_bytes:
                 return None
-            self.free_bytes -= nbytes
+            self._take(nbytes)
         self.log.append(events.Reserve(self.index, nbytes))
         return self.next_address(nbytes)
 
@@ -122,7 +134,7 @@ class Gpu(Device):
         """cudaFree, which first waits for the whole device."""
         self.log.append(events.Synchronize(0, 0, 0, self.index))
         if not managed:
-            self.free_bytes += nbytes
+            self._take(-nbytes)
         self.log.append(events.Reserve(self.index, -nbytes))
 
     def request(

@@ -12,7 +12,7 @@ from typing import Final, Protocol
 from gpufake.ids import Table
 from gpufake.machine import scopes
 from gpufake.machine.compiled import shortcut
-from gpufake.machine.events import Event, Forget
+from gpufake.machine.events import Event, Forget, StartLabelling
 from gpufake.machine.streams import StreamInfo
 from gpufake.rules.plan import Plan
 from gpufake.sites import SITES, Site
@@ -71,6 +71,12 @@ class Log:
         self.chunk_size = CHUNK_SIZE
         self.step = 0
         self._deliveries: deque[tuple[Consumer, Iterator[Event]]] = deque()
+
+    def start_afresh(self) -> None:
+        """In a forked child. A thread of the parent, which it lacks, may have been flushing."""
+        self.lock, self.is_flushing = threading.RLock(), False
+        self.events[:] = [each for each in self.events if type(each) is StartLabelling]
+        self._deliveries.clear()
 
     def scope(self) -> int:
         return self.step << scopes.STEP_SHIFT | (scopes.finders[0]() if scopes.finders else 0)

@@ -16,6 +16,7 @@ from gpufake.machine.cupy_pool import CupyPool
 from gpufake.machine.gpu import Allocator, Gpu
 from gpufake.machine.host_copies import HostCopies
 from gpufake.machine.log import Log
+from gpufake.machine.neighbours import Neighbours
 from gpufake.machine.order import Completion
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import Event, Mark, Stream, StreamKind
@@ -33,6 +34,9 @@ FOREIGN_ARRAY = "this array belongs to another gpufake.Machine; use it inside th
 class Clock(Protocol):
     def time_of(self, mark: int) -> float:
         """Predicted seconds from the start until the mark, once the log has been flushed."""
+
+    def readiness(self, stream: int | None) -> float:
+        """The same, until a stream or else the host could start more work."""
 
 
 class _Extensible:
@@ -58,6 +62,8 @@ class Runtime(_Extensible):
         """The clock answers a program that times its own work, and decides nothing."""
         super().__init__()
         self.log = log
+        #: Under `gpufake run`, the processes that share the GPUs.
+        self.neighbours: Neighbours | None = None
         self.completion = Completion(log)
         self.limits = limits
         self.clock = clock
@@ -82,10 +88,14 @@ class Runtime(_Extensible):
         self.owner: Any = None
         #: The latest read that was answered with a placeholder.
         self.placeholder_read: Site | None = None
+        #: The last of those that may have chosen the program's path.
+        self.steered_at: Site | None = None
         #: What machine/assumptions.py keeps, once it is needed.
         self.assumptions: Any = None
         #: Called before each wait or poll by the host. It may refuse, by raising.
         self.check_wait: Callable[[Stream | Event | Gpu, str | None], None] | None = None
+        #: Each is called before the host waits.
+        self.before_waits: list[Callable[[], None]] = []
         self.refit_listeners: list[Callable[[], None]] = []
         self.thread_numbers = itertools.count()
         self._stream_numbers = itertools.count(1)
@@ -98,6 +108,7 @@ class Runtime(_Extensible):
     def note_placeholder(self, message: str, steers: bool = True, may_size: bool = True) -> None:
         """The program has been given something that a GPU would have computed."""
         self.placeholder_read = site = call_site()
+        self.steered_at = site if steers else self.steered_at
         self.log.append(events.Placeholder(site.id, steers, steers and may_size))
         self.note("placeholder", "warning" if steers else "note", message, site)
 
@@ -108,6 +119,9 @@ class Runtime(_Extensible):
     def origin(self, site: Site | None = None) -> tuple[int, int, int]:
         """The fields of an `events.Call` that this thread makes now."""
         return (site or call_site()).id, self.log.scope(), self.local.context.thread
+
+    def is_used(self) -> bool:
+        return any(gpu.has_context for gpu in self.installed)
 
     def refit(self, profile: GpuProfile, count: int) -> None:
         """Change the kind of the GPUs, and how many are on. Their memory keeps what it holds."""
@@ -179,6 +193,8 @@ class Runtime(_Extensible):
             objection[0].refuse(objection[1])
         if self.check_wait is not None and not is_hidden:
             self.check_wait(target, reason)
+        for hook in self.before_waits if reason is not None else ():
+            hook()
         awaited = target.mark if isinstance(target, Event) else target
         if awaited is not None:
             self.log.add(self.synchronization(awaited, reason))

@@ -31,6 +31,8 @@ class Failure:
     placeholder_read: Site | None = None
     #: The name of the device that ran out of memory, and the allocation that failed there.
     exhaustion: tuple[str, Exhaustion] | None = None
+    #: In a job, the rank that failed first.
+    rank: int | None = None
 
     def blaming(self, steered_at: Site | None, sized_at: Site | None) -> Failure:
         """With the last placeholder that it can depend on."""

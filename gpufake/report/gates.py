@@ -17,11 +17,13 @@ from gpufake.symbolic.errors import NO_HINT
 #: Every kind of finding that a run can have.
 KINDS: Final = (
     "child-process",
+    "collective-mismatch",
     "device-assert",
     "diverted",
     "estimate",
     "few-steps",
     "graph-break",
+    "hang",
     "host-race",
     "host-sync",
     "kept",
@@ -137,8 +139,6 @@ def _missing_figures(report: Report) -> Iterator[_Gap]:
 def _unseen_work(report: Report) -> Iterator[_Gap]:
     if report.figures != "complete":
         yield f"the figures are {report.figures}", ()
-    elif children := _of_kind(report, "child-process"):
-        yield "GPU work happened in a child process", children[0].locations
     elif report.failure is not None:
         return
     elif not report.operations and not any(map(_has_allocated, report.devices)):

@@ -46,6 +46,30 @@ class DeviceReport:
     #: None if the figures were lost.
     margin: Margin | None = None
 
+    @property
+    def is_used(self) -> bool:
+        return bool(
+            self.peak_reserved or self.peak_allocated or self.kernel_seconds or self.peak_formula
+        )
+
+
+@dataclass(frozen=True)
+class Process:
+    """One that used a GPU, or was a rank."""
+
+    rank: int | None
+    #: Those that it used, with its own figures.
+    devices: tuple[DeviceReport, ...]
+    operations: int
+    predicted_seconds: float
+    #: How long its streams and its host wait for other ranks to arrive.
+    waiting_seconds: float
+    steps: int | None
+
+    @property
+    def peak_allocated(self) -> int:
+        return max((int(each.peak_allocated) for each in self.devices), default=0)
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -99,6 +123,11 @@ class Report:
     history: History | None = None
     #: Only from `gpufake run`, and not where all writes go through.
     discarded: Discarded | None = None
+    #: Only from `gpufake run`: ranks in order, and then other processes.
+    processes: tuple[Process, ...] = ()
+    #: Of the largest job, with those of its ranks that were not mirrored.
+    world_size: int | None = None
+    ranks_run: tuple[int, ...] = ()
 
     @property
     def status(self) -> str:
@@ -135,6 +164,9 @@ class Report:
             "time_model": "cost model",
             "time": time_document(self.time),
             "devices": [_device(device) for device in self.devices],
+            "world_size": self.world_size,
+            "ranks_run": list(self.ranks_run),
+            "processes": [_process(each) for each in self.processes],
             "findings": [_finding(finding) for finding in self.findings],
             "symbols": [_statement(each, "name", "description") for each in self.symbols],
             "guards": [_statement(each, "condition", "kind") for each in self.guards],
@@ -196,6 +228,10 @@ def _device(device: DeviceReport) -> dict[str, Any]:
     }
 
 
+def _process(process: Process) -> dict[str, Any]:
+    return {**vars(process), "devices": [_device(device) for device in process.devices]}
+
+
 def _finding(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
@@ -205,7 +241,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "locations": [site.to_dict() for site in finding.locations],
         **{
             key: list(getattr(finding, key))
-            for key in ("remarks", "streams")
+            for key in ("remarks", "streams", "ranks")
             if getattr(finding, key)
         },
         **({"advice": finding.advice} if finding.advice else {}),
@@ -233,4 +269,5 @@ def _failure(failure: Failure, is_near_miss: bool) -> dict[str, Any]:
         "traceback": failure.traceback,
         "placeholder_read": failure.placeholder_read and failure.placeholder_read.to_dict(),
         "out_of_memory": out_of_memory,
+        "rank": failure.rank,
     }

@@ -36,7 +36,8 @@ class Reporter:
         self._host_races = HostRaceAnalysis(tables)
         self._recorder: Recorder | None = None
         self.trace: Timeline | None = None
-        log.consumers += self.memory, self.clock, self.notes, self.races, self._host_races
+        self.analyses = self.memory, self.clock, self.notes, self.races, self._host_races
+        log.consumers += self.analyses
 
     def restart(self) -> None:
         for device in self.memory.devices:
@@ -52,15 +53,16 @@ class Reporter:
             device.restart_headroom()
 
     def record(self, *, charts: bool, trace: bool) -> None:
-        memory = self.memory.devices[: len(self.profiles)]
         if charts and self._recorder is None:
-            self._recorder = Recorder(self._tables, self.clock.origin, memory)
+            self._recorder = Recorder(
+                self._tables, self.clock.origin, self.memory.devices, len(self.profiles)
+            )
             self.races.verdicts.watcher = self._recorder.raced
             self.clock.listeners.append(self._recorder)
         if trace and self.trace is None:
             self.trace = Timeline(
                 self._tables,
-                [f"cuda:{index}, {each.key}" for index, each in enumerate(self.profiles)],
+                lambda: [f"cuda:{index}, {each.key}" for index, each in enumerate(self.profiles)],
                 [(each.allocated, each.reserved) for each in self.memory.devices],
             )
             self.clock.listeners.append(self.trace)

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.memory_figures import PeakSplit
 from gpufake.machine import torchrun
+from gpufake.machine.ranks.calls import name_ranks
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
+from gpufake.report.ranks import like_devices, ranks_of, who_ran
 from gpufake.report.times import path_rows, verdict
 from gpufake.sites import Site
 from gpufake.symbolic.errors import NO_HINT
@@ -53,7 +55,7 @@ KIND_TEXTS = {
     "estimate": ("some figures are estimates", ""),
     "skipped": ("part of the run is left out", ""),
     "may-not-fit": ("the peak may not fit in memory", ""),
-    "child-process": ("other processes used the GPU", ""),
+    "child-process": ("several processes use GPUs", ""),
     "out-of-memory": ("an allocation failed", ""),
     "placeholder": (
         "the program used values that were not computed",
@@ -149,14 +151,12 @@ def _overview(report: Report) -> Iterator[str]:
         f"{counted(report.operations, 'operation')}{steps} on {machine}, "
         f"{format_seconds(report.predicted_seconds)} (times are predictions)"
     )
-    used = [
-        device
-        for device in report.devices
-        if device.peak_reserved or device.kernel_seconds or device.peak_formula
-    ]
-    fullest = sorted(used, key=lambda device: -device.peak_allocated)[:_MAX_DEVICES_IN_DETAIL]
-    for device in used:
-        yield _device_heading(device)
+    yield from who_ran(report)
+    used = like_devices(report)
+    most = 1 if len(ranks_of(report)) > 1 else _MAX_DEVICES_IN_DETAIL
+    fullest = sorted((each for each, _ in used), key=lambda each: -each.peak_allocated)[:most]
+    for device, title in used:
+        yield _device_heading(device, title)
         if device.peak_formula is not None:
             yield f"  At any sizes, the peak is {device.peak_formula} bytes."
         if device in fullest and device.peak_split is not None:
@@ -193,9 +193,9 @@ def _symbols(report: Report) -> Iterator[str]:
             yield f"  and {len(statements) - _MAX_ROWS:,} more; the JSON report lists them all"
 
 
-def _device_heading(device: DeviceReport) -> str:
+def _device_heading(device: DeviceReport, title: str) -> str:
     return (
-        f"{device.name}: peak {format_bytes(device.peak_allocated)} allocated, "
+        f"{title}: peak {format_bytes(device.peak_allocated)} allocated, "
         f"{format_bytes(device.peak_reserved)} reserved, of {format_bytes(device.memory_bytes)}; "
         f"kernels {format_seconds(device.kernel_seconds)}, idle {device.idle_share:.0%}"
     )
@@ -268,7 +268,9 @@ def _findings(
 
 def _in_full(finding: Finding) -> Iterator[str]:
     times = f" ({finding.count:,} times)" if finding.count > 1 else ""
-    yield f"{finding.severity}: {finding.message}{times}"
+    is_named = finding.kind in ("hang", "collective-mismatch", "limit") or not finding.ranks
+    ranks = "" if is_named else f" on {name_ranks(finding.ranks)}"
+    yield f"{finding.severity}{ranks}: {finding.message}{times}"
     remarks = finding.remarks or [""] * len(finding.locations)
     rows = list(zip(finding.locations, remarks, strict=True))
     yield from _table(rows[:_MAX_PLACES])
@@ -308,9 +310,10 @@ def _failure(report: Report) -> Iterator[str]:
     failure = report.failure
     if failure is None or (report.status == "unsupported" and _is_listed(failure, report)):
         return
+    where = "" if failure.rank is None else f" on rank {failure.rank}"
     if failure.exhaustion is not None:
         device, exhaustion = failure.exhaustion
-        yield f"error: {device} is out of memory"
+        yield f"error: {device} is out of memory{where}"
         yield from _table([(exhaustion.site, f"asks for {format_bytes(exhaustion.requested)}")])
         yield (
             f"  {format_bytes(exhaustion.reserved)} was reserved then, and "
@@ -321,7 +324,7 @@ def _failure(report: Report) -> Iterator[str]:
     else:
         label = "interrupted" if failure.status == "interrupted" else "error"
         first_line = failure.message.strip().partition("\n")[0]
-        yield ": ".join(filter(None, (label, failure.type, first_line)))
+        yield ": ".join(filter(None, (label + where, failure.type, first_line)))
         yield from _table([(frame.site, "") for frame in failure.frames[-1:]])
     if hint := failure_hint(report):
         yield f"  {hint}"
@@ -335,7 +338,7 @@ def failure_hint(report: Report) -> str:
     if report.status == "unsupported":
         return "" if _is_listed(failure, report) else "This may follow from what gpufake lacks."
     if torchrun.is_missed_by(failure.type, failure.message):
-        return "torchrun sets this variable. To play one rank of such a job, add --world-size N."
+        return "torchrun sets this variable. Put it before the script, or add --world-size N."
     hints = [_why_refused(failure, report)]
     if (near_miss := report.near_miss) is not None:
         hints.append(

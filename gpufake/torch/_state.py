@@ -91,6 +91,12 @@ def mark_bad_fork() -> None:
         ACTIVE.local.context._extensions.pop(_new_context, None)  # So that the shim calls `enter`.
 
 
+def forget_fork() -> None:
+    """For a rank, which would really be a new program. Its launcher only counted GPUs."""
+    global is_bad_fork
+    is_bad_fork = False
+
+
 def _bad_fork() -> RuntimeError:
     return RuntimeError(
         "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, you "

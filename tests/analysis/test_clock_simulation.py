@@ -161,7 +161,7 @@ class Simulation:
 def run(entries, chunk, has_timeline=False):
     entries, tables = as_events(entries)
     clock = new_clock(tables)
-    clock.listeners += [Timeline(tables, ["a", "b"], [(0, 0)] * 2)] * has_timeline
+    clock.listeners += [Timeline(tables, lambda: ["a", "b"], [(0, 0)] * 2)] * has_timeline
     for start in range(0, len(entries), chunk):
         clock.consume(iter(entries[start : start + chunk]))
     return clock

@@ -81,7 +81,7 @@ def test_a_race_in_a_child_fails_the_run(tmp_path, start):
     assert done.ending == ("findings", 1), done.err
     errors = [each for each in done.report["findings"] if each["severity"] == "error"]
     assert [(each["kind"], each["count"]) for each in errors] == [("race", 1)]
-    assert done.report["operations"] == 0
+    assert done.report["operations"] == 3
 
 
 @pytest.mark.parametrize("start", STARTS)
@@ -103,15 +103,26 @@ def test_a_child_may_catch_its_out_of_memory(tmp_path, start):
     assert done.findings("out-of-memory")
 
 
-@pytest.mark.parametrize("gate", ["--max-memory=1GiB", "--fail-on=race"])
+@pytest.mark.parametrize(("most", "code"), [("1GiB", 1), ("3GiB", 0)])
 @pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_no_gate_passes_on_a_childs_work(tmp_path, start, gate):
+def test_gates_see_a_childs_work(tmp_path, start, most, code):
     source = WORK + "import cupy; cupy.ones(3); " + STARTS[start].format("clean")
-    done = run_source(tmp_path, source, gate)
-    assert done.ending == ("findings", 1)
-    (finding,) = done.findings("unchecked")
-    assert finding["message"].endswith("GPU work happened in a child process")
-    assert finding["locations"][0]["line"] == 7
+    done = run_source(tmp_path, source, "--max-memory", most)
+    assert done.code == code and not done.findings("unchecked")
+    assert [each["devices"][0]["peak_allocated"] for each in done.report["processes"]] == [
+        512,
+        2**31,
+    ]
+
+
+def test_processes_on_one_gpu_share_its_memory(tmp_path):
+    hold = "def hold():\n    global a\n    import cupy\n    a = cupy.empty(50 << 30, 'uint8')\n"
+    first = "child = lingering(hold); child.terminate(); child.join(); "
+    done = run_source(tmp_path, hold + WORK + first + "child = lingering(hold); child.terminate()")
+    assert done.ending == ("ok", 0), done.err
+    assert done.report["devices"][0]["peak_allocated"] == 50 << 30
+    both = "child = lingering(hold); process('fork', hold).join(); child.terminate()"
+    assert run_source(tmp_path, hold + WORK + both).ending == ("out-of-memory", 1)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn", "os._exit", "pool"])
@@ -179,7 +190,7 @@ def test_pytorch_in_a_child(tmp_path, method):
     """
     done = run_source(tmp_path, source, "--max-memory", "1GiB")
     assert done.ending == ("out-of-memory", 1), done.err
-    assert done.findings("unchecked")[0]["locations"][0]["line"] == 3
+    assert done.report["devices"][0]["peak_allocated"] == 2**31
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

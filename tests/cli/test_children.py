@@ -25,7 +25,7 @@ def test_workers_get_a_like_machine(tmp_path, method):
     """
     done = run_source(tmp_path, source, "--gpu", "t4", "--gpus", "3")
     assert (done.out, done.ending) == ("(3, '75')\n", ("ok", 0)), done.err
-    assert done.report["devices"][0]["peak_allocated"] == 0
+    assert done.report["devices"][0]["peak_allocated"] == 2**30
 
 
 def test_children_are_lazy_and_keep_their_sitecustomize(tmp_path):

@@ -9,7 +9,7 @@ from support.command_line import run_source
 import gpufake
 import gpufake.cupy as cp
 from gpufake.cli import recovery
-from gpufake.cli.mailbox import Mailbox
+from gpufake.cli.children import Run
 from gpufake.machine import journal
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.settings import Settings
@@ -58,7 +58,7 @@ def test_a_crash_loses_no_figures(tmp_path, name):
 @pytest.fixture
 def followed(tmp_path):
     settings = Settings(load_profile("h100"), 1, "placeholder")
-    made = recovery.Recovery(settings, Mailbox(str(tmp_path)), timeline=False, charts=False)
+    made = recovery.Recovery(settings, Run(str(tmp_path), "no hub"))
     with gpufake.Machine() as machine:
         writer = journal.Writer(machine._log, made.block, made.folder)
         yield machine, made

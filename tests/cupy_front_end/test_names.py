@@ -81,7 +81,7 @@ def test_the_tables_match_the_wheel(tmp_path):
 @pytest.mark.parametrize(
     ("use", "name"),
     [
-        (lambda: cp.cuda.nccl.get_unique_id(), "cupy.cuda.nccl.get_unique_id"),
+        (lambda: cp.cuda.cutensor.get_version(), "cupy.cuda.cutensor.get_version"),
         (lambda: cp._cupyx.scipy.stats.zscore(cp.empty(2)), "cupyx.scipy.stats.zscore"),
         (lambda: cp._cupyx.scipy.spatial.KDTree([1]), "cupyx.scipy.spatial.KDTree"),
         (lambda: cp.cuda.runtime.cudaLimitStackSize, "cupy.cuda.runtime.cudaLimitStackSize"),

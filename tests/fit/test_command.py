@@ -80,7 +80,6 @@ def test_the_boundary_of_a_pytorch_script_is_exact(tmp_path):
     [
         ("", "", "no operation ran"),
         (GIB, "--max-steps 2", "no optimizer step"),
-        ("cp.ones(1)\nif os.fork(): os.wait()\nelse: cp.ones(n)", "", "in a child process"),
     ],
 )
 def test_work_that_was_not_seen_never_fits(tmp_path, source, options, reason):
@@ -89,6 +88,12 @@ def test_work_that_was_not_seen_never_fits(tmp_path, source, options, reason):
     assert (done.returncode, report["largest"]) == (1, {})
     assert (result["status"], result["fits_at"]) == ("unchecked", None)
     assert reason in done.stderr
+
+
+def test_a_childs_memory_counts(tmp_path):
+    source = HEAD + "if os.fork(): os.wait()\nelse: cp.empty((n, 2**30), 'uint8')"
+    _, report = fit(tmp_path, source, "--vary n=20..23 --gpu l4")
+    assert report["largest"] == {"l4": room("l4") // 2**30}
 
 
 def test_a_small_value_with_no_work_is_passed_over(tmp_path):
@@ -164,7 +169,6 @@ def test_ctrl_c_keeps_the_finished_runs_and_leaves_no_process(tmp_path):
         ("--vary n=1..9 -- absent.py {n}", "cannot open the script"),
         ("--vary n=1..9 -- python3 program.py {n}", "leave out 'python3'"),
         ("--vary n=1..9 -- /bin/sh program.py {n}", "is not a Python script"),
-        ("--vary n=1..9 -- torchrun program.py {n}", "give --world-size"),
         ("--vary n=1..9 --report program.py -- program.py {n}", "would overwrite"),
         ("--vary n=1..9 --", "give a script"),
         ("-- program.py {n}", "--vary"),

@@ -19,7 +19,7 @@ class Rig:
         self.gpu = self.machine.devices[0]
         self.runtime = self.gpu.runtime
         if room is not None:
-            self.gpu.free_bytes = room * MIB
+            self.gpu._take(self.gpu.free_bytes - room * MIB)
         self.allocator = CachingAllocator(self.gpu, AllocatorConfig.parse(settings))
 
     def take(self, nbytes, stream=None):

@@ -25,7 +25,7 @@ RANKS = 4
 
 @pytest.fixture
 def job(machine, monkeypatch):
-    for name, value in torchrun.environment(RANKS, 2).items():
+    for name, value in torchrun.environment(RANKS, 2, 0).items():
         monkeypatch.setenv(name, value)
     yield
     if dist.is_initialized():
@@ -103,9 +103,9 @@ def test_collectives_are_numbered_within_their_groups(nccl, log):
     pair = dist.new_group([0, 1])
     for group in (None, pair, None):
         dist.all_reduce(ones(8), group=group)
-    world = dist.group.WORLD.group_name
     found = [(each.group, each.sequence) for each in log() if type(each) is Collective]
-    assert found == [(world, 0), (pair.group_name, 0), (world, 1)]
+    assert [sequence for _, sequence in found] == [0, 0, 1]
+    assert found[0][0] == found[2][0] != found[1][0]
 
 
 def test_inputs_live_until_the_wait(nccl):
@@ -116,7 +116,7 @@ def test_inputs_live_until_the_wait(nccl):
     assert torch.cuda.memory_allocated() == 4 * 1024
 
 
-def test_only_this_ranks_values_stay_known(nccl):
+def test_ranks_that_do_not_run_hold_this_ranks_values(nccl, machine):
     summed, sent, received, whole = ones(2), ones(2), ones(2), ones(8) * 7
     parts = [ones(2) * 7 for _ in range(RANKS)]
     dist.all_reduce(summed)
@@ -124,8 +124,9 @@ def test_only_this_ranks_values_stay_known(nccl):
     dist.broadcast(received, 1)
     dist.all_gather_into_tensor(whole, sent)
     dist.all_gather(parts, sent)
-    assert all(known(each) is None for each in (summed, received, whole[2:3], parts[1]))
-    assert sent.tolist() == whole[:2].tolist() == parts[0].tolist() == [1, 1]
+    assert summed.tolist() == [RANKS] * 2
+    assert sent.tolist() == received.tolist() == whole[6:].tolist() == parts[1].tolist() == [1, 1]
+    assert "placeholder" in {each.kind for each in machine.report().findings}
     dist.all_reduce(sent, group=dist.new_group([0]))
     assert sent.tolist() == [1, 1]
 
@@ -187,12 +188,7 @@ def test_reads_and_writes(nccl, log):
         (lambda: dist.all_gather_into_tensor(ones(8).half(), ones(2)), TypeError, "same type"),
         (lambda: dist.all_reduce(ones(2).to(torch.float8_e4m3fnuz)), RuntimeError, "Float8"),
         (lambda: dist.all_to_all_single(ones(6), ones(6)), RuntimeError, "divide equally"),
-        (lambda: dist.broadcast_object_list([None], 1), UnsupportedError, "another rank"),
-        (
-            lambda: dist.all_reduce(torch.ones(2), group=dist.new_group(backend="gloo")),
-            UnsupportedError,
-            "CPU tensors",
-        ),
+        (lambda: dist.broadcast_object_list([None], 1), UnsupportedError, "does not run"),
     ],
 )
 def test_bad_calls(nccl, call, error, text):
@@ -452,7 +448,7 @@ def run(tmp_path, *options):
 
 
 def test_the_flag_sets_torchruns_variables(tmp_path):
-    assert run(tmp_path, "--world-size", "16").stdout == "16 8\n"
+    assert run(tmp_path, "--world-size", "16", "--ranks", "0").stdout == "16 8\n"
     assert run(tmp_path, "--world-size", "0").returncode == 2
 
 

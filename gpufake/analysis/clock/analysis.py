@@ -35,6 +35,7 @@ _EVENTS_BETWEEN_SUMMARIES: Final = 4096
 _MAX_SUMMARIES: Final = 32
 _CHANGES: Final = frozenset({Allocate, events.Free, events.Label, events.Reserve, events.Exhaust})
 _QUEUE_IS_FULL: Final = "the launch queue is full"
+_FOR_RANKS: Final = "wait for other ranks"
 
 
 @dataclass(slots=True)
@@ -55,7 +56,7 @@ class ClockAnalysis:
         #: What they have yet to hear, if there are any.
         self._course: Course | None = None
         self._host_times = HostTimes(profiles[0])
-        self._start = 0.0
+        self._start = self._waiting = 0.0
         #: The end of the host's latest call or wait.
         self._host = bare(0.0)
         #: Later than that by the allocations since, which count towards the next call's line.
@@ -74,18 +75,27 @@ class ClockAnalysis:
         return self._start
 
     def time_of(self, mark: int) -> float:
-        time: float = self._marks[mark].moment[TIME]
-        return time
+        """A forked child does not know its parent's marks, which came before its start."""
+        return float(self._marks[mark].moment[TIME]) if mark in self._marks else self._start
+
+    def readiness(self, stream: int | None) -> float:
+        return self._now if stream is None else max(self._now, float(self._end_of(stream)[TIME]))
 
     def breakdown(self) -> TimeBreakdown:
         end = max(self._host, *(each.done for each in self._devices), key=itemgetter(TIME))
         return break_down(
-            self._devices, self._tables.sites, self._start, end, self._host_times.basis
+            self._devices,
+            self._tables.sites,
+            self._start,
+            end,
+            self._host_times.basis,
+            self._waiting,
         )
 
     def restart(self) -> None:
         """Count from now, when all work is done."""
         self._start, self._host = self._now, bare(self._now)
+        self._waiting = 0.0
         self._leader = None
         self.listeners.clear()
         for device in self._devices:
@@ -181,6 +191,8 @@ class ClockAnalysis:
             self._marks.pop(event.id, None)
         elif type(event) is events.Synchronize:
             self._synchronize(event)
+        elif type(event) is events.AwaitRanks:
+            self._await_ranks(event)
         elif type(event) is events.Stage:
             self._stage(event)
         elif type(event) is events.Replay:
@@ -267,6 +279,24 @@ class ClockAnalysis:
             self._show(event, HOST, (event.reason or "wait", HOST_SYNC), start, self._now)
             if event.stream is not None and event.mark is not None and event.mark in self._marks:
                 self._point(event.mark, event.stream, HOST, self._now)
+
+    def _await_ranks(self, event: events.AwaitRanks) -> None:
+        self._leader = None
+        if event.stream is None:
+            self._waiting += max(event.until - self._now, 0.0)
+            self._block(event, _FOR_RANKS, (self._host, event.until, ~event.site))
+            return
+        stream = self._tables.streams[event.stream]
+        device = self._devices[stream.device]
+        start, end = later(self._host, device.ready(stream)), event.until
+        self._waiting += max(end - start[TIME], 0.0)
+        if event.plan is not None:
+            end += (device.timings.get(event.plan) or device.time(self._tables.plans[event.plan]))[
+                0
+            ]
+        if end > start[TIME]:
+            self._show(event, stream.id, (_FOR_RANKS, EVENT), start[TIME], end)
+            device.extend(stream, (start, end, event.site))
 
     def _stage(self, event: events.Stage) -> None:
         if event.stream is None:

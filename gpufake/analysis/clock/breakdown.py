@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Final, TypeVar
+from typing import TYPE_CHECKING
 
 from gpufake.analysis.clock.moments import TIME, Moment, summarise
-from gpufake.analysis.times import Basis, DeviceTime, PathShare, Spent, TimeBreakdown
+from gpufake.analysis.times import DeviceTime, PathShare, Spent, TimeBreakdown, added_up
 from gpufake.sites import Site
 
 if TYPE_CHECKING:
     from gpufake.analysis.clock.device import DeviceClock
-
-_Key = TypeVar("_Key")
-_TRUST: Final = list(Basis)
 
 
 def break_down(
@@ -22,6 +19,7 @@ def break_down(
     start: float,
     end: Moment,
     host_basis: str,
+    waiting: float,
 ) -> TimeBreakdown:
     rows = [
         (sites[site], operation, Spent(launches, seconds, operation.basis))
@@ -32,11 +30,12 @@ def break_down(
     return TimeBreakdown(
         seconds=end[TIME] - start,
         devices=tuple(_device_time(device, start, end[TIME]) for device in devices),
-        by_line=_added_up([(site, spent) for site, _, spent in rows]),
-        by_operation=_added_up([(operation.name, spent) for _, operation, spent in rows]),
-        by_basis=_added_up([(spent.basis, spent) for _, _, spent in rows]),
+        by_line=added_up([(site, spent) for site, _, spent in rows]),
+        by_operation=added_up([(operation.name, spent) for _, operation, spent in rows]),
+        by_basis=added_up([(spent.basis, spent) for _, _, spent in rows]),
         critical_path=_path_to(end, sites),
         host_basis=host_basis,
+        waiting_seconds=waiting,
     )
 
 
@@ -45,15 +44,6 @@ def _device_time(device: DeviceClock, start: float, end: float) -> DeviceTime:
     seconds = sum((seconds for each in kernels for _, seconds in each.tally.values()), 0.0)
     idle = device.idle_seconds + (end - device.busy_until)
     return DeviceTime(seconds, min(max(idle / (end - start), 0.0), 1.0) if end > start else 1.0)
-
-
-def _added_up(rows: Sequence[tuple[_Key, Spent]]) -> dict[_Key, Spent]:
-    totals: dict[_Key, Spent] = {}
-    for key, spent in rows:
-        launches, seconds, basis = totals.get(key) or (0, 0.0, spent.basis)
-        basis = max(basis, spent.basis, key=_TRUST.index)
-        totals[key] = Spent(launches + spent.launches, seconds + spent.seconds, basis)
-    return dict(sorted(totals.items(), key=lambda item: -item[1].seconds))
 
 
 def _path_to(end: Moment, sites: Mapping[int, Site]) -> dict[Site, PathShare]:

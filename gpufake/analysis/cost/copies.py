@@ -53,7 +53,7 @@ def pageable_copy(plan: Plan, profile: GpuProfile) -> Cost:
 
 def collective(plan: Plan, profile: GpuProfile) -> Cost:
     """The traffic is what this rank sends. Of its steps and bytes, some leave the node."""
-    steps, remote_steps, remote_bytes = sizes_of(plan)
+    steps, remote_steps, remote_bytes, network = sizes_of(plan)
     if not steps:
         return Cost(kernel_floor(profile), 0.0, 0.0, Basis.SCALED)
     values, basis = COLLECTIVE.of(profile)
@@ -62,7 +62,7 @@ def collective(plan: Plan, profile: GpuProfile) -> Cost:
     waiting += remote_steps * values["network_latency"]
     sending = max(
         nbytes / (values["efficiency"] * profile.peer_bandwidth),
-        remote_bytes / (values["network_efficiency"] * profile.host_bandwidth),
+        remote_bytes / (values["network_efficiency"] * (network or profile.host_bandwidth)),
     )
     cost = _over_link(values["latency"] + waiting + sending, 2 * nbytes, profile, basis)
     return cost._replace(compute=min(_COLLECTIVE_BLOCKS / profile.multiprocessors, 1.0))

@@ -60,12 +60,12 @@ class Recorder:
     time when its device has done all that was enqueued before it, where it lines up with kernels.
     """
 
-    def __init__(self, tables: Tables, origin: float, memory: Sequence[DeviceMemory]) -> None:
-        """`memory` says what is allocated already."""
+    def __init__(
+        self, tables: Tables, origin: float, memory: Sequence[DeviceMemory], count: int
+    ) -> None:
+        """`memory` says what is allocated already, on devices of which `count` are on."""
         self._tables, self._origin = tables, origin
-        self._levels = [
-            Levels(max(MAX_LEVELS // len(memory), _MIN_LEVELS), each) for each in memory
-        ]
+        self._levels = [Levels(max(MAX_LEVELS // count, _MIN_LEVELS), each) for each in memory]
         self._spans = Spans()
         self._captions: list[clock.Caption] = []
         self._titles: list[tuple[str, int | None]] = [("host", None)]

@@ -22,7 +22,7 @@ class _FirstImport:
 
         if find_spec("gpufake") is None:
             return None
-        from gpufake.cli.children import inherit
+        from gpufake.cli.child import inherit
 
         inherit()
         specs = (finder.find_spec(name, None) for finder in sys.meta_path)

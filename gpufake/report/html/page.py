@@ -13,6 +13,7 @@ from gpufake.report.html.chart_data import chart_data
 from gpufake.report.html.charts import memory_cards, timeline_cards
 from gpufake.report.html.findings import note_cards, problem_cards
 from gpufake.report.html.markup import Markup, table, tag
+from gpufake.report.html.ranks import rank_cards
 from gpufake.report.html.source import line_cell
 from gpufake.report.html.times import time_cards
 from gpufake.report.html.verdict import verdict
@@ -44,6 +45,7 @@ def page(report: Report, title: str) -> str:
             "main",
             verdict(report, title),
             _section("Findings", problem_cards(report)),
+            _section("Ranks", rank_cards(report)),
             _section("Streams", timeline_cards(report)),
             _section("Memory", memory_cards(report)),
             _section("Time by line", time_cards(report)),

@@ -9,6 +9,7 @@ from gpufake.report.formatting import counted, format_bytes
 from gpufake.report.html.findings import SEVERITIES, own_findings, severities
 from gpufake.report.html.markup import Markup, bar, tag
 from gpufake.report.html.times import format_time
+from gpufake.report.ranks import who_ran
 from gpufake.report.text import FIGURE_CAVEATS, discarded_line, failure_hint
 
 if TYPE_CHECKING:
@@ -30,7 +31,11 @@ def verdict(report: Report, title: str) -> Markup:
         f"header.verdict.{tone}",
         tag("p.about", tag("b", "gpufake"), tag("code", title) if title else None, machine),
         tag("h1", headline),
-        (tag("p", each) for each in (detail, *_caveats(report), discarded_line(report)) if each),
+        (
+            tag("p", each)
+            for each in (detail, *who_ran(report), *_caveats(report), discarded_line(report))
+            if each
+        ),
         None if report.figures == "lost" else tag("dl.figures", _figures(report)),
         data_status=report.status,
     )
@@ -72,8 +77,6 @@ def _words(report: Report) -> tuple[str, str]:
     if report.limit is not None:
         doubt = ", but it may not fit in memory" * ("may-not-fit" in kinds)
         return f"No errors before --{report.limit} ended the run{doubt}", _SO_FAR
-    if "child-process" in kinds:
-        return "No errors were found", "Other processes' GPU work is not in the figures."
     if "out-of-memory" in kinds:
         return "The program runs, but only after an allocation fails", ""
     if not report.operations and not any(each.peak_allocated for each in report.devices):

@@ -22,9 +22,17 @@ _DIRECT = ("all_to_all", "gather", "scatter", "send", "recv")
 
 @register("nccl.collective")
 def collective(
-    name: str, ranks: int, nodes: int, given: tuple[TensorMeta, ...], modes: tuple[int, ...]
+    name: str,
+    ranks: int,
+    nodes: int,
+    network: int,
+    given: tuple[TensorMeta, ...],
+    modes: tuple[int, ...],
 ) -> Plan:
-    """The larger of what is read and what is written sets the traffic."""
+    """The larger of what is read and what is written sets the traffic.
+
+    `network` is the bytes a second that each GPU can send to other nodes, or 0 for the default.
+    """
     uses = list(zip(given, modes, strict=True))
     nbytes = max(sum(meta.nbytes for meta, mode in uses if mode == each) for each in set(modes))
     if name in _RING_PASSES:
@@ -45,5 +53,7 @@ def collective(
         modes,
         traffic=traffic,
         engine=Engine.PEER_COPY,
-        work=Work("collective", (steps, -(-steps * nodes // ranks) if nodes > 1 else 0, remote)),
+        work=Work(
+            "collective", (steps, -(-steps * nodes // ranks) if nodes > 1 else 0, remote, network)
+        ),
     )

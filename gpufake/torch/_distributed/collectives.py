@@ -1,24 +1,28 @@
-"""The c10d operators on `cuda` tensors. Functional collectives, DDP and FSDP all end in these.
+"""The c10d operators. Functional collectives, DDP and FSDP all end in these.
 
 Each takes its group unboxed, in the place that its schema gives. Trailing arguments that have
-their defaults are not passed.
+their defaults are not passed. Tensors on the host get gloo's rules, and the others NCCL's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpufake.errors import UnsupportedError
-from gpufake.torch._distributed.work import enqueue, native
-from gpufake.torch._tensors import as_fake
+from gpufake.machine.ranks.calls import Call, Need
+from gpufake.machine.ranks.world import Contributions
+from gpufake.machine.runtime import current
+from gpufake.torch._distributed import checks
+from gpufake.torch._distributed.values import Given, Receiver, item, kind_of, reduced
+from gpufake.torch._distributed.work import batch, enqueue
+from gpufake.torch._distributed.worlds import group_of, world
 
 Tensors = list[Tensor]
-_NOT_IN_NCCL = (torch.int16, torch.uint16, torch.uint32, torch.uint64)
-_NOT_REDUCED = (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
+_Results = Iterator[tuple[Tensor, Tensor | None]]
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 
@@ -27,84 +31,47 @@ def _kernel(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return lambda function: KERNELS.setdefault(name, function)
 
 
-def _check(*tensors: Tensor, gaps_allowed: bool = False) -> None:
-    for tensor in tensors:
-        if not tensor.is_cuda:
-            raise ValueError("Tensors must be CUDA and dense")
-        if tensor.dtype in _NOT_IN_NCCL:
-            raise TypeError(
-                f"Input tensor data type is not supported for NCCL process group: {tensor.dtype}"
-            )
-        formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
-        if not (gaps_allowed or any(tensor.is_contiguous(memory_format=f) for f in formats)):
-            raise ValueError("Tensors must be contiguous")
-
-
-def _check_dense(*tensors: Tensor) -> None:
-    _check(*tensors, gaps_allowed=True)
-    for meta in (as_fake(tensor)._meta for tensor in tensors):
-        if not meta.is_empty and meta.extent != (0, meta.nbytes):
-            raise ValueError("Tensors must be non-overlapping and dense")
-
-
-def _only(tensors: Tensors) -> Tensor:
-    if len(tensors) != 1:
-        raise RuntimeError("Expecting one tensor only but got multiple")
-    return tensors[0]
-
-
-def _check_rank(group: Any, rank: int) -> None:
-    if not 0 <= rank < group.size():
-        raise ValueError(f"invalid rank {rank} for a group of size {group.size()}")
-
-
-def _check_parts(group: Any, parts: Tensors, like: Tensor, *, same_shape: bool) -> None:
-    if len(parts) != group.size():
-        raise ValueError(f"expected a list of {group.size()} tensors, but got {len(parts)}")
-    _check(*parts, gaps_allowed=True)
-    for part in parts:
-        if part.dtype != like.dtype:
-            raise ValueError(f"invalid tensor type (expected {like.dtype}, got {part.dtype})")
-        if same_shape and part.shape != like.shape:
-            raise ValueError(f"invalid tensor size (expected {like.shape}, got {part.shape})")
-
-
-def _check_whole(group: Any, whole: Tensor, part: Tensor, names: tuple[str, str]) -> None:
-    _check(whole, part, gaps_allowed=True)
-    if whole.dtype != part.dtype:
-        raise TypeError(f"{names[0]} tensor must have the same type as {names[1]} tensor")
-    if whole.numel() != part.numel() * group.size():
-        raise ValueError(
-            f"{names[0]} tensor size must be equal to world_size times {names[1]} tensor size"
-        )
+def _call(
+    operation: str,
+    group: Any,
+    tensors: Sequence[Tensor],
+    *,
+    op: Any = None,
+    root: int | None = None,
+) -> Call:
+    """`tensors` are those that have to be alike on every rank."""
+    ranks = group_of(group, not tensors[0].is_cuda)
+    terms = {
+        "size": " + ".join(f"{each.numel():,}" for each in tensors),
+        "dtype": " + ".join(
+            dict.fromkeys(str(each.dtype).removeprefix("torch.") for each in tensors)
+        ),
+    }
+    if op is not None:
+        checks.reduction(kind_of(op), tensors)
+        terms["reduction"] = kind_of(op)
+    if root is not None:
+        checks.rank(group, root)
+        terms["root"] = str(ranks.members[root])
+    return Call(ranks, operation, terms)
 
 
 def _flat(tensor: Tensor) -> Tensor:
     """In the order of memory, which is all that NCCL sees."""
-    return tensor.as_strided((tensor.numel(),), (1,))
+    return tensor.as_strided((tensor.numel(),), (1,)) if tensor.is_cuda else tensor.view(-1)
 
 
-def _reduced(
-    group: Any, op: Any, sources: Tensors, targets: Tensors
-) -> Sequence[tuple[Tensor, Tensor]]:
-    """Checks a reduction. Returns the results that need no other rank: those of a group of one."""
-    kind = native.ReduceOp.RedOpType(op.op()).name
-    if kind in ("BAND", "BOR", "BXOR"):
-        raise ValueError(f"Cannot use ReduceOp.{kind} with NCCL")
-    if kind == "AVG" and any(each.dtype is torch.bool for each in sources):
-        raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
-    if any(each.dtype in _NOT_REDUCED for each in sources):
-        raise RuntimeError("Unsupported Float8 type for NCCL reduction")
-    if group.size() > 1 or kind == "PREMUL_SUM":
-        return ()
-    return list(zip(sources, targets, strict=True))
+def _reducing(op: Any, targets: Tensors) -> Receiver:
+    return lambda given: (
+        (target, reduced(op, given, partial(item, position=n))) for n, target in enumerate(targets)
+    )
 
 
 @_kernel("allreduce_")
 def _all_reduce(
     tensors: Tensors, group: Any, op: Any, sparse: Any, is_async: bool = True, timeout: int = -1
 ) -> Any:
-    _check(_only(tensors))
+    checks.plain(checks.only(tensors))
     return tensors, _all_reduce_many(tensors, group, op, is_async)
 
 
@@ -112,57 +79,65 @@ def _all_reduce(
 def _all_reduce_many(
     tensors: Tensors, group: Any, op: Any, is_async: bool = True, timeout: int = -1
 ) -> Any:
-    _check_dense(*tensors)
+    checks.dense(*tensors)
     if len({each.dtype for each in tensors}) > 1:
         raise TypeError("Tensors must have identical type")
-    own = _reduced(group, op, tensors, tensors)
-    return enqueue("all_reduce", group, is_async, updates=tensors, own=own)
+    call, receive = _call("all_reduce", group, tensors, op=op), _reducing(op, tensors)
+    return enqueue(call, group, is_async, updates=tensors, sends=tensors, receive=receive)
 
 
 @_kernel("reduce_")
 def _reduce(
-    tensors: Tensors,
-    group: Any,
-    op: Any,
-    root: int,
-    _: int,
-    is_async: bool = True,
-    timeout: int = -1,
+    tensors: Tensors, group: Any, op: Any, root: int, _: int, is_async: bool = True, *timeout: int
 ) -> Any:
-    _check(_only(tensors))
-    _check_rank(group, root)
-    own = _reduced(group, op, tensors, tensors)
+    checks.plain(checks.only(tensors))
+    call, receive = _call("reduce", group, tensors, op=op, root=root), _reducing(op, tensors)
     if root == group.rank():
-        return enqueue("reduce", group, is_async, updates=tensors, own=own)
-    return enqueue("reduce", group, is_async, reads=tensors)
+        return enqueue(call, group, is_async, updates=tensors, sends=tensors, receive=receive)
+    return enqueue(call, group, is_async, reads=tensors, sends=tensors)
 
 
 @_kernel("broadcast_")
 def _broadcast(
     tensors: Tensors, group: Any, root: int, _: int, is_async: bool = True, timeout: int = -1
 ) -> Any:
-    _check(_only(tensors))
-    _check_rank(group, root)
+    checks.plain(checks.only(tensors))
+    call = _call("broadcast", group, tensors, root=root)
     if root == group.rank():
-        return tensors, enqueue("broadcast", group, is_async, reads=tensors)
-    return tensors, enqueue("broadcast", group, is_async, writes=tensors)
+        return tensors, enqueue(call, group, is_async, reads=tensors, sends=tensors)
+
+    def receive(given: Contributions[Given]) -> _Results:
+        """A root that does not run is taken to hold what this rank does."""
+        yield tensors[0], item(given.of_or_like(root, group.rank()))
+
+    # Indices and sizes choose the program's path, so they are worth a process.
+    call.source = None if tensors[0].is_floating_point() else call.group.members[root]
+    return tensors, enqueue(
+        call, group, is_async, writes=tensors, stands_in=tensors, receive=receive
+    )
+
+
+def _gathering(parts: Sequence[Tensor]) -> Receiver:
+    return lambda given: zip(parts, map(item, given), strict=True)
 
 
 @_kernel("allgather_")
 def _all_gather(
     outputs: list[Tensors], inputs: Tensors, group: Any, is_async: bool = True, timeout: int = -1
 ) -> Any:
-    source, parts = _only(inputs), outputs[0]
-    _check(source)
-    _check_parts(group, parts, source, same_shape=False)
+    source, parts = checks.only(inputs), outputs[0]
+    checks.plain(source)
+    checks.parts(group, parts, source, same_shape=False)
     mine = parts[group.rank()]
     if mine.numel() != source.numel():
         raise ValueError(
             "Tensor input and output of all_gather must have the same number of elements"
         )
-    own = [(source, mine)]
-    if any(part.shape != mine.shape for part in parts):
-        return outputs, enqueue("all_gather", group, is_async, reads=inputs, writes=parts, own=own)
+    is_even = all(part.shape == mine.shape for part in parts)
+    call = _call("all_gather", group, inputs if is_even else parts)
+    gather = partial(enqueue, call, group, is_async, reads=inputs, sends=inputs, results=parts)
+    if not (is_even and source.is_cuda):
+        return outputs, gather(writes=parts, receive=_gathering(parts))
     # Parts of one size are gathered into a temporary and copied out.
     flat = source.new_empty((len(parts), *mine.shape))
 
@@ -170,16 +145,20 @@ def _all_gather(
         for part, row in zip(parts, flat, strict=True):
             part.copy_(row)
 
-    return outputs, enqueue(
-        "all_gather",
-        group,
-        is_async,
-        reads=inputs,
-        writes=[flat],
-        own=own,
-        then=copy_out,
-        results=parts,
-    )
+    return outputs, gather(writes=[flat], receive=_concatenating([flat]), then=copy_out)
+
+
+def _concatenating(outputs: Tensors) -> Receiver:
+    def receive(given: Contributions[Given]) -> _Results:
+        for position, output in enumerate(outputs):
+            start, flat = 0, _flat(output)
+            for each, count in given.counted():
+                length = count * flat.numel() // len(given)
+                if (part := item(each, position)) is not None:
+                    yield flat.narrow(0, start, length), part.repeat(count)
+                start += length
+
+    return receive
 
 
 @_kernel("_allgather_base_")
@@ -193,13 +172,21 @@ def _all_gather_into(
 def _all_gather_into_many(
     outputs: Tensors, inputs: Tensors, group: Any, is_async: bool = True
 ) -> Any:
-    own = []
     for output, source in zip(outputs, inputs, strict=True):
-        _check(output, source)
-        _check_whole(group, output, source, ("output", "input"))
-        size = source.numel()
-        own.append((_flat(source), _flat(output).narrow(0, group.rank() * size, size)))
-    return enqueue("all_gather", group, is_async, reads=inputs, writes=outputs, own=own)
+        checks.plain(output, source)
+        checks.whole(group, output, source, ("output", "input"))
+    call, sends, receive = (
+        _call("all_gather", group, inputs),
+        _in_memory(inputs),
+        _concatenating(outputs),
+    )
+    return enqueue(
+        call, group, is_async, reads=inputs, writes=outputs, sends=sends, receive=receive
+    )
+
+
+def _in_memory(tensors: Tensors) -> Tensors:
+    return [each if each.is_contiguous() or not each.is_cuda else _flat(each) for each in tensors]
 
 
 @_kernel("reduce_scatter_")
@@ -209,19 +196,25 @@ def _reduce_scatter(
     group: Any,
     op: Any,
     is_async: bool = True,
-    timeout: int = -1,
+    *timeout: int,
 ) -> Any:
-    output, parts = _only(outputs), inputs[0]
-    _check(output)
-    _check_parts(group, parts, output, same_shape=False)
+    output, parts = checks.only(outputs), inputs[0]
+    checks.plain(output)
+    checks.parts(group, parts, output, same_shape=False)
     if parts[group.rank()].numel() != output.numel():
         raise ValueError(
             "Tensor input and output of reduce_scatter must have the same number of elements"
         )
-    own = _reduced(group, op, parts, outputs)
-    if all(part.shape == parts[0].shape for part in parts):
-        parts = [torch.stack(parts)]
-    return outputs, enqueue("reduce_scatter", group, is_async, reads=parts, writes=outputs, own=own)
+    is_even = all(part.shape == parts[0].shape for part in parts)
+    call = _call("reduce_scatter", group, outputs if is_even else parts, op=op)
+
+    def receive(given: Contributions[Given]) -> _Results:
+        yield output, reduced(op, given, lambda each: item(each, group.rank()))
+
+    reads = [torch.stack(parts)] if is_even and output.is_cuda else parts
+    return outputs, enqueue(
+        call, group, is_async, reads=reads, writes=outputs, sends=parts, receive=receive
+    )
 
 
 @_kernel("_reduce_scatter_base_")
@@ -236,12 +229,20 @@ def _reduce_scatter_from_many(
     outputs: Tensors, inputs: Tensors, group: Any, op: Any, is_async: bool = True, timeout: int = -1
 ) -> Any:
     for output, source in zip(outputs, inputs, strict=True):
-        _check_whole(group, source, output, ("input", "output"))
-    own = _reduced(group, op, inputs, outputs)
-    return enqueue("reduce_scatter", group, is_async, reads=inputs, writes=outputs, own=own)
+        checks.whole(group, source, output, ("input", "output"))
+
+    def receive(given: Contributions[Given]) -> _Results:
+        for position, output in enumerate(outputs):
+            whole, size = reduced(op, given, partial(item, position=position)), output.numel()
+            yield output, None if whole is None else whole.narrow(0, group.rank() * size, size)
+
+    call = _call("reduce_scatter", group, outputs, op=op)
+    return enqueue(
+        call, group, is_async, reads=inputs, writes=outputs, sends=inputs, receive=receive
+    )
 
 
-def _own_split(group: Any, tensor: Tensor, splits: list[int]) -> Tensor:
+def _split(group: Any, tensor: Tensor, splits: list[int]) -> Tensors:
     if not splits:
         if len(tensor) % group.size():
             raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
@@ -250,12 +251,25 @@ def _own_split(group: Any, tensor: Tensor, splits: list[int]) -> Tensor:
         raise RuntimeError("Number of tensor splits not equal to group size")
     if sum(splits) != len(tensor):
         raise RuntimeError("Split sizes doesn't match total dim 0 size")
-    return tensor.narrow(0, sum(splits[: group.rank()]), splits[group.rank()])
+    return list(tensor.split_with_sizes(splits))
 
 
-def _if_alike(source: Tensor, target: Tensor) -> list[tuple[Tensor, Tensor]]:
-    is_alike = source.numel() == target.numel() and source.dtype == target.dtype
-    return [(source, target)] if is_alike else []
+def _exchange(
+    group: Any, is_async: bool, sent: Tensors, got: Tensors, reads: Tensors, writes: Tensors
+) -> Any:
+    call = _call("all_to_all", group, sent[:1])
+    call.terms = {"dtype": call.terms["dtype"]}
+    # Sizes that a rank took from values that were not computed prove nothing.
+    if current().runtime.steered_at is None:
+        call.splits = [each.nbytes for each in sent], [each.nbytes for each in got]
+
+    def receive(given: Contributions[Given]) -> _Results:
+        """A rank that does not run sends this one what this one sends it."""
+        for member, part in enumerate(got):
+            position = group.rank() if given.ran(member) else member
+            yield part, item(given.of_or_like(member, group.rank()), position)
+
+    return enqueue(call, group, is_async, reads=reads, writes=writes, sends=sent, receive=receive)
 
 
 @_kernel("alltoall_base_")
@@ -268,11 +282,9 @@ def _all_to_all_single(
     is_async: bool = True,
     timeout: int = -1,
 ) -> Any:
-    _check(output, source)
-    own = _if_alike(
-        _own_split(group, source, input_splits), _own_split(group, output, output_splits)
-    )
-    return enqueue("all_to_all", group, is_async, reads=[source], writes=[output], own=own)
+    checks.plain(output, source)
+    sent, got = _split(group, source, input_splits), _split(group, output, output_splits)
+    return _exchange(group, is_async, sent, got, [source], [output])
 
 
 @_kernel("alltoall_")
@@ -280,10 +292,9 @@ def _all_to_all(
     outputs: Tensors, inputs: Tensors, group: Any, is_async: bool = True, timeout: int = -1
 ) -> Any:
     for parts in (inputs, outputs):
-        _check_parts(group, parts, inputs[0], same_shape=False)
-        _check(*parts)
-    own = _if_alike(inputs[group.rank()], outputs[group.rank()])
-    return outputs, enqueue("all_to_all", group, is_async, reads=inputs, writes=outputs, own=own)
+        checks.parts(group, parts, inputs[0], same_shape=False)
+        checks.plain(*parts)
+    return outputs, _exchange(group, is_async, inputs, outputs, inputs, outputs)
 
 
 @_kernel("gather_")
@@ -293,15 +304,21 @@ def _gather(
     group: Any,
     root: int,
     is_async: bool = True,
-    timeout: int = -1,
+    *timeout: int,
 ) -> Any:
-    _check(source := _only(inputs))
-    _check_rank(group, root)
+    checks.plain(source := checks.only(inputs))
+    gather = partial(
+        enqueue,
+        _call("gather", group, inputs, root=root),
+        group,
+        is_async,
+        reads=inputs,
+        sends=inputs,
+    )
     if root != group.rank():
-        return enqueue("send", group, is_async, reads=inputs)
-    _check_parts(group, outputs[0], source, same_shape=True)
-    own = [(source, outputs[0][root])]
-    return enqueue("gather", group, is_async, reads=inputs, writes=outputs[0], own=own)
+        return gather(name="send")
+    checks.parts(group, outputs[0], source, same_shape=True)
+    return gather(writes=outputs[0], receive=_gathering(outputs[0]))
 
 
 def _gather_into(
@@ -309,8 +326,8 @@ def _gather_into(
 ) -> Any:
     parts = []
     if root == group.rank():
-        _check(output)
-        _check_whole(group, output, source, ("output", "input"))
+        checks.plain(output)
+        checks.whole(group, output, source, ("output", "input"))
         parts = list(_flat(output).view(group.size(), *source.shape))
     return output, _gather([parts], [source], group, root, is_async)
 
@@ -326,50 +343,87 @@ def _scatter(
     group: Any,
     root: int,
     is_async: bool = True,
-    timeout: int = -1,
+    *timeout: int,
 ) -> Any:
-    _check(output := _only(outputs))
-    _check_rank(group, root)
+    checks.plain(output := checks.only(outputs))
+    call = _call("scatter", group, outputs, root=root)
+
+    def receive(given: Contributions[Given]) -> _Results:
+        yield output, item(given[root], group.rank()) if given.ran(root) else None
+
+    scatter = partial(enqueue, call, group, is_async, writes=outputs, receive=receive)
     if root != group.rank():
-        return outputs, enqueue("recv", group, is_async, writes=outputs)
-    _check_parts(group, inputs[0], output, same_shape=True)
-    own = [(inputs[0][root], output)]
-    return outputs, enqueue("scatter", group, is_async, reads=inputs[0], writes=outputs, own=own)
+        call.source = call.group.members[root]
+        return outputs, scatter(name="recv")
+    checks.parts(group, inputs[0], output, same_shape=True)
+    return outputs, scatter(reads=inputs[0], sends=inputs[0])
+
+
+def _between_two(direction: str, tensors: Tensors, group: Any, peer: int | None, tag: int) -> Call:
+    checks.dense(checks.only(tensors))
+    call = _call(direction, group, tensors)
+    call.direction, call.tag, call.batch = direction, tag, batch.number
+    if peer is not None:
+        checks.rank(group, peer)
+        call.peer = call.group.members[peer]
+        # Ranks that send and receive in one batch, as round a ring, all have the same role.
+        call.source = None if batch.number else call.peer
+    return call
 
 
 @_kernel("send")
 def _send(tensors: Tensors, group: Any, peer: int, tag: int) -> Any:
-    _check_dense(_only(tensors))
-    _check_rank(group, peer)
-    return enqueue("send", group, True, reads=tensors)
+    call = _between_two("send", tensors, group, peer, tag)
+    return enqueue(call, group, True, reads=tensors, sends=tensors)
 
 
 @_kernel("recv_")
-def _receive(tensors: Tensors, group: Any, peer: int, tag: int) -> Any:
-    _check_dense(_only(tensors))
-    _check_rank(group, peer)
-    return enqueue("recv", group, True, writes=tensors)
+def _receive(tensors: Tensors, group: Any, peer: int | None, tag: int) -> Any:
+    def receive(given: Contributions[Given]) -> _Results:
+        yield from ((tensors[0], each[0]) for each in given.of_those_that_ran() if each)
+
+    call = _between_two("recv", tensors, group, peer, tag)
+    return enqueue(call, group, True, writes=tensors, receive=receive)
+
+
+@_kernel("recv_any_source_")
+def _receive_from_any(tensors: Tensors, group: Any, tag: int) -> Any:
+    if tensors[0].is_cuda:
+        raise NotImplementedError("ProcessGroupNCCL does not support recvAnysource")
+    return _receive(tensors, group, None, tag)
 
 
 @_kernel("barrier")
 def _barrier(
     tensor: Tensor, group: Any, device_ids: list[int], is_async: bool = True, timeout: int = -1
 ) -> Any:
-    token = torch.zeros(1, device=tensor.device)
-    return enqueue("barrier", group, is_async, updates=[token])
-
-
-def _refused_by_nccl(name: str) -> Callable[..., Any]:
-    def refuse(*args: Any) -> Any:
-        raise NotImplementedError(f"ProcessGroupNCCL does not support {name}")
-
-    return refuse
+    token, call = (
+        torch.zeros(1, device=tensor.device),
+        Call(group_of(group, not tensor.is_cuda), "barrier"),
+    )
+    if tensor.is_cuda:
+        return enqueue(call, group, is_async, updates=[token])
+    return enqueue(call, group, is_async, reads=[token])
 
 
 @_kernel("monitored_barrier_")
-def _monitored_barrier(*args: Any) -> Any:
-    raise UnsupportedError("torch.distributed.monitored_barrier on a GPU")
+def _monitored_barrier(tensor: Tensor, group: Any, *rest: Any) -> None:
+    pending = world().post(Call(group_of(group, True), "monitored_barrier"), None)
+    world().complete(pending, Need.HOST, None)
 
 
-KERNELS["recv_any_source_"] = _refused_by_nccl("recvAnysource")
-KERNELS["allgather_coalesced_"] = _refused_by_nccl("allgather_coalesced")
+@_kernel("allgather_coalesced_")
+def _all_gather_many(
+    outputs: list[Tensors], inputs: Tensors, group: Any, is_async: bool = True
+) -> Any:
+    if inputs[0].is_cuda:
+        raise NotImplementedError("ProcessGroupNCCL does not support allgather_coalesced")
+
+    def receive(given: Contributions[Given]) -> _Results:
+        for parts, each in zip(outputs, given, strict=True):
+            yield from zip(parts, each, strict=False)
+
+    call, writes = _call("all_gather", group, inputs), [part for parts in outputs for part in parts]
+    return enqueue(
+        call, group, is_async, reads=inputs, writes=writes, sends=inputs, receive=receive
+    )

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import Final
 
 import torch
 
 from gpufake.errors import DeviceMemoryError
-from gpufake.machine.events import Exhaust
 from gpufake.machine.gpu import Gpu
+from gpufake.machine.ranks.communicators import give_back_memory, take_memory
 from gpufake.machine.runtime import current
-from gpufake.sites import call_site
 
-#: Published out-of-memory messages of distributed jobs have 340 to 390 MiB beyond the context.
-COMMUNICATOR_BYTES: Final = 390 * 2**20
-_NOTE: Final = (
-    f"each of NCCL's communicators is taken to hold {COMMUNICATOR_BYTES >> 20} MiB outside "
-    "PyTorch's allocator; the real size depends on the links between the GPUs"
-)
 #: A process group's name, or the devices of one process that work together.
 _Owner = str | tuple[int, ...]
 
@@ -40,12 +32,8 @@ def connect(owner: _Owner, device: int) -> None:
     made, gpu = runtime.extension(_Communicators), runtime.gpus[device]
     if (owner, gpu) in made:
         return
-    # NCCL knows nothing of PyTorch's cache, which therefore is not emptied for it.
-    if not gpu.lend_to_nccl(COMMUNICATOR_BYTES):
-        runtime.log.add(Exhaust(call_site().id, device, COMMUNICATOR_BYTES))
+    if not take_memory(gpu, "PyTorch's allocator"):
         raise DistBackendError("NCCL error: unhandled cuda error: Cuda failure 2 'out of memory'")
-    if not made:
-        runtime.note("estimate", "note", _NOTE)
     made.add((owner, gpu))
 
 
@@ -55,4 +43,4 @@ def keep_only(group_names: Container[str]) -> None:
     for owner, gpu in list(made):
         if isinstance(owner, str) and owner not in group_names:
             made.remove((owner, gpu))
-            gpu.lend_to_nccl(-COMMUNICATOR_BYTES)
+            give_back_memory(gpu)

@@ -9,7 +9,9 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 import sys
+import zlib
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -17,9 +19,10 @@ from typing import Any
 import torch
 
 from gpufake.errors import UnsupportedError
-from gpufake.machine import torchrun
+from gpufake.machine.ranks import link
+from gpufake.machine.ranks.calls import Call, Need
 from gpufake.torch._attachment import register_kernel
-from gpufake.torch._distributed import communicators, work
+from gpufake.torch._distributed import communicators, work, worlds
 from gpufake.torch._distributed.collectives import KERNELS
 from gpufake.torch._distributed.nccl_backend import (
     NCCL_TIMEOUT,
@@ -27,10 +30,11 @@ from gpufake.torch._distributed.nccl_backend import (
     StandIn,
     patch_backend,
 )
+from gpufake.torch._distributed.remote_store import remote_store
 from gpufake.torch._distributed.work import native
 from gpufake.torch._handlers.transfers import copying_back
 from gpufake.torch._loading import shim
-from gpufake.torch._supplying import assign, do_nothing, supply
+from gpufake.torch._supplying import assign, do_nothing, replacing_everywhere, supply, wrap
 from gpufake.torch._versions import NCCL_RELEASE
 
 c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
@@ -74,34 +78,54 @@ def _register(name: str, key: str, kernel: Callable[..., Any]) -> None:
     register_kernel(f"c10d::{name}", unboxing, key)
 
 
-def _on_cpu(name: str, *args: Any) -> Any:
-    if name == "barrier":
-        return work.finished()
-    if name == "monitored_barrier_":
-        return None
-    raise UnsupportedError(f"c10d::{name} on CPU tensors", "only NCCL's collectives are modelled")
-
-
 @functools.cache
 def _model_gloo() -> None:
     c10d.ProcessGroupGloo = ProcessGroupGloo
-    for name in KERNELS:
-        _register(name, "CPU", functools.partial(_on_cpu, name))
+    for name, kernel in KERNELS.items():
+        _register(name, "CPU", kernel)
+
+
+def _store_at(host: object, port: object, *_: Any, **__: Any) -> Any:
+    """In the place of a TCPStore, which would listen on every interface, or look for a cluster."""
+    if link.active is None:
+        return native.HashStore()
+    if link.REMOTE_VARIABLE in os.environ:
+        return remote_store()
+    return native.PrefixStore(
+        str(port), native.FileStore(os.path.join(link.active.folder, "store"), -1)
+    )
+
+
+class _StoreStandIn(type):
+    def __call__(cls, host_name: str, port: int, *args: Any, **kwargs: Any) -> Any:
+        return _store_at(host_name, port)
+
+
+class TCPStore(metaclass=_StoreStandIn):
+    pass
 
 
 def _without_network(initialize: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(initialize)
     def init_process_group(*args: Any, **kwargs: Any) -> None:
-        backend = inspect.signature(initialize).bind(*args, **kwargs).arguments.get("backend")
-        if not torchrun.is_playing_a_rank() and "nccl" not in str(backend or "nccl").lower():
+        given = inspect.signature(initialize).bind(*args, **kwargs).arguments
+        backend = str(given.get("backend") or "nccl").lower()
+        if "nccl" not in backend and ("gloo" not in backend or link.active is None):
             return initialize(*args, **kwargs)
         _model_gloo()
         c10d._store_based_barrier = do_nothing
-        _rendezvous._create_c10d_store = lambda *args, **kwargs: native.HashStore()
+        _rendezvous._create_c10d_store = _store_at
         # PyTorch's hook only labels each rank's traceback, and would hide gpufake's own.
         hook = sys.excepthook
         initialize(*args, **kwargs)
         sys.excepthook = hook
+        method = given.get("init_method") or "env://"
+        address = (
+            os.environ.get("MASTER_PORT", "")
+            if method.startswith("env")
+            else method.partition("?")[0]
+        )
+        worlds.join("a store" if given.get("store") else address.rpartition(":")[2])
         group = c10d._get_default_group()
         if (device := group.bound_device_id) is not None and device.type == "cuda":
             communicators.connect(group.group_name, device.index)
@@ -114,6 +138,8 @@ def _freeing_communicators(destroy: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(destroy)
     def destroy_process_group(*args: Any, **kwargs: Any) -> None:
         destroy(*args, **kwargs)
+        if not c10d.is_initialized():
+            worlds.leave()
         communicators.keep_only(set(c10d._world.pg_names.values()))
 
     return destroy_process_group
@@ -144,14 +170,18 @@ def _split_group(
 
 
 def _verify_parameters(verify: Callable[..., None]) -> Callable[..., None]:
-    """DDP compares its model with the other ranks', which run the same program."""
+    """DDP compares its model with the other ranks'."""
 
-    def verify_unless_modelled(group: Any, *args: Any, **kwargs: Any) -> None:
+    def verify_unless_modelled(group: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
         if not is_modelled(group):
-            verify(group, *args, **kwargs)
-        elif group.rank():
-            reason = "it takes its buckets from rank 0"
-            raise UnsupportedError("DistributedDataParallel on a rank other than 0", reason)
+            verify(group, tensors, *args, **kwargs)
+            return
+        shapes = zlib.crc32(repr([(each.shape, each.stride()) for each in tensors]).encode())
+        count = sum(each.numel() for each in tensors)
+        terms = {"parameters": f"{count:,} in {len(tensors):,} tensors, layout {shapes:08x}"}
+        ranks = worlds.group_of(group, not tensors[0].is_cuda)
+        pending = worlds.world().post(Call(ranks, "DistributedDataParallel", terms), None)
+        worlds.world().complete(pending, Need.HOST, None)
 
     return verify_unless_modelled
 
@@ -168,7 +198,18 @@ def _share_state(share: Callable[..., None]) -> Callable[..., None]:
     return share_from_source
 
 
+def _in_one_batch(start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with work.batching():
+        return start(*args, **kwargs)
+
+
 def patch_groups() -> None:
+    if link.active is not None:
+        _rendezvous._create_c10d_store = _store_at
+        assign(torch.distributed, TCPStore=TCPStore)
+        os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+    with replacing_everywhere(c10d, "batch_isend_irecv"):
+        wrap(c10d, "batch_isend_irecv", _in_one_batch)
     for name, kernel in KERNELS.items():
         _register(name, "CUDA", kernel)
     assign(c10d, _NCCL_AVAILABLE=True, default_pg_nccl_timeout=NCCL_TIMEOUT)

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
-from collections import Counter
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpufake.machine import torchrun, values
+from gpufake.machine import torchrun
 from gpufake.machine.dispatcher import infer, launch
-from gpufake.machine.events import Collective
+from gpufake.machine.ranks.calls import Answer, Call, Need
+from gpufake.machine.ranks.communicators import count_nodes
+from gpufake.machine.ranks.world import Pending
 from gpufake.machine.runtime import current
+from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.meta.storage import Storage
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
-from gpufake.torch._distributed import communicators
+from gpufake.torch._distributed import communicators, values
+from gpufake.torch._distributed.worlds import world
 from gpufake.torch._state import enter
-from gpufake.torch._tensors import allocation_of, as_fake, known, mixed_devices, on_host
+from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
 native: Any = torch._C._distributed_c10d
 
@@ -35,6 +41,10 @@ class _Results(list[Tensor]):
     #: Takes over a storage that is held, if the handle is dropped before the wait.
     shelve: Callable[[Storage], None] | None = None
     blocks_host = False
+    #: Each waits for the other ranks of a call that has yet to meet them, and takes their values.
+    meetings: Sequence[Callable[[], object]] = ()
+    #: The rank in the group that a receive has heard from.
+    source: Sequence[int] = (-1,)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # NCCL's watchdog keeps the tensors of such a handle until the collective has ended.
@@ -51,8 +61,23 @@ class _GroupStreams(dict[tuple[str, torch.device], torch.Stream]):
     pass
 
 
-class _Calls(Counter[str]):
-    """How many collectives each group has had."""
+class _Batch(threading.local):
+    """The sends and receives that this thread is starting together."""
+
+    number = 0
+    outcomes: Sequence[_Results] = ()
+
+
+batch, _batch_numbers = _Batch(), itertools.count(1)
+
+
+@contextlib.contextmanager
+def batching() -> Iterator[None]:
+    batch.number, batch.outcomes = next(_batch_numbers), []
+    try:
+        yield
+    finally:
+        batch.number, batch.outcomes = 0, ()
 
 
 def _stream_of(group: Any, device: torch.device) -> torch.Stream:
@@ -62,40 +87,61 @@ def _stream_of(group: Any, device: torch.device) -> torch.Stream:
     return streams[group.group_name, device]
 
 
-def _count_nodes(group: Any) -> int:
-    """As under torchrun, consecutive ranks share a node."""
-    ranks = torch.distributed.distributed_c10d._world.pg_group_ranks.get(group)
-    on_node = torchrun.ranks_on_node()
-    return len({rank // on_node for rank in ranks or range(group.size())})
-
-
 def enqueue(
-    name: str,
+    call: Call,
     group: Any,
     is_async: bool,
     *,
+    name: str = "",
     reads: Sequence[Tensor] = (),
     writes: Sequence[Tensor] = (),
     updates: Sequence[Tensor] = (),
-    own: Sequence[tuple[Tensor, Tensor]] = (),
+    sends: Sequence[Tensor] = (),
+    stands_in: Sequence[Tensor] = (),
+    receive: values.Receiver = lambda given: (),
     then: Callable[[], object] | None = None,
     results: Sequence[Tensor] | None = None,
 ) -> Any:
-    """Returns the boxed handle.
+    """Returns the boxed handle. `name` is that of the work on this rank, if it is not the call's.
 
-    What is written becomes unknown, but for `own`: pairs of a source and a target that no other
-    rank has a part in. `then` adds work on the same stream.
+    The other ranks get the values of `sends`. Those of `stands_in` serve for a source that does not
+    run. What is written becomes unknown, but for what `receive` gives. `then` adds work on the
+    same stream.
     """
     tensors = [*reads, *writes, *updates]
     device = tensors[0].device
     if stray := [each.device for each in tensors if each.device != device]:
         raise mixed_devices(device, stray[0])
-    communicators.connect(group.group_name, device.index)
+    outcome = _Results([*writes, *updates] or reads if results is None else results)
+    if device.type == "cuda":
+        communicators.connect(group.group_name, device.index)
+    is_captured = device.type == "cuda" and enter(device.index).stream in current().capturing
+    # With one rank nothing is sent, so the size is no obstacle.
+    operands = tensors if len(call.group.members) > 1 else ()
+    call.payload = None if is_captured else values.pack(sends, operands)
+    own = call.payload or (None if is_captured else values.pack(stands_in, operands))
+
+    source, rank = [-1], world().rank
+    outcome.source = source
+
+    def take(answer: Answer) -> None:
+        """It must not refer to the outcome, whose end has to come with that of its handle."""
+        sender = next((each for each in answer.payloads if each != rank), call.peer or 0)
+        source[0] = call.group.members.index(sender) if sender in call.group.members else -1
+        payloads = {**answer.payloads, rank: answer.payloads.get(rank) or own}
+        with torch._C.DisableTorchFunction(), torch.no_grad():
+            values.deliver(call.group, payloads, receive, [*writes, *updates])
+
+    if device.type != "cuda":
+        return _on_host(call, outcome, is_async, take)
     modes = (READ,) * len(reads) + (WRITE,) * len(writes) + (UPDATE,) * len(updates)
-    fakes = [as_fake(each) for each in tensors]
-    metas = tuple(fake._meta for fake in fakes)
-    plan = infer("nccl.collective", name, group.size(), _count_nodes(group), metas, modes)
-    kept = [(seen.clone(), target) for source, target in own if (seen := known(source)) is not None]
+    fakes, members = [as_fake(each) for each in tensors], call.group.members
+    links = members if call.peer is None else sorted({world().rank, call.peer})
+    network, metas = torchrun.stated(torchrun.NETWORK_VARIABLE), tuple(each._meta for each in fakes)
+    size = max(len(links), 2) if call.direction else len(links)
+    plan = infer(
+        "nccl.collective", name or call.operation, size, count_nodes(links), network, metas, modes
+    )
 
     # A blocking call has no handle to wait on, so NCCL runs it on the caller's stream.
     stream = caller = torch.accelerator.current_stream(device.index)
@@ -103,39 +149,54 @@ def enqueue(
         stream = _stream_of(group, device)
         stream.wait_stream(caller)
     with stream:
-        context = enter(device.index)
-        runtime, calls = context.runtime, context.runtime.extension(_Calls)
-        sequence = calls[group.group_name] = calls[group.group_name] + 1
-        runtime.log.add(
-            Collective(*runtime.origin(), context.stream.id, group.group_name, sequence - 1)
-        )
+        context, answer = enter(device.index), None
+        pending = world().post(call, context.stream)
+        if call.direction is None:
+            answer = world().complete(
+                pending, Need.NONE if is_async else Need.STREAM, context.stream
+            )
         launch(plan, fakes, compute=_needs_other_ranks, context=context)
+        if answer is not None:
+            take(answer)
+        elif is_async:
+            outcome.meetings = [partial(_meet_later, pending, device, plan, take)]
         if then is not None:
             then()
-        for seen, target in kept:
-            _restore(seen, target)
-        outcome = _Results([*writes, *updates] or reads if results is None else results)
-        outcome.held, outcome.blocks_host = tensors, name == "barrier"
+        outcome.held, outcome.blocks_host = tensors, call.operation == "barrier"
         if is_async and context.stream not in context.capturing:
             allocator = context.state.allocators[device.index]
             outcome.shelve = partial(
                 allocator.hold, end=context.runtime.completion.point(context.stream)
             )
+        if isinstance(batch.outcomes, list):
+            batch.outcomes.append(outcome)
         return _handle(outcome, stream if is_async else None, device).boxed()
 
 
-def _needs_other_ranks(*views: values.HostArray) -> None:
-    raise values.UndefinedValueError("only one rank runs, so the others' values are not known")
+def _meet_later(
+    pending: Pending, device: torch.device, plan: Plan, take: Callable[[Answer], None]
+) -> None:
+    stream = enter(device.index).stream
+    if (answer := world().complete(pending, Need.STREAM, stream, plan)) is not None:
+        take(answer)
 
 
-def _restore(seen: Tensor, target: Tensor) -> None:
-    fake = as_fake(target)
-    plan = Plan("own part", (fake._meta,), (), (WRITE,))
+def _on_host(call: Call, outcome: _Results, is_async: bool, take: Callable[[Answer], None]) -> Any:
+    pending = world().post(call, None)
 
-    def store(view: values.HostArray) -> None:
-        on_host(view, target).copy_(seen.reshape(target.shape))
+    def meet(need: Need) -> bool:
+        if (answer := world().complete(pending, need, None)) is None:
+            return False
+        take(answer)
+        return True
 
-    values.update(plan, [fake], store, (), current().runtime.limits)
+    if call.direction is not None or not meet(Need.NONE if is_async else Need.HOST):
+        outcome.meetings = [partial(meet, Need.HOST)]
+    return _handle(outcome, None, torch.device("cpu")).boxed()
+
+
+def _needs_other_ranks(*views: HostArray) -> None:
+    raise UndefinedValueError("the other ranks' values are not known")
 
 
 def _handle(outcome: _Results, stream: torch.Stream | None, device: torch.device) -> Any:
@@ -147,20 +208,24 @@ def _handle(outcome: _Results, stream: torch.Stream | None, device: torch.device
     return native._create_work_from_future(future)
 
 
-def finished() -> Any:
-    """A boxed handle with nothing to wait for."""
-    return _handle(_Results(), None, torch.device("cpu")).boxed()
-
-
 def everything_so_far(group: Any, device: torch.device) -> Any:
     """A handle for all that the group's stream has been given."""
     if device.index is None:
         device = torch.device("cuda", torch.accelerator.current_device_index())
+    outcome = _Results()
+    outcome.meetings = [partial(_meet, each) for each in batch.outcomes]
     with (stream := _stream_of(group, device)):
-        return _handle(_Results(), stream, device)
+        return _handle(outcome, stream, device)
+
+
+def _meet(outcome: _Results) -> None:
+    meetings, outcome.meetings = outcome.meetings, ()
+    for meet in meetings:
+        meet()
 
 
 def _wait(outcome: _Results) -> bool:
+    _meet(outcome)
     if outcome.done is not None:
         torch.accelerator.current_stream(outcome.device.index).wait_event(outcome.done)
     if outcome.blocks_host:
@@ -171,6 +236,7 @@ def _wait(outcome: _Results) -> bool:
 
 
 def _poll(outcome: _Results) -> bool:
+    _meet(outcome)
     return outcome.done is None or outcome.done.query()
 
 
@@ -191,6 +257,7 @@ def patch_handles() -> None:
     override("block_current_stream", _wait)
     override("is_completed", _poll)
     override("result", list)
+    override("_source_rank", lambda outcome: outcome.source[0])
 
 
 def _outcome_of(work: Any) -> _Results | None:

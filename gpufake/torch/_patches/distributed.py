@@ -11,8 +11,9 @@ def apply() -> None:
     if not torch.distributed.is_available():
         return
     importlib.import_module("torch.distributed.distributed_c10d")
-    from gpufake.torch._distributed import groups, objects, work
+    from gpufake.torch._distributed import groups, lone_ranks, objects, work
 
     work.patch_handles()
     groups.patch_groups()
     objects.patch_object_collectives()
+    lone_ranks.patch_lone_ranks()

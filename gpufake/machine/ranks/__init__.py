@@ -1,0 +1,1 @@
+"""How the ranks of a job call collectives, and how those calls meet."""
