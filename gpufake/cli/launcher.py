@@ -139,6 +139,7 @@ def _tend(tell_hub: Callable[[dict[int, int]], list[int]], start: Callable[[int]
                 _terminate(running)
     finally:
         _terminate(running)
+        gc.unfreeze()  # Or Triton lists, at exit, all that was never collected.
 
 
 def _terminate(running: dict[int, _Rank]) -> None:
