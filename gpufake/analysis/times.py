@@ -49,6 +49,13 @@ class PathShare(NamedTuple):
     device_seconds: float
 
 
+class Spread(NamedTuple):
+    """Factors on a predicted time. Four real times out of five lie between the products."""
+
+    low: float = 1.0
+    high: float = 1.0
+
+
 class DeviceTime(NamedTuple):
     kernel_seconds: float
     #: Of the whole run, with no kernel or copy under way.
@@ -70,6 +77,10 @@ class TimeBreakdown:
     host_basis: str | None = None
     #: How long streams and the host wait for other ranks to arrive.
     waiting_seconds: float = 0.0
+    host_spread: Spread = field(default_factory=Spread)
+    device_spread: Spread = field(default_factory=Spread)
+    #: By the operation's name.
+    spreads: Mapping[str, Spread] = field(default_factory=dict)
 
     @property
     def launches(self) -> int:
@@ -86,6 +97,21 @@ class TimeBreakdown:
     def is_host_bound(self) -> bool:
         host, device = self.path_totals
         return host > device
+
+    def range_of(self, share: PathShare) -> tuple[float, float]:
+        low, high = (
+            share.host_seconds * host + share.device_seconds * device
+            for host, device in zip(self.host_spread, self.device_spread, strict=True)
+        )
+        return low, high
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """However fast the host, the devices still have their work to do."""
+        host = min(self.path_totals.host_seconds, self.seconds)
+        low, high = self.range_of(PathShare(host, self.seconds - host))
+        busy = self.seconds * (1 - min((each.idle_share for each in self.devices), default=1))
+        return max(low, busy * self.device_spread.low), max(high, busy * self.device_spread.high)
 
     def basis_shares(self) -> dict[Basis, float]:
         total = sum(each.seconds for each in self.by_basis.values())

@@ -89,6 +89,12 @@ class Stage(Call):
     nbytes: int
 
 
+class Guard(Call):
+    """Compiled code is called, and first checks its inputs."""
+
+    inputs: int
+
+
 class Replay(Call):
     """Comes before and after the events of a graph's launch."""
 

@@ -11,6 +11,8 @@ from gpufake.ids import Table
 # An id holds the step, the module's id and the phase, so a long run needs no table of scopes.
 STEP_SHIFT: Final = 32
 _MODULE_SHIFT: Final = 2
+PHASE_MASK: Final = (1 << _MODULE_SHIFT) - 1
+MODULE_MASK: Final = (1 << STEP_SHIFT) - 1 - PHASE_MASK
 
 #: Paths as `named_modules` gives them. Id 0 is for no module.
 MODULES: Table[str] = Table()

@@ -157,6 +157,7 @@ def _longest_chain(parts: Sequence[Part]) -> list[Part]:
 
 def _time(chain: Sequence[Part]) -> TimeBreakdown:
     times = [each.report.time for each in chain]
+    longest = max(times, key=lambda each: each.seconds)
     path: dict[Site, PathShare] = {}
     for site, share in (item for each in times for item in each.critical_path.items()):
         host, device = path.get(site, (0.0, 0.0))
@@ -167,7 +168,10 @@ def _time(chain: Sequence[Part]) -> TimeBreakdown:
         by_operation=added_up(item for each in times for item in each.by_operation.items()),
         by_basis=added_up(item for each in times for item in each.by_basis.items()),
         critical_path=dict(sorted(path.items(), key=lambda item: -sum(item[1]))),
-        host_basis=times[-1].host_basis,
+        host_basis=longest.host_basis,
+        host_spread=longest.host_spread,
+        device_spread=longest.device_spread,
+        spreads={name: spread for each in times for name, spread in each.spreads.items()},
     )
 
 

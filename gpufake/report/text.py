@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.memory_figures import PeakSplit
+from gpufake.analysis.times import Spread
 from gpufake.machine import torchrun
 from gpufake.machine.ranks.calls import name_ranks
 from gpufake.report.failures import Failure
-from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
+from gpufake.report.formatting import counted, format_bytes, plain_line
 from gpufake.report.ranks import like_devices, ranks_of, who_ran
-from gpufake.report.times import path_rows, verdict
+from gpufake.report.times import path_rows, verdict, with_range
 from gpufake.sites import Site
 from gpufake.symbolic.errors import NO_HINT
 
@@ -149,14 +150,14 @@ def _overview(report: Report) -> Iterator[str]:
     steps = f" and {counted(report.steps, 'optimizer step')}" if report.steps else ""
     yield (
         f"{counted(report.operations, 'operation')}{steps} on {machine}, "
-        f"{format_seconds(report.predicted_seconds)} (times are predictions)"
+        f"{with_range(report.predicted_seconds, report.time.range)} (times are predictions)"
     )
     yield from who_ran(report)
     used = like_devices(report)
     most = 1 if len(ranks_of(report)) > 1 else _MAX_DEVICES_IN_DETAIL
     fullest = sorted((each for each, _ in used), key=lambda each: -each.peak_allocated)[:most]
     for device, title in used:
-        yield _device_heading(device, title)
+        yield _device_heading(device, title, report.time.device_spread)
         if device.peak_formula is not None:
             yield f"  At any sizes, the peak is {device.peak_formula} bytes."
         if device in fullest and device.peak_split is not None:
@@ -193,11 +194,12 @@ def _symbols(report: Report) -> Iterator[str]:
             yield f"  and {len(statements) - _MAX_ROWS:,} more; the JSON report lists them all"
 
 
-def _device_heading(device: DeviceReport, title: str) -> str:
+def _device_heading(device: DeviceReport, title: str, spread: Spread) -> str:
+    kernels = with_range(device.kernel_seconds, [device.kernel_seconds * each for each in spread])
     return (
         f"{title}: peak {format_bytes(device.peak_allocated)} allocated, "
         f"{format_bytes(device.peak_reserved)} reserved, of {format_bytes(device.memory_bytes)}; "
-        f"kernels {format_seconds(device.kernel_seconds)}, idle {device.idle_share:.0%}"
+        f"kernels {kernels}, idle {device.idle_share:.0%}"
     )
 
 

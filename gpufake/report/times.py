@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Final
 
@@ -16,6 +16,7 @@ _MAX_ROWS: Final = 3
 def time_document(times: TimeBreakdown) -> dict[str, Any]:
     return {
         "basis": {basis.value: share for basis, share in times.basis_shares().items()},
+        "range_seconds": list(times.range),
         "host_basis": times.host_basis,
         "host_bound": times.is_host_bound,
         "by_line": [{**site.to_dict(), **_spent(each)} for site, each in times.by_line.items()],
@@ -39,9 +40,11 @@ def verdict(times: TimeBreakdown) -> Iterator[str]:
     """It ends with the heading of `path_rows`."""
     shares = times.basis_shares().items()
     yield "GPU times: " + ", ".join(f"{share:.0%} {basis.value}" for basis, share in shares)
+    yield "  Four real times in five should lie within the ranges."
     operations = islice(times.by_operation.items(), _MAX_ROWS)
     yield "  Most time: " + ", ".join(
-        f"{name} {format_seconds(spent.seconds)}" for name, spent in operations
+        f"{name} {with_range(spent.seconds, [spent.seconds * n for n in times.spreads[name]])}"
+        for name, spent in operations
     )
     if times.is_host_bound:
         yield f"  The host's times are rough: they are from {times.host_basis}."
@@ -52,9 +55,17 @@ def verdict(times: TimeBreakdown) -> Iterator[str]:
 
 def path_rows(times: TimeBreakdown) -> list[tuple[Site, str]]:
     longest = islice(times.critical_path.items(), _MAX_ROWS)
-    return [(site, _share(share)) for site, share in longest]
+    return [(site, _share(share, times)) for site, share in longest]
 
 
-def _share(share: PathShare) -> str:
+def with_range(seconds: float, bounds: Sequence[float]) -> str:
+    """As in "1.2 ms -8/+14%"."""
+    if not (seconds and any(bounds)):
+        return format_seconds(seconds)
+    below, above = (round(100 * abs(each / seconds - 1)) for each in bounds)
+    return f"{format_seconds(seconds)} -{below}/+{above}%"
+
+
+def _share(share: PathShare, times: TimeBreakdown) -> str:
     side = ", mostly on the host" if share.host_seconds > share.device_seconds else ""
-    return format_seconds(sum(share)) + side
+    return with_range(sum(share), times.range_of(share)) + side

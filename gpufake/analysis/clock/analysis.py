@@ -29,6 +29,7 @@ from gpufake.machine.compiled import shortcut
 from gpufake.machine.events import Allocate, Call, Event, Launch
 from gpufake.machine.log import Tables
 from gpufake.machine.profiles import GpuProfile
+from gpufake.machine.scopes import MODULE_MASK, PHASE_MASK
 
 #: Chains of moments are summarised after this many events, which keeps memory flat.
 _EVENTS_BETWEEN_SUMMARIES: Final = 4096
@@ -61,6 +62,8 @@ class ClockAnalysis:
         self._host = bare(0.0)
         #: Later than that by the allocations since, which count towards the next call's line.
         self._now = 0.0
+        #: That of the latest launch.
+        self._scope = 0
         self._marks: dict[int, _Mark] = {}
         self._marks_with_history: deque[_Mark] = deque(maxlen=4 * _EVENTS_BETWEEN_SUMMARIES)
         #: The threads that are in the middle of a graph's launch.
@@ -124,7 +127,7 @@ class ClockAnalysis:
             self._events_seen = 0
             self._shorten_histories()
 
-    @shortcut()
+    @shortcut(MODULE_MASK=MODULE_MASK, PHASE_MASK=PHASE_MASK)
     def _follow(self, first: Launch, events: Iterator[Event]) -> Event | None:
         """What `_take` would do while one stream has its device to itself, but much faster.
 
@@ -151,7 +154,7 @@ class ClockAnalysis:
                         if course:
                             course.span_fields += event, HOST, full, site, now, host[1]
                         now = host[1]
-                    called, now = now, now + on_host
+                    called, now = now, now + on_host + self._enter(event.scope)
                     host = host, now, ~site
                     if now >= end:
                         device.idle_seconds += now - end
@@ -176,6 +179,15 @@ class ClockAnalysis:
             self._host, self._now, device.busy_until = host, now, end
             device.extend(stream, done)
 
+    def _enter(self, scope: int) -> float:
+        """The host's time for coming to a launch's scope."""
+        is_new, self._scope = scope != self._scope, scope
+        return (
+            self._host_times.new_scope[scope & PHASE_MASK]
+            if is_new and scope & MODULE_MASK
+            else 0.0
+        )
+
     def _take(self, event: Event) -> None:
         if type(event) is Launch:
             self._launch(event)
@@ -193,6 +205,8 @@ class ClockAnalysis:
             self._synchronize(event)
         elif type(event) is events.AwaitRanks:
             self._await_ranks(event)
+        elif type(event) is events.Guard:
+            self._call(event, "compiled call", self._host_times.compiled_call(event.inputs))
         elif type(event) is events.Stage:
             self._stage(event)
         elif type(event) is events.Replay:
@@ -231,7 +245,8 @@ class ClockAnalysis:
         if queue and queue[0][TIME] > self._now and len(queue) == QUEUE_DEPTH:
             self._block(event, _QUEUE_IS_FULL, queue[0])
         called = self._now
-        self._now += 0.0 if event.thread in self._replaying else on_host
+        if event.thread not in self._replaying:
+            self._now = called + on_host + self._enter(event.scope)
         self._host = self._host, self._now, ~site
         start, done = device.run(stream, self._host, site, demand)
         if self._course:

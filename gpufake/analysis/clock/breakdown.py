@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
+from gpufake.analysis.clock import ranges
 from gpufake.analysis.clock.moments import TIME, Moment, summarise
 from gpufake.analysis.times import DeviceTime, PathShare, Spent, TimeBreakdown, added_up
 from gpufake.sites import Site
 
 if TYPE_CHECKING:
-    from gpufake.analysis.clock.device import DeviceClock
+    from gpufake.analysis.clock.device import DeviceClock, Operation
 
 
 def break_down(
@@ -27,6 +30,9 @@ def break_down(
         for operation in device.operations.values()
         for site, (launches, seconds) in operation.tally.items()
     ]
+    named: defaultdict[str, list[Operation]] = defaultdict(list)
+    for operation in (each for device in devices for each in device.operations.values()):
+        named[operation.name].append(operation)
     return TimeBreakdown(
         seconds=end[TIME] - start,
         devices=tuple(_device_time(device, start, end[TIME]) for device in devices),
@@ -36,6 +42,9 @@ def break_down(
         critical_path=_path_to(end, sites),
         host_basis=host_basis,
         waiting_seconds=waiting,
+        host_spread=ranges.HOST,
+        device_spread=ranges.spread_of(chain.from_iterable(named.values())),
+        spreads={name: ranges.spread_of(each) for name, each in named.items()},
     )
 
 

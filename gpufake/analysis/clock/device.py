@@ -10,7 +10,7 @@ from gpufake.analysis.clock.course import ENQUEUE, Captions
 from gpufake.analysis.clock.host import QUEUE_DEPTH, HostTimes
 from gpufake.analysis.clock.moments import TIME, Moment, bare, later
 from gpufake.analysis.clock.sharing import Capacity
-from gpufake.analysis.cost import Basis, predict
+from gpufake.analysis.cost import Basis, family_of, predict
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import StreamInfo, StreamKind
 from gpufake.rules.plan import Engine, Plan
@@ -31,13 +31,14 @@ Tally: TypeAlias = defaultdict[int, list[Any]]
 #: the launch on the device and on the host.
 Timing: TypeAlias = tuple[float, float, Tally, Demand, tuple[int, int]]
 _Key: TypeAlias = tuple[str, int, int]
-_Kind: TypeAlias = tuple[float, Tally, int, tuple[int, int]]
+_Kind: TypeAlias = tuple[Tally, int, tuple[int, int]]
 
 
 class Operation(NamedTuple):
     name: str
     is_kernel: bool
     basis: Basis
+    family: str
     tally: Tally
 
 
@@ -77,18 +78,19 @@ class DeviceClock:
             self.timings.clear()
         seconds, compute, bandwidth, basis = predict(plan, self._profile)
         key = plan.name, id(plan.engine), id(basis)  # Hashing an enum runs Python code.
-        on_host, tally, part, captions = self._kinds.get(key) or self._add_kind(key, plan, basis)
+        tally, part, captions = self._kinds.get(key) or self._add_kind(key, plan, basis)
+        on_host = self._host_times.launch(plan)
         demand = (seconds, 1.0, 1.0, part) if part else (seconds, compute, bandwidth, 0)
         timing = self.timings[plan.id] = seconds, on_host, tally, demand, captions
         return timing
 
     def _add_kind(self, key: _Key, plan: Plan, basis: Basis) -> _Kind:
         is_kernel = plan.engine in (Engine.KERNEL, Engine.MATMUL)
-        new = Operation(plan.name, is_kernel, basis, defaultdict(lambda: [0, 0.0]))
+        new = Operation(plan.name, is_kernel, basis, family_of(plan), defaultdict(lambda: [0, 0.0]))
         tally = self.operations.setdefault(key, new).tally
         captions = self._captions[plan.name, plan.engine.value], self._captions[plan.name, ENQUEUE]
         part = _COPY_ENGINES.get(plan.engine, 0)
-        self._kinds[key] = self._host_times.launch(plan), tally, part, captions
+        self._kinds[key] = tally, part, captions
         return self._kinds[key]
 
     def ready(self, stream: StreamInfo) -> Moment:

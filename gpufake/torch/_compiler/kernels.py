@@ -11,6 +11,7 @@ import torch
 
 from gpufake.analysis.cost.families import predict
 from gpufake.errors import UnsupportedError
+from gpufake.machine.events import Guard
 from gpufake.machine.runtime import current
 from gpufake.torch._compiler.block_masks import COUNTS, unknown_masks_as_dense
 from gpufake.torch._loading import shim
@@ -159,6 +160,17 @@ def patch_other_languages(module: ModuleType) -> None:
 
 def patch_wrappers(graph: ModuleType) -> None:
     wrap(graph.GraphLowering, "codegen_with_cpp_wrapper", _only_for_the_cpu)
+
+
+def patch_calls(output_code: ModuleType) -> None:
+    wrap(output_code.CompiledFxGraph, "__call__", _after_guards)
+
+
+def _after_guards(call: Callable[..., Any], graph: Any, inputs: Sequence[Any]) -> Any:
+    if "cuda" in graph.device_types:
+        runtime = current().runtime
+        runtime.log.add(Guard(*runtime.origin(), len(inputs)))
+    return call(graph, inputs)
 
 
 def _only_for_the_cpu(generate: Callable[..., Any], graph: Any) -> Any:

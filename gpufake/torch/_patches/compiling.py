@@ -17,6 +17,7 @@ def apply() -> None:
         ("torch._inductor.config", caches.patch_config),
         ("torch._inductor.exc", kernels.patch_errors),
         ("torch._inductor.graph", kernels.patch_wrappers),
+        ("torch._inductor.output_code", kernels.patch_calls),
         ("torch._inductor.runtime.benchmarking", trials.patch_benchmarking),
         ("torch._inductor.runtime.cache_dir_utils", caches.patch_folder),
         ("torch._inductor.runtime.triton_heuristics", kernels.patch_autotuner),

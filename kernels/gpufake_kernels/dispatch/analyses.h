@@ -150,7 +150,9 @@ Ref follow_stream(py::Arguments call) {
   if (!course.is_none()) spans = course.get<"span_fields">(), changes = course.get<"change_fields">();
   double now = real(clock.get<"_now">()), idle = real(device.get<"idle_seconds">());
   double allocation = real(clock.get<"_host_times">().get<"allocation">());
-  int64_t depth = queue.number<"maxlen">();
+  int64_t depth = queue.number<"maxlen">(), scope = clock.number<"_scope">();
+  int64_t modules = py::shared<"MODULE_MASK">().integer(), phases = py::shared<"PHASE_MASK">().integer();
+  Ref new_scope = clock.get<"_host_times">().get<"new_scope">();
 
   for (; event; event = next_of(call[2])) {
     if (!event.is_instance_of(py::shared<"Launch">())) {
@@ -178,7 +180,9 @@ Ref follow_stream(py::Arguments call) {
         now = real(host.items()[1]);
       }
     }
-    double called = std::exchange(now, now + real(parts[1]));
+    int64_t previous = std::exchange(scope, event.number<"scope">());
+    double entering = scope != previous && scope & modules ? real(new_scope.items()[scope & phases]) : 0;
+    double called = std::exchange(now, now + real(parts[1]) + entering);
     host = tuple(host, boxed(now), Ref::of(~site.integer()));
     if (now >= real(end)) {
       idle += now - real(end);
@@ -193,6 +197,7 @@ Ref follow_stream(py::Arguments call) {
     }
   }
   clock.set<"_host">(host);
+  clock.set<"_scope">(Ref::of(scope));
   clock.set<"_now">(boxed(now));
   device.set<"busy_until">(end);
   device.set<"idle_seconds">(boxed(idle));
