@@ -13,6 +13,10 @@ from gpufake.sites import Site
 #: A rank's line, and what it does there.
 _Doing = tuple[Site, str]
 _SAME_CALLS = "Every rank of a group has to make the same calls on it, in the same order."
+_SAME_GROUPS = (
+    "These are different groups of the same ranks. If they were meant to be one, have every rank "
+    "make every group, in the same order, even those that it is not in."
+)
 
 
 def mismatch(meeting: Meeting) -> Finding:
@@ -53,6 +57,9 @@ def hang(waiting: Mapping[int, tuple[Meeting, list[int]]], gone: Mapping[int, st
     else:
         message = "these calls wait for each other"
         advice = "Ranks that share several groups have to enter them in the same order."
+    groups = {call.group[:2] for call in calls.values()}
+    if len({members for members, _ in groups}) < len(groups):
+        advice += f"\n{_SAME_GROUPS}"
     return _finding("hang", f"the job hangs: {message}", doings, calls.values(), advice)
 
 

@@ -216,3 +216,17 @@ say(whole["weight"][:, 0].tolist(), norm.item())
     assert done.ending == ("ok", 0), done.err
     assert lines(done) == [f"{rank} [1.0, 1.0, 2.0, 2.0] 4.0" for rank in range(2)]
     assert not (tmp_path / "saved").exists()
+
+
+def test_a_group_that_only_some_ranks_made_hangs(tmp_path):
+    source = """x = torch.ones(2, device="cuda")
+if rank == 0: dist.new_group([0], use_local_synchronization=True)
+dist.all_reduce(x, group=dist.new_group([0, 1]))
+say(x.tolist())
+if rank == 0: dist.new_group([0])
+dist.all_reduce(x, group=dist.new_group([0, 1]))
+"""
+    done = run_source(tmp_path, PRELUDE + source, "--world-size", 2)
+    (finding,) = done.findings("hang")
+    assert [each["line"] for each in finding["locations"]] == [11, 11]
+    assert "every rank make every group" in done.err

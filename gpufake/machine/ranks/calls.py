@@ -20,7 +20,7 @@ class Group(NamedTuple):
     """Its calls are matched in order. A backend for the host has an order of its own."""
 
     members: Sequence[int]
-    #: How many groups of the same members came before it.
+    #: Tells groups of the same members apart.
     number: int = 0
     is_on_host: bool = False
 

@@ -89,9 +89,12 @@ class World:
             self._link and self._link.ask("runs_all", self._number, members)
         )
 
-    def new_group(self, members: Iterable[int]) -> Group:
+    def new_group(self, members: Iterable[int], number: int | None = None) -> Group:
+        """With no `number`, those of the same members are told apart by their order."""
+        if number is not None:
+            return Group(compact(members), number)
         self._groups[ranks := compact(members)] += 1
-        return Group(ranks, self._groups[ranks] - 1)
+        return Group(ranks, -self._groups[ranks])
 
     def post(self, call: Call, stream: Stream | None) -> Pending:
         """A call on a stream is logged, and the launch for it has to follow."""

@@ -165,7 +165,14 @@ def _split_group(
         if parent.rank() in ranks:
             members = [c10d.get_global_rank(parent, rank) for rank in ranks]
             backend = backend or c10d.get_backend(parent)
-            return c10d.new_group(members, timeout, backend, pg_options, group_desc=group_desc)
+            return c10d.new_group(
+                members,
+                timeout,
+                backend,
+                pg_options,
+                use_local_synchronization=True,
+                group_desc=group_desc,
+            )
     return None
 
 

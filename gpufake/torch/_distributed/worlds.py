@@ -10,6 +10,7 @@ from gpufake.machine.ranks.world import World
 from gpufake.machine.runtime import current
 
 c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
+_HASH_DIGITS = 40
 
 
 class _Joined:
@@ -42,13 +43,19 @@ def world() -> World:
     return joined.world
 
 
+def _number(name: str) -> int | None:
+    """A group that only its members have to make is named by a hash."""
+    return int(name) if name.isdecimal() and len(name) < _HASH_DIGITS else None
+
+
 def group_of(group: Any, is_on_host: bool) -> Group:
-    """Groups of the same ranks are told apart by the order in which they were made."""
+    """As in PyTorch, ranks have the same group only if they have given it the same number."""
     ours, groups = world(), current().runtime.extension(_Joined).groups
     if group.group_name not in groups:
         for each, ranks in c10d._world.pg_group_ranks.items():
             if getattr(each, "group_name", None) not in (None, *groups):
-                groups[each.group_name] = ours.new_group(sorted(ranks, key=ranks.get))
+                members = sorted(ranks, key=ranks.get)
+                groups[each.group_name] = ours.new_group(members, _number(each.group_name))
     known = groups.get(group.group_name) or groups.setdefault(
         group.group_name, ours.new_group(range(group.size()))
     )
