@@ -127,7 +127,8 @@ def _without_network(initialize: Callable[..., None]) -> Callable[..., None]:
         )
         worlds.join("a store" if given.get("store") else address.rpartition(":")[2])
         group = c10d._get_default_group()
-        if (device := group.bound_device_id) is not None and device.type == "cuda":
+        device = group.bound_device_id
+        if device is not None and device.type == "cuda" and "nccl" in backend:
             communicators.connect(group.group_name, device.index)
         return None
 

@@ -28,6 +28,7 @@ from gpufake.torch._state import enter
 from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
 native: Any = torch._C._distributed_c10d
+_AS_NCCL = "gloo's collectives of GPU tensors are timed as NCCL's, though they are much slower"
 
 
 class _Results(list[Tensor]):
@@ -113,7 +114,9 @@ def enqueue(
     if stray := [each.device for each in tensors if each.device != device]:
         raise mixed_devices(device, stray[0])
     outcome = _Results([*writes, *updates] or reads if results is None else results)
-    if device.type == "cuda":
+    if device.type == "cuda" and call.group.is_on_host:
+        current().runtime.note("estimate", "note", _AS_NCCL)
+    elif device.type == "cuda":
         communicators.connect(group.group_name, device.index)
     is_captured = device.type == "cuda" and enter(device.index).stream in current().capturing
     # With one rank nothing is sent, so the size is no obstacle.

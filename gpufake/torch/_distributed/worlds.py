@@ -59,4 +59,10 @@ def group_of(group: Any, is_on_host: bool) -> Group:
     known = groups.get(group.group_name) or groups.setdefault(
         group.group_name, ours.new_group(range(group.size()))
     )
-    return known._replace(is_on_host=is_on_host)
+    return known._replace(is_on_host=is_on_host or _has_only_gloo(group))
+
+
+def _has_only_gloo(group: Any) -> bool:
+    """It then takes GPU tensors too, through the host's memory and in one order with the rest."""
+    backends = c10d._world.pg_backend_config.get(group, "")
+    return "cuda:gloo" in backends
