@@ -230,3 +230,28 @@ dist.all_reduce(x, group=dist.new_group([0, 1]))
     (finding,) = done.findings("hang")
     assert [each["line"] for each in finding["locations"]] == [11, 11]
     assert "every rank make every group" in done.err
+
+
+def test_polls_do_not_block_and_futures_bring_values(tmp_path):
+    source = """for device, backend in ("cpu", "gloo"), ("cuda", "gloo"), ("cuda", "nccl"):
+    kept, free = torch.ones(1, device="cuda"), torch.cuda.mem_get_info()[0]
+    groups = [dist.new_group(backend=backend) for _ in range(2)]
+    pairs = [(torch.tensor([n + rank], device=device), g) for n, g in zip((1, 5), groups)]
+    handles = [dist.all_reduce(x, group=g, async_op=True) for x, g in pairs[:: 1 - 2 * rank]]
+    for each in handles: each.get_future().wait()
+    assert [x.item() for x, _ in pairs] == [3, 11]
+    assert (torch.cuda.mem_get_info()[0] < free) == (backend == "nccl")
+for device in "cpu", "cuda":
+    x = torch.tensor([rank], device=device)
+    handle = dist.irecv(x, 1) if rank == 0 else None
+    assert rank or not handle.is_completed()
+    dist.all_reduce(torch.ones(1))
+    if rank == 1: dist.send(x, 0)
+    while handle and not handle.is_completed(): pass
+    say(x.item())
+handle = dist.irecv(torch.ones(1), 1 - rank)
+while not handle.is_completed(): pass
+"""
+    done = run_source(tmp_path, PRELUDE + source, "--world-size", 2)
+    assert lines(done) == ["0 1", "0 1", "1 1", "1 1"], done.err
+    assert len(done.findings("hang")) == 1 and not done.findings("placeholder")

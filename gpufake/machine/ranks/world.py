@@ -18,6 +18,10 @@ from gpufake.rules.plan import Plan
 from gpufake.sites import call_site
 
 _T = TypeVar("_T")
+_UNDELIVERED = (
+    "this rank went on before the others had made this call, and never called wait() on its "
+    "handle or future, so its tensors did not get the result"
+)
 
 
 @dataclass(eq=False)
@@ -161,6 +165,8 @@ class World:
             if not (each.call.direction and each.call.group.is_on_host)
         ]
         self._wait(calls, Need.HOST)
+        for call in (each.call for each in calls if each.call.group.is_on_host):
+            self.runtime.note("placeholder", "warning", _UNDELIVERED, call.site)
 
 
 class Contributions(Generic[_T]):

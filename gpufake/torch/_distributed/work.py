@@ -28,6 +28,8 @@ from gpufake.torch._state import enter
 from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
 native: Any = torch._C._distributed_c10d
+#: A program that has asked so often whether a call has ended is taken to wait for it.
+_MAX_POLLS = 100
 _AS_NCCL = "gloo's collectives of GPU tensors are timed as NCCL's, though they are much slower"
 
 
@@ -43,7 +45,9 @@ class _Results(list[Tensor]):
     shelve: Callable[[Storage], None] | None = None
     blocks_host = False
     #: Each waits for the other ranks of a call that has yet to meet them, and takes their values.
-    meetings: Sequence[Callable[[], object]] = ()
+    #: It returns False if it has gone on without them, which its argument may allow.
+    meetings: Sequence[Callable[[Need], bool]] = ()
+    polls = 0
     #: The rank in the group that a receive has heard from.
     source: Sequence[int] = (-1,)
 
@@ -177,11 +181,12 @@ def enqueue(
 
 
 def _meet_later(
-    pending: Pending, device: torch.device, plan: Plan, take: Callable[[Answer], None]
-) -> None:
+    pending: Pending, device: torch.device, plan: Plan, take: Callable[[Answer], None], need: Need
+) -> bool:
     stream = enter(device.index).stream
-    if (answer := world().complete(pending, Need.STREAM, stream, plan)) is not None:
+    if (answer := world().complete(pending, need, stream, plan)) is not None:
         take(answer)
+    return answer is not None
 
 
 def _on_host(call: Call, outcome: _Results, is_async: bool, take: Callable[[Answer], None]) -> Any:
@@ -194,7 +199,7 @@ def _on_host(call: Call, outcome: _Results, is_async: bool, take: Callable[[Answ
         return True
 
     if call.direction is not None or not meet(Need.NONE if is_async else Need.HOST):
-        outcome.meetings = [partial(meet, Need.HOST)]
+        outcome.meetings = [meet]
     return _handle(outcome, None, torch.device("cpu")).boxed()
 
 
@@ -221,14 +226,20 @@ def everything_so_far(group: Any, device: torch.device) -> Any:
         return _handle(outcome, stream, device)
 
 
-def _meet(outcome: _Results) -> None:
+def _meet(outcome: _Results, need: Need) -> bool:
     meetings, outcome.meetings = outcome.meetings, ()
-    for meet in meetings:
-        meet()
+    outcome.meetings = [meet for meet in meetings if not meet(need)]
+    return not outcome.meetings
+
+
+def _await_ranks(outcome: _Results) -> None:
+    if outcome.meetings:
+        _meet(outcome, Need.STREAM if outcome.device.type == "cuda" else Need.HOST)
+        outcome.meetings = ()  # By the next wait, the tensors may hold something else.
 
 
 def _wait(outcome: _Results) -> bool:
-    _meet(outcome)
+    _await_ranks(outcome)
     if outcome.done is not None:
         torch.accelerator.current_stream(outcome.device.index).wait_event(outcome.done)
     if outcome.blocks_host:
@@ -239,7 +250,9 @@ def _wait(outcome: _Results) -> bool:
 
 
 def _poll(outcome: _Results) -> bool:
-    _meet(outcome)
+    outcome.polls += 1
+    if not _meet(outcome, Need.NONE if outcome.polls <= _MAX_POLLS else Need.HOST):
+        return False
     return outcome.done is None or outcome.done.query()
 
 
@@ -261,6 +274,14 @@ def patch_handles() -> None:
     override("is_completed", _poll)
     override("result", list)
     override("_source_rank", lambda outcome: outcome.source[0])
+    wait = torch._C.Future.wait  # type: ignore[attr-defined]
+
+    def wait_for_future(future: Any) -> Any:
+        if isinstance(value := wait(future), _Results):
+            _await_ranks(value)
+        return value
+
+    torch._C.Future.wait = wait_for_future  # type: ignore[attr-defined]
 
 
 def _outcome_of(work: Any) -> _Results | None:
