@@ -137,11 +137,21 @@ class Job:
 
     def post(
         self, reply: Reply, process: int, number: int, rank: int, ticket: int, call: Call
-    ) -> None:
+    ) -> Refusal | None:
+        world = self.worlds[number]
         if call.source is not None:
             self.summon(reply, process, number, call.source)
-        world = self.worlds[number]
+        elif call.direction is not None and call.peer is None:
+            # There is no telling which of the members would send, or how often.
+            members = call.group.members
+            if len(world.roster.running.union(members)) > MAX_PROCESSES:
+                is_whole = self.runs_all(reply, process, number, members)
+            else:
+                is_whole = all(self.summon(reply, process, number, each) for each in members)
+            if not is_whole:
+                return Refusal("receiving from any rank, with mirrored ranks", "add --ranks all")
         world.tickets[rank, ticket] = world.meetings.post(rank, call)
+        return None
 
     def summon(self, reply: Reply, process: int, number: int, rank: int) -> bool:
         roster = self.worlds[number].roster

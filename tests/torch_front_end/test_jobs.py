@@ -255,3 +255,19 @@ while not handle.is_completed(): pass
     done = run_source(tmp_path, PRELUDE + source, "--world-size", 2)
     assert lines(done) == ["0 1", "0 1", "1 1", "1 1"], done.err
     assert len(done.findings("hang")) == 1 and not done.findings("placeholder")
+
+
+def test_ranks_that_start_late_give_no_false_hang(tmp_path):
+    source = """x, y = torch.ones(2, device="cuda"), torch.ones(2, device="cuda")
+ring = dist.P2POp(dist.isend, x, (rank + 1) % size), dist.P2POp(dist.irecv, y, (rank - 1) % size)
+for each in dist.batch_isend_irecv(list(ring)): each.wait()
+dist.barrier()
+few, n = dist.new_group([0, 1, 5]), torch.tensor([rank])
+if rank == 0: say(sorted(dist.recv(n, group=few) for _ in range(2)))
+if rank in (1, 5): dist.send(n, 0, few)
+dist.barrier()
+if rank == 0: dist.recv(n)
+"""
+    done = run_source(tmp_path, PRELUDE + source, "--world-size", 64)
+    assert done.out == "0 [1, 5]\n" and not done.findings("hang"), done.err
+    assert "receiving from any rank" in done.findings("unsupported")[0]["message"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from gpufake.machine.ranks.calls import Answer, Call, Group
@@ -12,6 +12,9 @@ from gpufake.machine.ranks.calls import Answer, Call, Group
 #: A rank that is started late gets what the others sent in the first collectives of each group.
 _KEPT_MEETINGS: Final = 1000
 _KEPT_BYTES: Final = 1 << 16
+
+#: A group, a rank, its direction, its peer and the tag.
+_Channel = tuple[Group, int, str | None, int | None, int]
 
 
 @dataclass(eq=False)
@@ -38,10 +41,16 @@ class Meetings:
         self._collectives: dict[tuple[Group, int], Meeting] = {}
         #: Each rank's sends and receives that have no partner yet, in order.
         self._unpaired: defaultdict[tuple[Group, int], list[Meeting]] = defaultdict(list)
+        #: The sends and receives that a rank's peers made with its mirror, before it was started.
+        self._missed: Counter[_Channel] = Counter()
         self.mismatch: Meeting | None = None
 
     def post(self, rank: int, call: Call) -> Meeting:
         group = call.group
+        if call.direction is not None and self._missed[_channel(rank, call)]:
+            self._missed[_channel(rank, call)] -= 1
+            self._answer(meeting := Meeting(group, None, {rank: call}))
+            return meeting
         if call.direction is not None:
             self._unpaired[group, rank].append(meeting := Meeting(group, None, {rank: call}))
             while self._pair_one(group):
@@ -109,6 +118,10 @@ class Meetings:
             if not any(peer in self._running for peer in self.missing(meeting)):
                 self._unpaired[group, rank].remove(meeting)
                 self._answer(meeting)
+                if self._may_grow and call.peer is not None:
+                    theirs = "recv" if call.direction == "send" else "send"
+                    mirrored = replace(call, direction=theirs, peer=rank)
+                    self._missed[_channel(call.peer, mirrored)] += 1
                 return True
             for sender, other in under_way if call.direction == "recv" else ():
                 sent = other.calls[sender]
@@ -125,6 +138,10 @@ class Meetings:
                         self._answer(each)
                     return True
         return False
+
+
+def _channel(rank: int, call: Call) -> _Channel:
+    return call.group, rank, call.direction, call.peer, call.tag * call.group.is_on_host
 
 
 def _under_way(rank: int, unpaired: list[Meeting]) -> Iterator[Meeting]:

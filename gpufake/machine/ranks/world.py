@@ -118,8 +118,8 @@ class World:
         with runtime.log.flushed():
             call.ready = runtime.clock.readiness(stream.id if stream else None)
         call.site, call.steered_at = call_site(), runtime.steered_at
-        self._open[pending.ticket] = pending
         self._link.ask("post", self._number, self.rank, pending.ticket, call)
+        self._open[pending.ticket] = pending
         return pending
 
     def complete(
