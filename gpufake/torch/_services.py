@@ -101,8 +101,14 @@ def _synchronize_stream(device: int, stream: int, _: int) -> None:
     context.runtime.synchronize(context.stream, "Stream.synchronize")
 
 
+#: Each is given the index of a GPU that the program is about to wait for.
+before_device_waits: list[Callable[[int], None]] = []
+
+
 def _synchronize_device(device: int, *_: int) -> None:
     context = enter(device)
+    for hook in before_device_waits:
+        hook(context.gpu.index)
     context.runtime.synchronize(context.gpu, "torch.cuda.synchronize")
 
 

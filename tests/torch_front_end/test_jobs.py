@@ -244,11 +244,15 @@ def test_polls_do_not_block_and_futures_bring_values(tmp_path):
 for device in "cpu", "cuda":
     x = torch.tensor([rank], device=device)
     handle = dist.irecv(x, 1) if rank == 0 else None
-    assert rank or not handle.is_completed()
-    dist.all_reduce(torch.ones(1))
+    for _ in range(110):
+        assert rank or not handle.is_completed()
+        dist.all_reduce(torch.ones(1))
     if rank == 1: dist.send(x, 0)
     while handle and not handle.is_completed(): pass
     say(x.item())
+handle = dist.irecv(x := x * 7, 1) if rank == 0 else dist.isend(x := x * 9, 0)
+torch.cuda.synchronize()
+assert x.item() == 9
 handle = dist.irecv(torch.ones(1), 1 - rank)
 while not handle.is_completed(): pass
 """

@@ -41,6 +41,7 @@ class World:
         self._groups: Counter[Sequence[int]] = Counter()
         self._sequences: Counter[Group] = Counter()
         self._tickets = itertools.count()
+        self.last_ticket = -1
         #: By ticket: the calls with no answer yet, and those among them that a stream waits for.
         self._open: dict[int, Pending] = {}
         self._owed: dict[int, Pending] = {}
@@ -103,6 +104,7 @@ class World:
     def post(self, call: Call, stream: Stream | None) -> Pending:
         """A call on a stream is logged, and the launch for it has to follow."""
         runtime, pending = self.runtime, Pending(call, next(self._tickets))
+        self.last_ticket = pending.ticket
         if stream is not None and call.direction is None:
             name, sequence = (
                 f"{call.group.members} #{call.group.number}",
@@ -164,8 +166,9 @@ class World:
             for each in self._open.values()
             if not (each.call.direction and each.call.group.is_on_host)
         ]
+        unheard = [each.call for each in calls if each.ticket not in self._owed]
         self._wait(calls, Need.HOST)
-        for call in (each.call for each in calls if each.call.group.is_on_host):
+        for call in (each for each in unheard if each.group.is_on_host):
             self.runtime.note("placeholder", "warning", _UNDELIVERED, call.site)
 
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -22,13 +23,15 @@ from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.meta.storage import Storage
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
+from gpufake.torch import _services
 from gpufake.torch._distributed import communicators, values
 from gpufake.torch._distributed.worlds import world
 from gpufake.torch._state import enter
 from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
 native: Any = torch._C._distributed_c10d
-#: A program that has asked so often whether a call has ended is taken to wait for it.
+#: A program that has asked so often whether a call has ended, and made no other, is
+#: taken to wait for it.
 _MAX_POLLS = 100
 _AS_NCCL = "gloo's collectives of GPU tensors are timed as NCCL's, though they are much slower"
 
@@ -47,7 +50,9 @@ class _Results(list[Tensor]):
     #: Each waits for the other ranks of a call that has yet to meet them, and takes their values.
     #: It returns False if it has gone on without them, which its argument may allow.
     meetings: Sequence[Callable[[Need], bool]] = ()
+    #: How often it has been polled since the rank's last call, and the ticket of that.
     polls = 0
+    polled_after = -1
     #: The rank in the group that a receive has heard from.
     source: Sequence[int] = (-1,)
 
@@ -73,6 +78,8 @@ class _Batch(threading.local):
     outcomes: Sequence[_Results] = ()
 
 
+#: The asynchronous calls on GPUs that have yet to meet the other ranks, while they have handles.
+_unmet: WeakValueDictionary[int, _Results] = WeakValueDictionary()
 batch, _batch_numbers = _Batch(), itertools.count(1)
 
 
@@ -167,6 +174,7 @@ def enqueue(
             take(answer)
         elif is_async:
             outcome.meetings = [partial(_meet_later, pending, device, plan, take)]
+            _unmet[id(outcome)] = outcome
         if then is not None:
             then()
         outcome.held, outcome.blocks_host = tensors, call.operation == "barrier"
@@ -238,6 +246,14 @@ def _await_ranks(outcome: _Results) -> None:
         outcome.meetings = ()  # By the next wait, the tensors may hold something else.
 
 
+def _meet_all(device: int) -> None:
+    """A wait for the whole GPU is also one for the groups' streams."""
+    for key, outcome in list(_unmet.items()):
+        if outcome.device.index == device:
+            _unmet.pop(key, None)
+            _await_ranks(outcome)
+
+
 def _wait(outcome: _Results) -> bool:
     _await_ranks(outcome)
     if outcome.done is not None:
@@ -250,7 +266,9 @@ def _wait(outcome: _Results) -> bool:
 
 
 def _poll(outcome: _Results) -> bool:
-    outcome.polls += 1
+    ticket = world().last_ticket if outcome.meetings else -1
+    outcome.polls = outcome.polls + 1 if ticket == outcome.polled_after else 1
+    outcome.polled_after = ticket
     if not _meet(outcome, Need.NONE if outcome.polls <= _MAX_POLLS else Need.HOST):
         return False
     return outcome.done is None or outcome.done.query()
@@ -268,6 +286,7 @@ def patch_handles() -> None:
 
         setattr(native.Work, name, method)
 
+    _services.before_device_waits.append(_meet_all)
     override("wait", _wait)
     override("synchronize", _wait)
     override("block_current_stream", _wait)
