@@ -42,6 +42,8 @@ class Roster:
     at_limit: dict[int, Reply] = field(default_factory=dict)
     #: A rank has failed, so the others are ended.
     is_dismissed: bool = False
+    #: The rank whose launcher first saw it fail, and its exit status.
+    first_failure: tuple[int, int] | None = None
 
     def is_solo(self) -> bool:
         return len(self.running) == 1 and not self.may_grow
@@ -103,7 +105,9 @@ class Job:
         """The launcher says which ranks have ended, and hears which to start."""
         roster = self.rosters[launch]
         roster.ended |= {rank: status != 0 for rank, status in statuses.items()}
-        roster.is_dismissed |= any(statuses.values())
+        failed = next((each for each in statuses.items() if each[1]), None)
+        roster.first_failure = roster.first_failure or failed
+        roster.is_dismissed |= failed is not None
         wanted, roster.wanted = roster.wanted, []
         return [] if roster.is_dismissed else wanted
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MEMORY_FAULTS = ("SIGSEGV", "SIGBUS")
 #: How long the run waits for children that have yet to say what they found.
 _CHILD_SECONDS = 3.0
+_KILLED = "the program was killed by this signal"
 _POLL_SECONDS = 0.05
 
 
@@ -52,7 +53,7 @@ def _with_ending(report: Report, exposure: Site | None, mailbox: Mailbox, code: 
         failure = Failure("interrupted", name, "")
     else:
         frames = mailbox.crash_frames()
-        failure = Failure("error", name, "the program was killed by this signal", frames)
+        failure = Failure("error", name, _KILLED, frames)
         lacks = [each.message for each in report.findings if each.kind == "unsupported"]
         if name == "SIGABRT" and lacks:  # As a library does when its call to CUDA is refused.
             failure = replace(failure, status="unsupported", message=lacks[-1])
@@ -99,6 +100,8 @@ def with_children(report: Report, place: Place, mailbox: Mailbox, job: Job | Non
     findings = [each for letter in letters for each in _findings_of(letter)]
     if job is not None:
         findings += job.findings
+        if failure is not None and failure.type == "SystemExit" and failure.rank is None:
+            failure = _silent_failure(job) or failure
         failure = None if job.ending and failure and failure.status == "error" else failure
     parts = [Part(each.report, each.place, each.failure) for each in letters if each.report]
     whole = merged(Part(report, place, report.failure), parts, failure, findings)
@@ -106,6 +109,15 @@ def with_children(report: Report, place: Place, mailbox: Mailbox, job: Job | Non
         return whole
     largest = max(job.rosters, key=lambda each: each.size)
     return replace(whole, world_size=largest.size, ranks_run=tuple(sorted(largest.running)))
+
+
+def _silent_failure(job: Job) -> Failure | None:
+    """That of a rank which ended with no exception, such as by `os._exit` or a signal."""
+    for rank, code in filter(None, (each.first_failure for each in job.rosters)):
+        if code > 0:
+            return replace(exit_failure(code), rank=rank)
+        return Failure("error", _signal_name(-code), _KILLED, rank=rank)
+    return None
 
 
 def _last_letters(mailbox: Mailbox) -> list[ChildLetter]:

@@ -23,7 +23,7 @@ def import_ahead(program: Program) -> bool:
     False if one fails. A second try here could crash, so each rank has to meet the error afresh.
     """
     try:
-        for name, members in _leading_imports(ast.parse(program.source())):
+        for name, members in _leading_imports(program.source()):
             package = name.partition(".")[0]
             if package in _SAFE and not program.has_own_module(package) and find_spec(package):
                 __import__(name, fromlist=members)
@@ -34,7 +34,11 @@ def import_ahead(program: Program) -> bool:
     return True
 
 
-def _leading_imports(module: ast.Module) -> Iterator[tuple[str, list[str]]]:
+def _leading_imports(source: bytes) -> Iterator[tuple[str, list[str]]]:
+    try:
+        module = ast.parse(source)
+    except SyntaxError:  # A forked rank reports it, with its line.
+        return
     statements = module.body[ast.get_docstring(module) is not None :]
     for each in itertools.takewhile(
         lambda s: isinstance(s, ast.Import | ast.ImportFrom), statements

@@ -23,7 +23,7 @@ def who_ran(report: Report) -> Iterator[str]:
         yield f"Of {report.world_size:,} ranks, {name_ranks(ran)} ran; the others are mirrored."
     elif len(ranks) > 1:
         yield f"{counted(len(ran or ranks), 'rank')} ran."
-    if len(ranks) < 2:
+    if len(ranks) < 2 or not report.operations:
         return
     fullest = max(ranks, key=lambda each: each.peak_allocated)
     slowest = max(ranks, key=lambda each: round(each.predicted_seconds - each.waiting_seconds, 9))

@@ -275,3 +275,16 @@ if rank == 0: dist.recv(n)
     done = run_source(tmp_path, PRELUDE + source, "--world-size", 64)
     assert done.out == "0 [1, 5]\n" and not done.findings("hang"), done.err
     assert "receiving from any rank" in done.findings("unsupported")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [("os._exit(3)", "SystemExit"), ("os.kill(os.getpid(), 9)", "SIGKILL"), ("(", "SyntaxError")],
+)
+def test_a_rank_that_ends_with_no_word_is_named(tmp_path, ending, kind):
+    source = f"import os\nif os.environ['RANK'] == '1': {ending}\n"
+    done = run_source(tmp_path, source, "--world-size", 2)
+    error = done.report["error"]
+    assert error["type"] == kind, done.err
+    assert error["rank"] in ((0, 1) if kind == "SyntaxError" else (1,))
+    assert "The fullest" not in done.err
