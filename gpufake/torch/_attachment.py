@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import warnings
+import weakref
 from collections.abc import Callable
 
 import torch
@@ -35,6 +36,14 @@ def attach() -> None:
                     shim.gpufake_memoise(operator.qualified_name.encode())
         for module in _import_all(_patches):
             module.apply()  # type: ignore[attr-defined]
+    _keep_registrations_at_exit()
+
+
+def _keep_registrations_at_exit() -> None:
+    """`weakref`'s exit handler would undo them before the program's earlier handlers have run."""
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        if (state := finalizer.peek()) and any(state[0] is each for each in _libraries):
+            finalizer.atexit = False
 
 
 def register_kernel(qualified_name: str, kernel: Callable[..., object], key: str = "CUDA") -> None:

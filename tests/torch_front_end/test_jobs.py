@@ -288,3 +288,14 @@ def test_a_rank_that_ends_with_no_word_is_named(tmp_path, ending, kind):
     assert error["type"] == kind, done.err
     assert error["rank"] in ((0, 1) if kind == "SyntaxError" else (1,))
     assert "The fullest" not in done.err
+
+
+def test_an_exit_handler_from_before_the_import_may_use_the_gpu(tmp_path):
+    source = """
+        import atexit
+        atexit.register(lambda: print((x + 1).sum().item()))
+        import torch
+        x = torch.ones(3, device="cuda")
+    """
+    done = run_source(tmp_path, source)
+    assert (done.ending, done.out) == (("ok", 0), "6.0\n"), done.err
