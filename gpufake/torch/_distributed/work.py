@@ -27,6 +27,7 @@ from gpufake.torch import _services
 from gpufake.torch._distributed import communicators, values
 from gpufake.torch._distributed.worlds import world
 from gpufake.torch._state import enter
+from gpufake.torch._supplying import assign
 from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
 native: Any = torch._C._distributed_c10d
@@ -293,14 +294,14 @@ def patch_handles() -> None:
     override("is_completed", _poll)
     override("result", list)
     override("_source_rank", lambda outcome: outcome.source[0])
-    wait = torch._C.Future.wait  # type: ignore[attr-defined]
+    wait = torch._C.Future.wait
 
     def wait_for_future(future: Any) -> Any:
         if isinstance(value := wait(future), _Results):
             _await_ranks(value)
         return value
 
-    torch._C.Future.wait = wait_for_future  # type: ignore[attr-defined]
+    assign(torch._C.Future, wait=wait_for_future)
 
 
 def _outcome_of(work: Any) -> _Results | None:
