@@ -97,7 +97,7 @@ def test_pinned_copies_are_faster_than_pageable_ones():
 
 @pytest.fixture
 def job(monkeypatch):
-    for name, value in torchrun.environment(32, 8).items():
+    for name, value in torchrun.environment(32, 8, 0).items():
         monkeypatch.setenv(name, value)
     dist.init_process_group("nccl")
     yield

@@ -15,7 +15,7 @@ c10d = dist.distributed_c10d
 
 @pytest.fixture
 def nccl(monkeypatch):
-    for name, value in torchrun.environment(2, 2).items():
+    for name, value in torchrun.environment(2, 2, 0).items():
         monkeypatch.setenv(name, value)
     dist.init_process_group("nccl")
     yield

@@ -16,7 +16,7 @@ FORMATS = [torch.contiguous_format, torch.channels_last]
 
 @pytest.fixture
 def nccl(monkeypatch):
-    for name, value in torchrun.environment(2, 2).items():
+    for name, value in torchrun.environment(2, 2, 0).items():
         monkeypatch.setenv(name, value)
     dist.init_process_group("nccl")
     yield
