@@ -21,7 +21,7 @@ def rank_cards(report: Report) -> Iterator[Markup]:
     rows = (
         (
             tag("td", str(each.rank)),
-            tag("td", ", ".join(device.name for device in each.devices)),
+            tag("td.number", ", ".join(device.name for device in each.devices)),
             tag(
                 "td.number", format_bytes(each.peak_allocated), bar(each.peak_allocated / capacity)
             ),
