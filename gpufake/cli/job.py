@@ -42,6 +42,8 @@ class Roster:
     at_limit: dict[int, Reply] = field(default_factory=dict)
     #: A rank has failed, so the others are ended.
     is_dismissed: bool = False
+    #: The rank whose launcher first saw it fail, and its exit status.
+    first_failure: tuple[int, int] | None = None
 
     def is_solo(self) -> bool:
         return len(self.running) == 1 and not self.may_grow
@@ -103,7 +105,9 @@ class Job:
         """The launcher says which ranks have ended, and hears which to start."""
         roster = self.rosters[launch]
         roster.ended |= {rank: status != 0 for rank, status in statuses.items()}
-        roster.is_dismissed |= any(statuses.values())
+        failed = next((each for each in statuses.items() if each[1]), None)
+        roster.first_failure = roster.first_failure or failed
+        roster.is_dismissed |= failed is not None
         wanted, roster.wanted = roster.wanted, []
         return [] if roster.is_dismissed else wanted
 
@@ -137,11 +141,21 @@ class Job:
 
     def post(
         self, reply: Reply, process: int, number: int, rank: int, ticket: int, call: Call
-    ) -> None:
+    ) -> Refusal | None:
+        world = self.worlds[number]
         if call.source is not None:
             self.summon(reply, process, number, call.source)
-        world = self.worlds[number]
+        elif call.direction is not None and call.peer is None:
+            # There is no telling which of the members would send, or how often.
+            members = call.group.members
+            if len(world.roster.running.union(members)) > MAX_PROCESSES:
+                is_whole = self.runs_all(reply, process, number, members)
+            else:
+                is_whole = all(self.summon(reply, process, number, each) for each in members)
+            if not is_whole:
+                return Refusal("receiving from any rank, with mirrored ranks", "add --ranks all")
         world.tickets[rank, ticket] = world.meetings.post(rank, call)
+        return None
 
     def summon(self, reply: Reply, process: int, number: int, rank: int) -> bool:
         roster = self.worlds[number].roster

@@ -216,3 +216,86 @@ say(whole["weight"][:, 0].tolist(), norm.item())
     assert done.ending == ("ok", 0), done.err
     assert lines(done) == [f"{rank} [1.0, 1.0, 2.0, 2.0] 4.0" for rank in range(2)]
     assert not (tmp_path / "saved").exists()
+
+
+def test_a_group_that_only_some_ranks_made_hangs(tmp_path):
+    source = """x = torch.ones(2, device="cuda")
+if rank == 0: dist.new_group([0], use_local_synchronization=True)
+dist.all_reduce(x, group=dist.new_group([0, 1]))
+say(x.tolist())
+if rank == 0: dist.new_group([0])
+dist.all_reduce(x, group=dist.new_group([0, 1]))
+"""
+    done = run_source(tmp_path, PRELUDE + source, "--world-size", 2)
+    (finding,) = done.findings("hang")
+    assert [each["line"] for each in finding["locations"]] == [11, 11]
+    assert "every rank make every group" in done.err
+
+
+def test_polls_do_not_block_and_futures_bring_values(tmp_path):
+    source = """for device, backend in ("cpu", "gloo"), ("cuda", "gloo"), ("cuda", "nccl"):
+    kept, free = torch.ones(1, device="cuda"), torch.cuda.mem_get_info()[0]
+    groups = [dist.new_group(backend=backend) for _ in range(2)]
+    pairs = [(torch.tensor([n + rank], device=device), g) for n, g in zip((1, 5), groups)]
+    handles = [dist.all_reduce(x, group=g, async_op=True) for x, g in pairs[:: 1 - 2 * rank]]
+    for each in handles: each.get_future().wait()
+    assert [x.item() for x, _ in pairs] == [3, 11]
+    assert (torch.cuda.mem_get_info()[0] < free) == (backend == "nccl")
+for device in "cpu", "cuda":
+    x = torch.tensor([rank], device=device)
+    handle = dist.irecv(x, 1) if rank == 0 else None
+    for _ in range(110):
+        assert rank or not handle.is_completed()
+        dist.all_reduce(torch.ones(1))
+    if rank == 1: dist.send(x, 0)
+    while handle and not handle.is_completed(): pass
+    say(x.item())
+handle = dist.irecv(x := x * 7, 1) if rank == 0 else dist.isend(x := x * 9, 0)
+torch.cuda.synchronize()
+assert x.item() == 9
+handle = dist.irecv(torch.ones(1), 1 - rank)
+while not handle.is_completed(): pass
+"""
+    done = run_source(tmp_path, PRELUDE + source, "--world-size", 2)
+    assert lines(done) == ["0 1", "0 1", "1 1", "1 1"], done.err
+    assert len(done.findings("hang")) == 1 and not done.findings("placeholder")
+
+
+def test_ranks_that_start_late_give_no_false_hang(tmp_path):
+    source = """x, y = torch.ones(2, device="cuda"), torch.ones(2, device="cuda")
+ring = dist.P2POp(dist.isend, x, (rank + 1) % size), dist.P2POp(dist.irecv, y, (rank - 1) % size)
+for each in dist.batch_isend_irecv(list(ring)): each.wait()
+dist.barrier()
+few, n = dist.new_group([0, 1, 5]), torch.tensor([rank])
+if rank == 0: say(sorted(dist.recv(n, group=few) for _ in range(2)))
+if rank in (1, 5): dist.send(n, 0, few)
+dist.barrier()
+if rank == 0: dist.recv(n)
+"""
+    done = run_source(tmp_path, PRELUDE + source, "--world-size", 64)
+    assert done.out == "0 [1, 5]\n" and not done.findings("hang"), done.err
+    assert "receiving from any rank" in done.findings("unsupported")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [("os._exit(3)", "SystemExit"), ("os.kill(os.getpid(), 9)", "SIGKILL"), ("(", "SyntaxError")],
+)
+def test_a_rank_that_ends_with_no_word_is_named(tmp_path, ending, kind):
+    source = f"import os\nif os.environ['RANK'] == '1': {ending}\n"
+    done = run_source(tmp_path, source, "--world-size", 2)
+    error = done.report["error"]
+    assert error["type"] == kind, done.err
+    assert error["rank"] in ((0, 1) if kind == "SyntaxError" else (1,))
+    assert "The fullest" not in done.err
+
+
+def test_an_exit_handler_from_before_the_import_may_use_the_gpu(tmp_path):
+    source = """
+        import atexit
+        atexit.register(lambda: print((x + 1).sum().item()))
+        import torch
+        x = torch.ones(3, device="cuda")
+    """
+    done = run_source(tmp_path, source)
+    assert (done.ending, done.out) == (("ok", 0), "6.0\n"), done.err

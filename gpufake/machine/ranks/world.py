@@ -18,6 +18,10 @@ from gpufake.rules.plan import Plan
 from gpufake.sites import call_site
 
 _T = TypeVar("_T")
+_UNDELIVERED = (
+    "this rank went on before the others had made this call, and never called wait() on its "
+    "handle or future, so its tensors did not get the result"
+)
 
 
 @dataclass(eq=False)
@@ -37,6 +41,7 @@ class World:
         self._groups: Counter[Sequence[int]] = Counter()
         self._sequences: Counter[Group] = Counter()
         self._tickets = itertools.count()
+        self.last_ticket = -1
         #: By ticket: the calls with no answer yet, and those among them that a stream waits for.
         self._open: dict[int, Pending] = {}
         self._owed: dict[int, Pending] = {}
@@ -89,13 +94,17 @@ class World:
             self._link and self._link.ask("runs_all", self._number, members)
         )
 
-    def new_group(self, members: Iterable[int]) -> Group:
+    def new_group(self, members: Iterable[int], number: int | None = None) -> Group:
+        """With no `number`, those of the same members are told apart by their order."""
+        if number is not None:
+            return Group(compact(members), number)
         self._groups[ranks := compact(members)] += 1
-        return Group(ranks, self._groups[ranks] - 1)
+        return Group(ranks, -self._groups[ranks])
 
     def post(self, call: Call, stream: Stream | None) -> Pending:
         """A call on a stream is logged, and the launch for it has to follow."""
         runtime, pending = self.runtime, Pending(call, next(self._tickets))
+        self.last_ticket = pending.ticket
         if stream is not None and call.direction is None:
             name, sequence = (
                 f"{call.group.members} #{call.group.number}",
@@ -111,8 +120,8 @@ class World:
         with runtime.log.flushed():
             call.ready = runtime.clock.readiness(stream.id if stream else None)
         call.site, call.steered_at = call_site(), runtime.steered_at
-        self._open[pending.ticket] = pending
         self._link.ask("post", self._number, self.rank, pending.ticket, call)
+        self._open[pending.ticket] = pending
         return pending
 
     def complete(
@@ -157,7 +166,10 @@ class World:
             for each in self._open.values()
             if not (each.call.direction and each.call.group.is_on_host)
         ]
+        unheard = [each.call for each in calls if each.ticket not in self._owed]
         self._wait(calls, Need.HOST)
+        for call in (each for each in unheard if each.group.is_on_host):
+            self.runtime.note("placeholder", "warning", _UNDELIVERED, call.site)
 
 
 class Contributions(Generic[_T]):

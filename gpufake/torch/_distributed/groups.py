@@ -127,7 +127,8 @@ def _without_network(initialize: Callable[..., None]) -> Callable[..., None]:
         )
         worlds.join("a store" if given.get("store") else address.rpartition(":")[2])
         group = c10d._get_default_group()
-        if (device := group.bound_device_id) is not None and device.type == "cuda":
+        device = group.bound_device_id
+        if device is not None and device.type == "cuda" and "nccl" in backend:
             communicators.connect(group.group_name, device.index)
         return None
 
@@ -165,7 +166,14 @@ def _split_group(
         if parent.rank() in ranks:
             members = [c10d.get_global_rank(parent, rank) for rank in ranks]
             backend = backend or c10d.get_backend(parent)
-            return c10d.new_group(members, timeout, backend, pg_options, group_desc=group_desc)
+            return c10d.new_group(
+                members,
+                timeout,
+                backend,
+                pg_options,
+                use_local_synchronization=True,
+                group_desc=group_desc,
+            )
     return None
 
 

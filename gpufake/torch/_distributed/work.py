@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -22,12 +23,18 @@ from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.meta.storage import Storage
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
+from gpufake.torch import _services
 from gpufake.torch._distributed import communicators, values
 from gpufake.torch._distributed.worlds import world
 from gpufake.torch._state import enter
+from gpufake.torch._supplying import assign
 from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
 native: Any = torch._C._distributed_c10d
+#: A program that has asked so often whether a call has ended, and made no other, is
+#: taken to wait for it.
+_MAX_POLLS = 100
+_AS_NCCL = "gloo's collectives of GPU tensors are timed as NCCL's, though they are much slower"
 
 
 class _Results(list[Tensor]):
@@ -42,7 +49,11 @@ class _Results(list[Tensor]):
     shelve: Callable[[Storage], None] | None = None
     blocks_host = False
     #: Each waits for the other ranks of a call that has yet to meet them, and takes their values.
-    meetings: Sequence[Callable[[], object]] = ()
+    #: It returns False if it has gone on without them, which its argument may allow.
+    meetings: Sequence[Callable[[Need], bool]] = ()
+    #: How often it has been polled since the rank's last call, and the ticket of that.
+    polls = 0
+    polled_after = -1
     #: The rank in the group that a receive has heard from.
     source: Sequence[int] = (-1,)
 
@@ -68,6 +79,8 @@ class _Batch(threading.local):
     outcomes: Sequence[_Results] = ()
 
 
+#: The asynchronous calls on GPUs that have yet to meet the other ranks, while they have handles.
+_unmet: WeakValueDictionary[int, _Results] = WeakValueDictionary()
 batch, _batch_numbers = _Batch(), itertools.count(1)
 
 
@@ -113,7 +126,9 @@ def enqueue(
     if stray := [each.device for each in tensors if each.device != device]:
         raise mixed_devices(device, stray[0])
     outcome = _Results([*writes, *updates] or reads if results is None else results)
-    if device.type == "cuda":
+    if device.type == "cuda" and call.group.is_on_host:
+        current().runtime.note("estimate", "note", _AS_NCCL)
+    elif device.type == "cuda":
         communicators.connect(group.group_name, device.index)
     is_captured = device.type == "cuda" and enter(device.index).stream in current().capturing
     # With one rank nothing is sent, so the size is no obstacle.
@@ -160,6 +175,7 @@ def enqueue(
             take(answer)
         elif is_async:
             outcome.meetings = [partial(_meet_later, pending, device, plan, take)]
+            _unmet[id(outcome)] = outcome
         if then is not None:
             then()
         outcome.held, outcome.blocks_host = tensors, call.operation == "barrier"
@@ -174,11 +190,12 @@ def enqueue(
 
 
 def _meet_later(
-    pending: Pending, device: torch.device, plan: Plan, take: Callable[[Answer], None]
-) -> None:
+    pending: Pending, device: torch.device, plan: Plan, take: Callable[[Answer], None], need: Need
+) -> bool:
     stream = enter(device.index).stream
-    if (answer := world().complete(pending, Need.STREAM, stream, plan)) is not None:
+    if (answer := world().complete(pending, need, stream, plan)) is not None:
         take(answer)
+    return answer is not None
 
 
 def _on_host(call: Call, outcome: _Results, is_async: bool, take: Callable[[Answer], None]) -> Any:
@@ -191,7 +208,7 @@ def _on_host(call: Call, outcome: _Results, is_async: bool, take: Callable[[Answ
         return True
 
     if call.direction is not None or not meet(Need.NONE if is_async else Need.HOST):
-        outcome.meetings = [partial(meet, Need.HOST)]
+        outcome.meetings = [meet]
     return _handle(outcome, None, torch.device("cpu")).boxed()
 
 
@@ -218,14 +235,28 @@ def everything_so_far(group: Any, device: torch.device) -> Any:
         return _handle(outcome, stream, device)
 
 
-def _meet(outcome: _Results) -> None:
+def _meet(outcome: _Results, need: Need) -> bool:
     meetings, outcome.meetings = outcome.meetings, ()
-    for meet in meetings:
-        meet()
+    outcome.meetings = [meet for meet in meetings if not meet(need)]
+    return not outcome.meetings
+
+
+def _await_ranks(outcome: _Results) -> None:
+    if outcome.meetings:
+        _meet(outcome, Need.STREAM if outcome.device.type == "cuda" else Need.HOST)
+        outcome.meetings = ()  # By the next wait, the tensors may hold something else.
+
+
+def _meet_all(device: int) -> None:
+    """A wait for the whole GPU is also one for the groups' streams."""
+    for key, outcome in list(_unmet.items()):
+        if outcome.device.index == device:
+            _unmet.pop(key, None)
+            _await_ranks(outcome)
 
 
 def _wait(outcome: _Results) -> bool:
-    _meet(outcome)
+    _await_ranks(outcome)
     if outcome.done is not None:
         torch.accelerator.current_stream(outcome.device.index).wait_event(outcome.done)
     if outcome.blocks_host:
@@ -236,7 +267,11 @@ def _wait(outcome: _Results) -> bool:
 
 
 def _poll(outcome: _Results) -> bool:
-    _meet(outcome)
+    ticket = world().last_ticket if outcome.meetings else -1
+    outcome.polls = outcome.polls + 1 if ticket == outcome.polled_after else 1
+    outcome.polled_after = ticket
+    if not _meet(outcome, Need.NONE if outcome.polls <= _MAX_POLLS else Need.HOST):
+        return False
     return outcome.done is None or outcome.done.query()
 
 
@@ -252,12 +287,21 @@ def patch_handles() -> None:
 
         setattr(native.Work, name, method)
 
+    _services.before_device_waits.append(_meet_all)
     override("wait", _wait)
     override("synchronize", _wait)
     override("block_current_stream", _wait)
     override("is_completed", _poll)
     override("result", list)
     override("_source_rank", lambda outcome: outcome.source[0])
+    wait = torch._C.Future.wait
+
+    def wait_for_future(future: Any) -> Any:
+        if isinstance(value := wait(future), _Results):
+            _await_ranks(value)
+        return value
+
+    assign(torch._C.Future, wait=wait_for_future)
 
 
 def _outcome_of(work: Any) -> _Results | None:
