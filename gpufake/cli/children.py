@@ -31,8 +31,6 @@ class Run:
     may_grow: bool = False
     #: Those to run of each launch: numbers, "all", or None for one of each role.
     ranks: list[int] | str | None = None
-    #: Whether to start with rank 0 alone, and add only the ranks that it turns out to need.
-    is_frugal: bool = False
     #: The socket of the dispatcher, if a Dask cluster runs them.
     scheduler: str | None = None
     #: Where they may change real files there.

@@ -101,7 +101,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add = passed_on.add_argument
     add("--gpus", type=int, metavar="N", help="how many GPUs of each kind there are")
     add("--world-size", type=int, metavar="N", help="run it as a torchrun job of N ranks")
-    add("--ranks", metavar="all|N[,N]", help="the ranks that run (0, and those that it needs)")
+    add("--ranks", metavar="all|N[,N]", help="the ranks that run (all of up to 8)")
     add("--values", choices=VALUE_MODES, help="what is computed")
     add("--max-steps", type=int, metavar="N", help="end each run after N optimizer steps")
     add("--timeout", metavar="SECONDS", help="give a run up after this long")

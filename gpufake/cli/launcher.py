@@ -50,8 +50,6 @@ def chosen_ranks(run: Run, size: int) -> list[int]:
     check_ranks(run.ranks, size)
     if isinstance(run.ranks, list):
         return run.ranks
-    if run.ranks is None and run.is_frugal:
-        return [0]
     return list(range(size)) if run.ranks == "all" or size <= _ALL_UP_TO else [0, size - 1]
 
 
@@ -59,7 +57,7 @@ def run_job(settings: Settings, run: Run, words: list[str], program: Program, si
     """For `--world-size`. A lone rank runs in this process."""
     assert link.active is not None
     on_node, ranks = min(size, settings.gpus), chosen_ranks(run, size)
-    if len(ranks) > 1 or (size > 1 and run.ranks is None) or run.scheduler is not None:
+    if len(ranks) > 1 or run.scheduler is not None:
         command = [sys.executable, *(words[1:] if words[0] == "--" else words)]
         if status := _run_ranks(settings, run, command, size, on_node, program):
             sys.exit(status)

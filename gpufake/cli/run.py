@@ -92,7 +92,6 @@ def main(arguments: list[str]) -> int:
         max_steps=options.max_steps,
         may_grow=may_grow,
         ranks=options.ranks,
-        is_frugal=options.record_requests is not None,
         scheduler=cluster.address if cluster else None,
         writable=files.asked if cluster else (),
         visible=os.environ.get("CUDA_VISIBLE_DEVICES"),

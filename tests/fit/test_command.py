@@ -59,7 +59,7 @@ def test_the_forecast_knows_of_nccl_and_of_workspaces_that_can_be_left_out(tmp_p
         "x = torch.empty(int(sys.argv[1]), 64, 512, 512, dtype=torch.half, device='cuda')\n"
         "torch.conv2d(x, x.new_empty(64, 64, 1, 1))"
     )
-    done, report = fit(tmp_path, source, "--vary n=1..4096 --gpu l4 --world-size 2")
+    done, report = fit(tmp_path, source, "--vary n=1..4096 --gpu l4 --world-size 2 --ranks 0")
     (result,) = report["results"]
     assert result["largest"] == (room("l4") - (390 + 2) * 2**20) // 2**26
     assert len(result["runs"]) == 5
@@ -88,6 +88,13 @@ def test_work_that_was_not_seen_never_fits(tmp_path, source, options, reason):
     assert (done.returncode, report["largest"]) == (1, {})
     assert (result["status"], result["fits_at"]) == ("unchecked", None)
     assert reason in done.stderr
+
+
+def test_the_fullest_rank_decides(tmp_path):
+    source = HEAD + "cp.cuda.Device(rank := int(os.environ['RANK'])).use()\n"
+    source += "cp.empty((n * (1 + rank), 2**30), 'uint8')"
+    _, report = fit(tmp_path, source, "--vary n=9..12 --gpu l4 --world-size 2")
+    assert report["largest"] == {"l4": room("l4") // 2**31}
 
 
 def test_a_childs_memory_counts(tmp_path):
