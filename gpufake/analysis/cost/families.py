@@ -7,6 +7,8 @@ from typing import Final
 
 from gpufake.analysis.cost import algorithms, copies, networks
 from gpufake.analysis.cost.attention import attention
+from gpufake.analysis.cost.convolution import convolution
+from gpufake.analysis.cost.feature_maps import batch_norm, pooling
 from gpufake.analysis.cost.indexed import indexed, strided_join
 from gpufake.analysis.cost.matmul import matmul
 from gpufake.analysis.cost.prediction import Cost
@@ -25,7 +27,9 @@ MODELS: Final[dict[str, Callable[[Plan, GpuProfile], Cost]]] = {
     "flash attention": attention,
     "efficient attention": attention,
     "cudnn attention": attention,
-    "convolution": networks.convolution,
+    "convolution": convolution,
+    "batch norm": batch_norm,
+    "pooling": pooling,
     "recurrent": networks.recurrent,
     "fft": algorithms.fft,
     "sort": algorithms.sort,

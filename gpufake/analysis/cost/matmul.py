@@ -12,8 +12,8 @@ from typing import Final, NamedTuple
 
 from gpufake.analysis.cost.parameters import (
     ArithmeticGroup,
-    FittedGroup,
     ParameterGroup,
+    TensorGroup,
     traced_constant,
 )
 from gpufake.analysis.cost.prediction import Cost, sizes_of, slower_of, traffic_of
@@ -38,7 +38,7 @@ from gpufake.symbolic.sizes import estimate
 #   split       seconds to add up the parts of a product that is split along k
 #   ramp        seconds of an event-timed call's fixed time that are counted as the kernel's;
 #               the timings of tensor cores hold none
-TENSOR: Final = FittedGroup("matmul_tensor")
+TENSOR: Final = TensorGroup("matmul_tensor")
 PLAIN: Final = ArithmeticGroup("matmul_plain")
 BATCHED: Final = ArithmeticGroup("matmul_batched")
 #: Types with no timings borrow those constants. `rate` scales their peak, for `gpufake bench`.
@@ -87,7 +87,7 @@ def matmul(plan: Plan, profile: GpuProfile) -> Cost:
     dtype = plan.dtype
     batch, m, n, k = sizes_of(plan)
     peak = profile.peak_flops(dtype.name, matmul=plan.engine is Engine.MATMUL)
-    on_tensor_cores = peak > profile.peak_flops(dtype.name, matmul=False)
+    on_tensor_cores = plan.engine is Engine.MATMUL and has_tensor_cores(dtype.name, profile)
     group = TENSOR if on_tensor_cores else BATCHED if batch > 1 else PLAIN
     values, basis = group.of(profile)
     if dtype.name not in (("bfloat16", "float16") if on_tensor_cores else ("float32",)):
@@ -117,6 +117,13 @@ def matmul(plan: Plan, profile: GpuProfile) -> Cost:
     if compute > 1 or bandwidth > 1:
         compute, bandwidth = min(1.0, compute), min(1.0, bandwidth)
     return Cost(seconds, compute, bandwidth, basis)
+
+
+def has_tensor_cores(name: str, profile: GpuProfile) -> bool:
+    """For this type. A GeForce card's TF32 runs on them, though its peak is only float32's."""
+    if name == "tf32":
+        return name in profile.flops
+    return profile.peak_flops(name, matmul=True) > profile.peak_flops(name, matmul=False)
 
 
 def product_seconds(product: Product, profile: GpuProfile, values: Mapping[str, float]) -> float:

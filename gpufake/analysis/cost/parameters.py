@@ -14,12 +14,14 @@ from gpufake.machine.profiles import GpuProfile, builtin_profiles
 
 FITTED_PATH: Final = Path(__file__).with_name("fitted.json")
 TRACED_PATH: Final = Path(__file__).with_name("traced.json")
+VISION_PATH: Final = Path(__file__).with_name("vision.json")
 _MAX_PROFILES: Final = 64
 _POOLED_GPUS: Final = 3
 #: From this capability on, a multiprocessor has twice the float32 units, and cannot keep them all
 #: busy. Older GPUs' shares of the peak would flatter it.
 _DOUBLED_UNITS: Final = (8, 6)
 _LIKE_BANDWIDTH: Final = log(4)
+_SLOW_TENSOR_RATIO: Final = 2.5
 
 #: Every group, by name.
 GROUPS: Final[dict[str, ParameterGroup]] = {}
@@ -104,6 +106,50 @@ class ArithmeticGroup(FittedGroup):
             and abs(log(gpu.memory_bandwidth / profile.memory_bandwidth)) < _LIKE_BANDWIDTH
         ]
         return super()._pooled_from(alike or gpus, profile)
+
+
+class TensorGroup(FittedGroup):
+    """Tensor cores' constants. Two kinds of card differ from the timed H100 and H200."""
+
+    def _pooled_from(self, gpus: list[GpuProfile], profile: GpuProfile) -> dict[str, float]:
+        fitted = vision_constants()["pooled"]["graphics_tensor"]
+        return super()._pooled_from(gpus, profile) | graphics_constants(fitted, profile)
+
+
+def graphics_constants(fitted: Mapping[str, float], profile: GpuProfile) -> dict[str, float]:
+    """Slow tensor cores are easy to feed, and a tile's fixed time is worth little depth on them.
+
+    They also draw little power, so the card runs above its data sheet's boost clock. A Max-Q card
+    is the opposite: its power limit sets its rate. Only its name says so.
+    """
+    if has_slow_tensor_cores(profile):
+        efficiency = fitted["boosted"]
+    elif "max-q" in profile.name.lower():
+        efficiency = fitted["power_limited"]
+    else:
+        return {}
+    # Those are the rates of long runs, so nothing is left to throttle.
+    return {"efficiency": efficiency, "prologue": fitted["prologue"], "throttle": 1e-3}
+
+
+def has_slow_tensor_cores(profile: GpuProfile) -> bool:
+    """Whether they accumulate in float32 at half rate, as GeForce cards' do.
+
+    That leaves them twice the float32 peak, where others have four times or more.
+    """
+    ratio = profile.peak_flops("float16", matmul=True) / profile.flops["float32"]
+    return profile.compute_capability >= _DOUBLED_UNITS and 1 < ratio < _SLOW_TENSOR_RATIO
+
+
+def vision_group(name: str) -> ParameterGroup:
+    """One whose constants benchmarks/times/fit_convolutions.py or fit_timm.py wrote."""
+    constants = vision_constants()
+    return ParameterGroup(name, constants["pooled"][name], constants["fitted"].get(name))
+
+
+@functools.cache
+def vision_constants() -> Any:
+    return json.loads(VISION_PATH.read_text(encoding="utf-8"))
 
 
 def traced_constant(key: str) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from gpufake.analysis.cost.prediction import Cost
 from gpufake.analysis.cost.streaming import POINTWISE, moving_seconds
 from gpufake.analysis.times import Basis
@@ -30,3 +32,17 @@ def overlapped(waiting: float, computing: float, moving: float, basis: Basis) ->
     """Arithmetic and traffic hide each other, but neither hides the latencies."""
     seconds = waiting + max(computing, moving)
     return Cost(seconds, computing / seconds, moving / seconds, basis)
+
+
+def pass_over(nbytes: int, profile: GpuProfile) -> Cost:
+    moving = memory_seconds(nbytes, profile)
+    return overlapped(kernel_floor(profile), 0.0, moving, Basis.SCALED)
+
+
+def in_turn(parts: Iterable[Cost], basis: Basis) -> Cost:
+    seconds = compute = bandwidth = 0.0
+    for part in parts:
+        seconds += part.seconds
+        compute += part.compute * part.seconds
+        bandwidth += part.bandwidth * part.seconds
+    return Cost(seconds, compute / seconds, bandwidth / seconds, basis)

@@ -2,7 +2,8 @@
 
 The sizes of the work are the number of programs, and the operations outside matrix products in
 single and in double precision. A kernel with products also gives the two sides of their tile.
-No such kernel was timed, so the constants are those of PyTorch's own kernels.
+No such kernel was timed alone. The rates are those of PyTorch's own kernels, but for a share of
+their bandwidth that is fitted to whole compiled models.
 """
 
 from __future__ import annotations
@@ -10,13 +11,16 @@ from __future__ import annotations
 from math import ceil
 from typing import Final
 
-from gpufake.analysis.cost.matmul import PLAIN, TENSOR, Product, product_seconds
+from gpufake.analysis.cost.matmul import PLAIN, TENSOR, Product, has_tensor_cores, product_seconds
+from gpufake.analysis.cost.parameters import vision_group
 from gpufake.analysis.cost.prediction import Cost, sizes_of, slower_of, traffic_of
 from gpufake.analysis.cost.terms import arithmetic_seconds, kernel_floor, memory_seconds
 from gpufake.analysis.times import Basis
 from gpufake.machine.profiles import GpuProfile
 from gpufake.rules.plan import Plan
 
+#: `bandwidth` is the share of a pointwise kernel's.
+TRITON: Final = vision_group("triton")
 #: The most that one multiprocessor takes from the L2 cache.
 _BYTES_PER_CYCLE: Final = 64
 
@@ -24,11 +28,12 @@ _BYTES_PER_CYCLE: Final = 64
 def triton(plan: Plan, profile: GpuProfile) -> Cost:
     programs, single, double = sizes_of(plan)
     computing = _plain_seconds(single, double, profile)
-    moving = memory_seconds(traffic_of(plan), profile)
+    values, basis = TRITON.of(profile)
+    moving = memory_seconds(traffic_of(plan), profile) / values["bandwidth"]
     share = min(programs / profile.multiprocessors, 1.0)
     fetching = traffic_of(plan) / (_BYTES_PER_CYCLE * profile.clock_hz * profile.multiprocessors)
     seconds = kernel_floor(profile) + slower_of(computing / share, max(moving, fetching / share))
-    return Cost(seconds, computing / seconds, moving / seconds, Basis.SCALED)
+    return Cost(seconds, computing / seconds, moving / seconds, basis)
 
 
 def triton_products(plan: Plan, profile: GpuProfile) -> Cost:
@@ -36,7 +41,7 @@ def triton_products(plan: Plan, profile: GpuProfile) -> Cost:
     assert plan.dtype is not None
     programs, single, double, rows, columns = sizes_of(plan)
     peak = profile.peak_flops(plan.dtype.name, matmul=True)
-    on_tensor_cores = peak > profile.peak_flops(plan.dtype.name, matmul=False)
+    on_tensor_cores = has_tensor_cores(plan.dtype.name, profile)
     values = (TENSOR if on_tensor_cores else PLAIN).of(profile).values
     depth = ceil(int(plan.flops) / (2 * programs * rows * columns))
     itemsize = plan.dtype.itemsize if on_tensor_cores else 0

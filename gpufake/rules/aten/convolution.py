@@ -210,8 +210,10 @@ def _work(
     sources, results = (each.shape[0] * prod(each.shape[2:]) for each in (x, output))
     channels = (weight.shape[1], weight.shape[0] // groups)
     is_planar = _format(x, weight) == CONTIGUOUS
-    sizes = (groups, sources, results, *channels, taps, is_planar, bias_bytes, *passes)
-    return Work("convolution", tuple(map(int, sizes)))
+    is_square = weight.ndim == 4 and weight.shape[2] == weight.shape[3]
+    window = weight.shape[2] if is_square and {*options.stride, *options.dilation} == {1} else 0
+    sizes = (groups, x.shape[0], sources, results, *channels, taps, window, is_planar, bias_bytes)
+    return Work("convolution", tuple(map(int, (*sizes, *passes))))
 
 
 def _engine(x: TensorMeta, options: _Geometry) -> Engine:

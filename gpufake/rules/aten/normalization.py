@@ -42,6 +42,10 @@ def _suggested(x: TensorMeta) -> TensorMeta:
     return in_format(x.shape, x.dtype, suggested_format(x))
 
 
+def _over_batch(x: TensorMeta, has_sums: bool) -> Work:
+    return Work("batch norm", (int(has_sums), int(x.ndim > 2 and x.c_contiguous)))
+
+
 def has_typed_kernel(x: TensorMeta, *parameters: _Optional) -> bool:
     """Otherwise batch norm falls back on a pointwise kernel, which converts its operands."""
     if x.c_contiguous and x.strides[1] != x.dtype.itemsize:
@@ -86,6 +90,7 @@ def batch_norm(
         "modes": (("running_mean", mode), ("running_var", mode)),
         # Training reads the input once for its moments, and again to normalise it.
         "traffic": (3 if training else 2) * x.nbytes,
+        "work": _over_batch(x, training),
     }
     if call.name == "cudnn_batch_norm":
         saved = dense((channels if training else 0,), wide)
@@ -100,7 +105,8 @@ def cudnn_batch_norm_backward(
     call: Call, x: TensorMeta, grad: TensorMeta, weight: TensorMeta, *saved: object
 ) -> Result:
     scratch = () if is_contiguous(grad, suggested_format(x)) else (grad.nbytes,)
-    return _backward(x, (_suggested(x), like(weight), like(weight)), (True,) * 3, scratch)
+    result = _backward(x, (_suggested(x), like(weight), like(weight)), (True,) * 3, scratch)
+    return result._replace(work=_over_batch(x, True))
 
 
 @aten_rule("native_batch_norm_backward")
@@ -121,7 +127,8 @@ def batch_norm_backward(
     if wanted[0] and not is_fused:  # The sums are finished before the input's gradient is made.
         totals = 2 * has_sums * parameter.size * opmath_type(x.dtype).itemsize
         sums = (totals, max(sum(sums) - x.nbytes, 0))
-    return _backward(x, (grad_x, parameter, parameter), wanted, sums)
+    result = _backward(x, (grad_x, parameter, parameter), wanted, sums)
+    return result._replace(work=_over_batch(x, has_sums))
 
 
 def _statistic(x: TensorMeta, normalized: Shape, *parameters: _Optional) -> TensorMeta:

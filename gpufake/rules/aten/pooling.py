@@ -17,6 +17,7 @@ from gpufake.rules.aten.checks import (
     require_on_device,
 )
 from gpufake.rules.aten.layout import CONTIGUOUS, in_format, is_contiguous, suggested_format
+from gpufake.rules.plan import Work
 from gpufake.symbolic.sizes import Shape
 
 _Ints = int | tuple[int, ...]
@@ -106,7 +107,8 @@ def pool_backward(call: Call, grad: TensorMeta, x: TensorMeta, *options: object)
     elif call.name.startswith("adaptive_max"):
         read, memory_format = [*read, output], CONTIGUOUS
     scratch = tuple(meta.nbytes for meta in read if not is_contiguous(meta, memory_format))
-    return Result((output,), flops=x.size, dtype=x.dtype, scratch=scratch)
+    work = Work("pooling", (x.size, x.size))
+    return Result((output,), flops=x.size, dtype=x.dtype, scratch=scratch, work=work)
 
 
 def _spatial_axes(call: Call, x: TensorMeta) -> int:
@@ -157,7 +159,8 @@ def _pooled(call: Call, x: TensorMeta, sizes: Shape, flops: int) -> Result:
         scratch = contiguous_copies(*outputs, x)  # It has no kernel for channels last.
     else:
         scratch = () if is_contiguous(x, memory_format) else (x.nbytes,)
-    return Result(outputs, flops=flops, dtype=x.dtype, scratch=scratch)
+    work = Work("pooling", (outputs[0].size, flops))
+    return Result(outputs, flops=flops, dtype=x.dtype, scratch=scratch, work=work)
 
 
 @aten_rule("max_unpool2d", "max_unpool3d")
