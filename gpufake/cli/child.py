@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from gpufake.analysis.findings import Finding
-from gpufake.cli import children, launcher
+from gpufake.cli import children, clocks, launcher
 from gpufake.cli.children import Run
 from gpufake.cli.hooks import before_exec, before_exit, until_shutdown
 from gpufake.cli.limiter import at_limit, flush_files, users_line
@@ -57,6 +57,7 @@ def inherit() -> None:
     driver.stand_in()
     if settings is not None and run is not None:
         line = Child(machine, settings, run, Tasks(machine)).member.link
+        clocks.install(machine)
         if place := os.environ.pop(children.LAUNCH_VARIABLE, ""):
             launch, line.rank, size = map(int, place.split(","))
             line.launch = launch, line.rank, size

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from types import TracebackType
 
-from gpufake.cli import children
+from gpufake.cli import children, clocks
 from gpufake.cli.child import Child
 from gpufake.cli.gauges import Gauge, Gauges, Phase
 from gpufake.cli.hooks import before_exec, before_exit, until_shutdown
@@ -58,6 +58,7 @@ class Worker:
         self._limiter = Limiter(self._machine, limits, gauges, self._hand_over)
         self._crash_file: int | None = None
         self._watch_every_ending()
+        clocks.install(self._machine)
         self._limiter.start(shows_progress=shows_progress, stack_file=self._crash_file)
 
     def run(self, program: Callable[[], None], release_signals: Callable[[], None]) -> int:

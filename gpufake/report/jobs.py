@@ -22,6 +22,7 @@ from gpufake.analysis.times import DeviceTime, PathShare, TimeBreakdown, added_u
 from gpufake.machine.ranks.calls import name_ranks
 from gpufake.machine.settings import MAX_GPUS
 from gpufake.report.failures import Failure
+from gpufake.report.loading import worst
 from gpufake.report.margins import Margin
 from gpufake.report.model import DeviceReport, Process, Report
 from gpufake.sites import UNKNOWN_SITE, Site
@@ -112,6 +113,7 @@ def merged(
         failure=failure and _renamed(failure, parts),
         steps=max(each.report.steps or 0 for each in parts),
         limit=next(filter(None, (each.report.limit for each in (main, *others))), None),
+        data_loading=worst(each.report.data_loading for each in parts),
         history=main.report.history and _history(parts, gpus, users),
     )
 

@@ -15,6 +15,7 @@ from gpufake.analysis.times import TimeBreakdown
 from gpufake.file_layer.layer import let_through
 from gpufake.report.failures import Failure
 from gpufake.report.files import write_atomically
+from gpufake.report.loading import DataLoading
 from gpufake.report.margins import Margin
 from gpufake.report.times import time_document
 from gpufake.sites import Site
@@ -128,6 +129,8 @@ class Report:
     #: Of the largest job, with those of its ranks that were not mirrored.
     world_size: int | None = None
     ranks_run: tuple[int, ...] = ()
+    #: Only from `gpufake run`, and only if a DataLoader gave a batch. It is real time.
+    data_loading: DataLoading | None = None
 
     @property
     def status(self) -> str:
@@ -163,6 +166,7 @@ class Report:
             "predicted_seconds": self.predicted_seconds,
             "time_model": "cost model",
             "time": time_document(self.time),
+            "data_loading": self.data_loading and self.data_loading.to_dict(self.predicted_seconds),
             "devices": [_device(device) for device in self.devices],
             "world_size": self.world_size,
             "ranks_run": list(self.ranks_run),

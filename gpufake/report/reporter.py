@@ -17,6 +17,7 @@ from gpufake.machine.log import Log
 from gpufake.machine.profiles import GpuProfile
 from gpufake.report.accepting import accepted_by_comments
 from gpufake.report.failures import Failure
+from gpufake.report.loading import DataLoading
 from gpufake.report.margins import Margin
 from gpufake.report.model import DeviceReport, Report
 from gpufake.sites import UNKNOWN_SITE
@@ -36,6 +37,7 @@ class Reporter:
         self._host_races = HostRaceAnalysis(tables)
         self._recorder: Recorder | None = None
         self.trace: Timeline | None = None
+        self.data_loading: DataLoading | None = None
         self.analyses = self.memory, self.clock, self.notes, self.races, self._host_races
         log.consumers += self.analyses
 
@@ -80,6 +82,7 @@ class Reporter:
             placeholder_read=self.notes.placeholder_read,
             steered_at=self.notes.steered_at,
             sized_at=self.notes.sized_at,
+            data_loading=self.data_loading,
         )
 
     def findings(self, failure: Failure | None) -> tuple[Finding, ...]:

@@ -14,6 +14,7 @@ from gpufake.machine import torchrun
 from gpufake.machine.ranks.calls import name_ranks
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, format_seconds, plain_line
+from gpufake.report.loading import loading_line
 from gpufake.report.ranks import like_devices, ranks_of, who_ran
 from gpufake.report.times import path_rows, verdict
 from gpufake.sites import Site
@@ -172,6 +173,7 @@ def _times(report: Report) -> Iterator[str]:
     elif report.time.launches:
         yield from verdict(report.time)
         yield from _table(path_rows(report.time))
+        yield from loading_line(report.data_loading, report.predicted_seconds)
 
 
 def _symbols(report: Report) -> Iterator[str]:
