@@ -48,6 +48,8 @@ def test_clocks_agree_with_events(tmp_path):
         assert timed(launch, 5) < 1e-3
         work()
         assert near(timed(lambda: (launch(10), time.sleep(0.05), work())), 11 * ONE)
+        arrays = [cp.empty(1) for _ in range(1000)]
+        assert timed(arrays.clear) < 1e-5
         class Meter: clock = time.time
         assert Meter().clock() and pickle.loads(pickle.dumps(time.sleep)) is time.sleep
         """,

@@ -9,9 +9,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import countOf
 from typing import Final, NamedTuple, TypeVar
 
-from gpufake.machine.events import Event, Launch
+from gpufake.machine.events import Event, Free, Launch
 from gpufake.machine.runtime import Runtime
 
 _T = TypeVar("_T")
@@ -24,6 +25,9 @@ _TICK: Final = 500
 _QUIET: Final = 200_000_000
 #: Meanwhile they get a tick only for a gap this long, or one that spins would hurry the clock.
 _GAP: Final = 50_000
+#: Real time that is put down to gpufake for each array freed, as in `zero_grad`. It is generous,
+#: since a busy computer may give the core to another process meanwhile.
+_FREE: Final = 200_000
 _POLL_SECONDS: Final = 0.002
 #: A finaliser may read the clock while it holds a lock that the log's holder is waiting for.
 _PATIENCE_SECONDS: Final = 2.0
@@ -51,14 +55,17 @@ class Delays:
         self.total += delay - hidden
 
 
-class _Launcher:
-    """Notes which thread made the latest launch."""
-
-    kinds = frozenset({Launch})
+class _Activity:
+    kinds = frozenset({Launch, Free})
+    #: Of the latest launch.
     thread: int | None = None
+    #: Since the latest reading.
+    frees = 0
 
     def consume(self, events: Iterator[Event]) -> None:
-        for event in reversed(list(events)):
+        chunk = list(events)
+        self.frees += countOf(map(type, chunk), Free)
+        for event in reversed(chunk):
             if type(event) is Launch:
                 self.thread = event.thread
                 return
@@ -69,8 +76,8 @@ class ProgramClock:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._log = runtime, runtime.log
-        self._launcher = _Launcher()
-        self._log.consumers.append(self._launcher)
+        self._activity = _Activity()
+        self._log.consumers.append(self._activity)
         self._delays = Delays(total=_real_ns())
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
@@ -79,7 +86,7 @@ class ProgramClock:
         """A forked child's model starts again from zero."""
         self._delays = Delays(total=self.latest())
         self._modelled = Modelled(0, 0)
-        self._launcher.thread = None
+        self._activity.thread = None
         self._is_busy = False
         #: In real time.
         self._read_at = self._moved_at = _real_ns()
@@ -143,12 +150,13 @@ class ProgramClock:
     def _advance(self) -> bool:
         real = _real_ns() - self._read_at
         modelled, delays = self._look(), self._delays
+        own, self._activity.frees = self._activity.frees * _FREE, 0
         if modelled.host != self._modelled.host:
             # The real time was gpufake's own, or cannot be told from it.
             self._modelled, self._moved_at = modelled, _real_ns()
             delays.add(_TICK if modelled.host < delays.reached + _TICK else 0, modelled)
         elif not self._is_bystander():
-            delays.add(max(real, _TICK), modelled)
+            delays.add(max(real - own, _TICK), modelled)
             self._read_at += real
             return True
         elif real >= _GAP:
@@ -158,9 +166,9 @@ class ProgramClock:
 
     def _is_bystander(self) -> bool:
         """Whether another thread is launching, whose timings this one's waits must not stretch."""
-        if self._launcher.thread is None or _real_ns() - self._moved_at > _QUIET:
+        if self._activity.thread is None or _real_ns() - self._moved_at > _QUIET:
             return False
-        return self._launcher.thread != self._runtime.local.context.thread
+        return self._activity.thread != self._runtime.local.context.thread
 
     def _reach(self, moment: int) -> None:
         if moment > self.latest() and not self._is_bystander():
