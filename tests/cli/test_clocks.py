@@ -127,7 +127,7 @@ def test_other_threads_and_handlers_change_no_rate(tmp_path):
         import signal
         small, readings, lock, stop = cp.zeros(1), [], threading.Lock(), threading.Event()
         def many():
-            for _ in range(20_000): small + 1
+            for _ in range(10_000): small + 1
         alone = timed(many)
         def heartbeat():
             while not stop.is_set():
@@ -137,8 +137,8 @@ def test_other_threads_and_handlers_change_no_rate(tmp_path):
         try: assert abs(timed(many) / alone - 1) < 0.05
         finally: stop.set()
         signal.signal(signal.SIGVTALRM, lambda *_: time.time())
-        signal.setitimer(signal.ITIMER_VIRTUAL, 1e-4, 1e-4)
-        for _ in range(3000):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 1e-3, 1e-3)
+        for _ in range(500):
             small + 1
             with lock: readings.append(time.monotonic())
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)

@@ -18,6 +18,10 @@ for batch in torch.utils.data.DataLoader(Slow(), num_workers={workers}, pin_memo
     torch.cuda.synchronize()
     last = time.time()
 assert [index for _, index in seen] == list(range(8))
+tensors = [x.new_empty(1) for _ in range(1000)]
+start = time.perf_counter()
+tensors.clear()
+assert time.perf_counter() - start < 1e-5
 print(last - seen[0][0])
 """
 

@@ -6,6 +6,7 @@ It only reads the analyses, so real time never reaches the report's figures.
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -149,6 +150,7 @@ class ProgramClock:
 
     def _advance(self) -> bool:
         real = _real_ns() - self._read_at
+        self._collect_frees()
         modelled, delays = self._look(), self._delays
         own, self._activity.frees = self._activity.frees * _FREE, 0
         if modelled.host != self._modelled.host:
@@ -168,7 +170,17 @@ class ProgramClock:
         """Whether another thread is launching, whose timings this one's waits must not stretch."""
         if self._activity.thread is None or _real_ns() - self._moved_at > _QUIET:
             return False
-        return self._activity.thread != self._runtime.local.context.thread
+        return not self._is_launcher()
+
+    def _is_launcher(self) -> bool:
+        thread = self._activity.thread
+        return thread is not None and thread == self._runtime.local.context.thread
+
+    def _collect_frees(self) -> None:
+        """PyTorch's are logged at its next call. Only in that thread is their order the same."""
+        collect = getattr(sys.modules.get("gpufake.torch._state"), "collect_released", None)
+        if collect is not None and self._is_launcher():
+            collect()
 
     def _reach(self, moment: int) -> None:
         if moment > self.latest() and not self._is_bystander():
