@@ -32,7 +32,6 @@ OPERATORS = {
     "matmul_plain.latency": (QWEN, "bmm"),
     "misaligned.slowdown": (BERT, "addmm"),
     "pointwise.index_cycles": (QWEN, "mul"),
-    "attention.block_cycles": (QWEN, "_flash_attention_forward"),
     "indexed.element_cycles": (QWEN, "index_select"),
     "indexed.joining_cycles": (QWEN, "cat"),
     "addressing.axis_cycles": (QWEN, "copy_"),

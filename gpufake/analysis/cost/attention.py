@@ -6,78 +6,139 @@ pass is alike, with the roles of queries and keys exchanged and five products in
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import ceil
 from typing import Final, NamedTuple
 
-from gpufake.analysis.cost.parameters import ParameterGroup, traced_constant
-from gpufake.analysis.cost.prediction import Cost, sizes_of, traffic_of
-from gpufake.analysis.cost.terms import kernel_floor, memory_seconds
+from gpufake.analysis.cost.designs import DesignGroup, designed_constants
+from gpufake.analysis.cost.parameters import ParameterGroup
+from gpufake.analysis.cost.prediction import Cost, sizes_of, slower_of, traffic_of
+from gpufake.analysis.cost.streaming import moving_seconds
+from gpufake.analysis.cost.terms import kernel_floor
+from gpufake.analysis.times import Basis
 from gpufake.machine.profiles import GpuProfile
 from gpufake.rules.plan import Plan
 
-ATTENTION: Final = ParameterGroup(
+#: By major capability, the GPUs whose matrix instructions run beside the softmax and the loads.
+_ASYNCHRONOUS: Final = {9: "hopper", 10: "blackwell"}
+
+
+def is_asynchronous(profile: GpuProfile) -> bool:
+    return profile.compute_capability[0] in _ASYNCHRONOUS
+
+
+# Of the kernel that was written for each GPU:
+#   start_cycles    the smallest call, without its one block
+#   efficiency      the share of the tensor cores' peak within the products, when all are busy
+#   bandwidth       the share of the peak memory bandwidth
+#   block_cycles    a multiprocessor's cycles to start and end a block
+#   query_cycles    its cycles to load an element of the queries, and to store one of the result
+#   combining       seconds to combine the results of blocks that shared out the keys
+# Of them all:
+#   softmax_cycles  a multiprocessor's cycles for each score
+#   alone           the efficiency of a block that has the cache and the power to itself
+#   tail            the share of the longest block that runs on after the others have ended
+ATTENTION: Final = DesignGroup(
     "attention",
-    {
-        # Before a block's first tile and after its last: loads, rescaling and stores.
-        "block_cycles": traced_constant("attention.block_cycles"),
-        # The share of the tensor cores' peak within the products.
-        "efficiency": 0.85,
-        # The float32 operations that the softmax takes as long as, for each score.
-        "softmax_flops": 11,
-    },
+    lambda profile: "hopper" if is_asynchronous(profile) else "ampere",
+    {"cache_speedup": 2.0},
+)
+#: Speeds within the products. "hopper" and "blackwell" are those of Ampere's instructions on these
+#: GPUs, "efficient" is against flash attention, and "backward", an assumption, against forward.
+BACKENDS: Final = ParameterGroup(
+    "attention_backends", {"backward": 0.85, **designed_constants("attention_backends")["shared"]}
 )
 
 
 class _Kernel(NamedTuple):
+    #: The queries in a tile.
     tile: int
-    #: Its speed within the products, against FlashAttention 2's on the same instructions.
-    speed: float
     #: Whether it has the matrix instructions of Hopper and later, and loads ahead across blocks.
     is_native: bool
     #: Whether it shares out the keys when there are too few tiles of queries to fill the device.
     splits_keys: bool
 
 
-_KERNELS: Final = {
-    "flash attention": _Kernel(128, 1.0, is_native=False, splits_keys=True),
-    "cudnn attention": _Kernel(128, 0.9, is_native=True, splits_keys=True),
-    "efficient attention": _Kernel(64, 0.5, is_native=False, splits_keys=False),
+KERNELS: Final = {
+    "flash attention": _Kernel(64, is_native=False, splits_keys=True),
+    "cudnn attention": _Kernel(128, is_native=True, splits_keys=True),
+    "efficient attention": _Kernel(64, is_native=False, splits_keys=False),
 }
-#: The share of the peak that Ampere's instructions reach on later GPUs, by major capability.
-_OLD_INSTRUCTIONS: Final = {9: 0.5, 10: 0.25}
 _SMALLEST_TILE: Final = 64
+_KEYS_IN_A_TILE: Final = 128
+_OF_A_BLOCK: Final = ("efficiency", "block_cycles", "query_cycles")
 _WIDTH_UNIT: Final = 32
+#: A multiprocessor with fewer operations a cycle, as a GeForce's, sums in float32 at half rate.
+_FULL_RATE: Final = 768
+_MOST_EFFICIENCY: Final = 0.95
+
+
+class Problem(NamedTuple):
+    family: str
+    dtype: str
+    traffic: int
+    #: Heads in the whole batch, queries, keys, their width, that of values, is causal, is backward.
+    sizes: tuple[int, ...]
 
 
 def attention(plan: Plan, profile: GpuProfile) -> Cost:
     assert plan.work is not None
-    kernel = _KERNELS[plan.work.family]
-    heads, queries, keys, width, value_width, is_causal, is_backward = sizes_of(plan)
+    assert plan.dtype is not None
+    problem = Problem(plan.work.family, plan.dtype.name, traffic_of(plan), sizes_of(plan))
+    return attention_cost(problem, profile)
+
+
+def attention_cost(problem: Problem, profile: GpuProfile) -> Cost:
     values, basis = ATTENTION.of(profile)
+    speeds, is_backward = BACKENDS.of(profile).values, problem.sizes[-1]
+    speed = speeds["backward"] if is_backward else 1.0
+    if problem.family == "efficient attention":
+        speed *= speeds["efficient"]
+    if is_asynchronous(profile) and not KERNELS[problem.family].is_native:
+        speed *= speeds[_ASYNCHRONOUS[profile.compute_capability[0]]]
+        if problem.sizes[1] > _SMALLEST_TILE:  # Decoding waits for memory in either design.
+            values = {**values, **{name: ATTENTION.designs["ampere"][name] for name in _OF_A_BLOCK}}
+    # Of PyTorch's kernels, only the forward pass of FlashAttention 2 was timed itself.
+    is_timed = problem.family == "flash attention" and not (is_backward or is_asynchronous(profile))
+    if basis is Basis.MEASURED and not is_timed:
+        basis = Basis.SCALED
+    seconds, busy, moving = attention_seconds(problem, profile, values, speed)
+    return Cost(seconds, busy / seconds, moving / seconds, basis)
+
+
+def attention_seconds(
+    problem: Problem, profile: GpuProfile, values: Mapping[str, float], speed: float = 1.0
+) -> tuple[float, float, float]:
+    """The whole time, that of the multiprocessors, and that of memory."""
+    kernel, processors = KERNELS[problem.family], profile.multiprocessors
+    heads, queries, keys, width, value_width, is_causal, is_backward = problem.sizes
     rows = _SMALLEST_TILE if queries <= _SMALLEST_TILE else kernel.tile
-    down, across = ceil(queries / rows), ceil(keys / kernel.tile)
+    columns = rows if is_causal else _SMALLEST_TILE if keys <= _SMALLEST_TILE else _KEYS_IN_A_TILE
+    down, across = ceil(queries / rows), ceil(keys / columns)
     tiles = heads * (_causal_tiles(down, across) if is_causal else down * across)
     blocks, longest = (across, down) if is_backward else (down, across)
     blocks, longest = heads * blocks, min(down, across) if is_causal else longest
-    kernels = 3 if is_backward else 1  # Row sums come before, and a conversion after.
-    if kernel.splits_keys and not is_backward and blocks:
-        splits = min(profile.multiprocessors // blocks, longest // 4)
+    waiting = values["start_cycles"] / profile.clock_hz
+    if is_backward:  # Row sums come before, and a conversion after.
+        waiting += 2 * kernel_floor(profile)
+    elif kernel.splits_keys and not is_causal and blocks:
+        splits = min(processors // blocks, longest)
         if splits > 1:
-            blocks, longest, kernels = blocks * splits, ceil(longest / splits), 2
+            blocks, longest = blocks * splits, ceil(longest / splits)
+            waiting += values["combining"]
 
     width, value_width = (ceil(each / _WIDTH_UNIT) * _WIDTH_UNIT for each in (width, value_width))
     flops = 2 * (3 * width + 2 * value_width if is_backward else width + value_width)
-    score = flops / (values["efficiency"] * _matrix_rate(plan, kernel, profile))
-    score += (1 + is_backward) * values["softmax_flops"] / profile.flops["float32"]
-    tile = rows * kernel.tile * score * profile.multiprocessors
-    block = values["block_cycles"] / profile.clock_hz * rows / 128
-    if kernel.is_native and profile.compute_capability >= (9, 0):
-        block /= 2
-    busy = (tiles * tile + blocks * block) / profile.multiprocessors
-    floor, moving = kernels * kernel_floor(profile), memory_seconds(traffic_of(plan), profile)
-    # It cannot end before its longest block does.
-    seconds = floor + max(busy, longest * tile + block, moving)
-    return Cost(seconds, busy / seconds, moving / seconds, basis)
+    products = rows * columns * flops * processors / (speed * _peak(problem.dtype, profile))
+    softmax = rows * columns * (1 + is_backward) * values["softmax_cycles"] / profile.clock_hz
+    held = 2 * min(keys, columns) if is_backward else min(queries, rows)
+    block = (values["block_cycles"] + values["query_cycles"] * held * width) / profile.clock_hz
+    efficiency = _efficiency(profile, values)
+    busy = (tiles * (products / efficiency + softmax) + blocks * block) / processors
+    slowest = longest * (products / max(efficiency, values["alone"]) + softmax) + block
+    computing = max(busy + values["tail"] * slowest, slowest)
+    moving = moving_seconds(problem.traffic, profile, values)
+    return waiting + slower_of(computing, moving), busy, moving
 
 
 def _causal_tiles(down: int, across: int) -> int:
@@ -85,11 +146,15 @@ def _causal_tiles(down: int, across: int) -> int:
     return side * (side + 1) // 2 + (down - side) * across
 
 
-def _matrix_rate(plan: Plan, kernel: _Kernel, profile: GpuProfile) -> float:
-    assert plan.dtype is not None
-    if plan.dtype.name == "float32" and "tf32" in profile.flops:
-        rate = profile.flops["tf32"] / 3  # Three TF32 products give float32's accuracy.
-    else:
-        rate = profile.peak_flops(plan.dtype.name, matmul=True)
-    share = 1.0 if kernel.is_native else _OLD_INSTRUCTIONS.get(profile.compute_capability[0], 1.0)
-    return rate * share * kernel.speed
+def _peak(dtype: str, profile: GpuProfile) -> float:
+    if dtype == "float32" and "tf32" in profile.flops:
+        return profile.flops["tf32"] / 3  # Three TF32 products give float32's accuracy.
+    return profile.peak_flops(dtype, matmul=True)
+
+
+def _efficiency(profile: GpuProfile, values: Mapping[str, float]) -> float:
+    each = profile.peak_flops("bfloat16", matmul=True) / profile.multiprocessors
+    if profile.compute_capability >= (8, 0) and each < _FULL_RATE * profile.clock_hz:
+        # The same loads and the same power feed half the arithmetic.
+        return min(2 * values["efficiency"], _MOST_EFFICIENCY)
+    return values["efficiency"]

@@ -1,11 +1,11 @@
-"""Copies and collectives: a latency, and then bytes at a share of the link's rate."""
+"""Copies: a latency, and then bytes at a share of the link's rate."""
 
 from __future__ import annotations
 
 from typing import Final
 
 from gpufake.analysis.cost.parameters import ParameterGroup
-from gpufake.analysis.cost.prediction import Cost, sizes_of, traffic_of
+from gpufake.analysis.cost.prediction import Cost, traffic_of
 from gpufake.analysis.cost.terms import kernel_floor, memory_seconds, overlapped
 from gpufake.analysis.times import Basis
 from gpufake.machine.profiles import GpuProfile
@@ -16,19 +16,6 @@ PINNED: Final = ParameterGroup("pinned", {"latency": 2.3e-6, "efficiency": 0.8})
 #: One host thread moves pageable memory through a pinned buffer, at `bandwidth` bytes a second.
 PAGEABLE: Final = ParameterGroup("pageable", {"latency": 2.3e-6, "bandwidth": 12e9})
 PEER: Final = ParameterGroup("peer", {"latency": 2.5e-6, "efficiency": 0.85})
-#: NCCL's rings. Each GPU is taken to have a network card, which gets a share of its host link.
-COLLECTIVE: Final = ParameterGroup(
-    "collective",
-    {
-        "latency": 6.5e-6,
-        "step_latency": 0.7e-6,
-        "efficiency": 0.78,
-        "network_latency": 5e-6,
-        "network_efficiency": 0.72,
-    },
-)
-#: NCCL's kernels hold about this many multiprocessors.
-_COLLECTIVE_BLOCKS: Final = 16
 
 
 def copy(plan: Plan, profile: GpuProfile) -> Cost:
@@ -49,23 +36,6 @@ def pageable_copy(plan: Plan, profile: GpuProfile) -> Cost:
     nbytes = traffic_of(plan)
     seconds = values["latency"] + nbytes / min(values["bandwidth"], link)
     return _over_link(seconds, nbytes, profile, basis)
-
-
-def collective(plan: Plan, profile: GpuProfile) -> Cost:
-    """The traffic is what this rank sends. Of its steps and bytes, some leave the node."""
-    steps, remote_steps, remote_bytes, network = sizes_of(plan)
-    if not steps:
-        return Cost(kernel_floor(profile), 0.0, 0.0, Basis.SCALED)
-    values, basis = COLLECTIVE.of(profile)
-    nbytes = traffic_of(plan)
-    waiting = (steps - remote_steps) * values["step_latency"]
-    waiting += remote_steps * values["network_latency"]
-    sending = max(
-        nbytes / (values["efficiency"] * profile.peer_bandwidth),
-        remote_bytes / (values["network_efficiency"] * (network or profile.host_bandwidth)),
-    )
-    cost = _over_link(values["latency"] + waiting + sending, 2 * nbytes, profile, basis)
-    return cost._replace(compute=min(_COLLECTIVE_BLOCKS / profile.multiprocessors, 1.0))
 
 
 def _over_link(seconds: float, nbytes: int, profile: GpuProfile, basis: Basis) -> Cost:

@@ -7,6 +7,7 @@ from typing import Final
 
 from gpufake.analysis.cost import algorithms, copies, networks
 from gpufake.analysis.cost.attention import attention
+from gpufake.analysis.cost.collectives import collective
 from gpufake.analysis.cost.indexed import indexed, strided_join
 from gpufake.analysis.cost.matmul import matmul
 from gpufake.analysis.cost.prediction import Cost
@@ -21,7 +22,7 @@ MODELS: Final[dict[str, Callable[[Plan, GpuProfile], Cost]]] = {
     "other products": roofline,
     "copy": copies.copy,
     "pageable copy": copies.pageable_copy,
-    "collective": copies.collective,
+    "collective": collective,
     "flash attention": attention,
     "efficient attention": attention,
     "cudnn attention": attention,

@@ -18,6 +18,9 @@ _RING_PASSES = {
 }
 #: NCCL makes these of sends between pairs of ranks, which all start at once.
 _DIRECT = ("all_to_all", "gather", "scatter", "send", "recv")
+#: The patterns of a collective's work: once or twice round a ring, along a chain from or to a root,
+#: and straight to each peer.
+RING, DOUBLE_RING, CHAIN, DIRECT = range(4)
 
 
 @register("nccl.collective")
@@ -38,7 +41,7 @@ def collective(
     if name in _RING_PASSES:
         nbytes = nbytes * _RING_PASSES[name] * (ranks - 1) // ranks
     traffic = nbytes if ranks > 1 else 0
-    steps = min(ranks - 1, 1) if name in _DIRECT else _RING_PASSES.get(name, 1) * (ranks - 1)
+    pattern = DIRECT if name in _DIRECT else (CHAIN, RING, DOUBLE_RING)[_RING_PASSES.get(name, 0)]
     # A ring enters each node once, through all of its network cards. Direct sends go rank to rank.
     if nodes == 1:
         remote = 0
@@ -53,7 +56,5 @@ def collective(
         modes,
         traffic=traffic,
         engine=Engine.PEER_COPY,
-        work=Work(
-            "collective", (steps, -(-steps * nodes // ranks) if nodes > 1 else 0, remote, network)
-        ),
+        work=Work("collective", (pattern, ranks, nodes, remote, network)),
     )
