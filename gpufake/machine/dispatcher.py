@@ -157,12 +157,13 @@ def launch(
         and (capture := context.runtime.captures.capture_for(stream, plan))
     ):
         scratch = _temporaries(plan, context, site)
-        capture.launch(stream, plan, places, [*given, *outputs], scratch, compute, params)
+        logged = _as_logged(plan, given)
+        capture.launch(stream, logged, places, [*given, *outputs], scratch, compute, params)
     elif not plan.is_empty:
         # Held until the launch is in the log, so that they count as live during it.
         temporaries = (plan.scratch or plan.workspace) and _temporaries(plan, context, site)
         origin = site.id, log.scope(), context.thread
-        log.append(Launch(*origin, stream.id, log.id_of(plan), tuple(places)))
+        log.append(Launch(*origin, stream.id, log.id_of(_as_logged(plan, given)), tuple(places)))
         del temporaries
         _update_values(plan, given, outputs, compute, params, context.runtime)
     log.flush_if_full()
@@ -180,6 +181,19 @@ def _check_foreign(plan: Plan, tensor: FakeTensor, context: Context) -> None:
         raise RuntimeError(FOREIGN_ARRAY)
     if plan.engine in _RUNS_ON_CURRENT_DEVICE:
         tensor._reach_from(context.gpu)
+
+
+def _as_logged(plan: Plan, given: Sequence[FakeTensor]) -> Plan:
+    if len(given) < 2 or len({tensor._storage.id for tensor in given}) == len(given):
+        return plan
+    seen: dict[tuple[int, int, int], int] = {}
+    firsts = []
+    for position, tensor in enumerate(given):
+        offset = tensor._offset
+        # Comparing symbols would put a guard on them.
+        view = tensor._storage.id, id(tensor._meta), offset if type(offset) is int else ~id(offset)
+        firsts.append(seen.setdefault(view, position))
+    return plan if len(seen) == len(given) else plan.with_repeats(tuple(firsts))
 
 
 def _temporaries(plan: Plan, context: Context, site: Site) -> Sequence[Storage]:

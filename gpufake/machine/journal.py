@@ -59,6 +59,7 @@ class _PlanIs(Event):
     engine: Engine
     work: tuple[str, tuple[Any, ...]] | None
     scratch: tuple[int, ...]
+    repeated: tuple[int, ...] = ()
 
 
 def _plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from enum import Enum
 from typing import Any, Final, NamedTuple
@@ -22,6 +23,7 @@ UNCERTAIN: Final = 8
 UNCHANGED: Final = 16
 
 _ids = itertools.count(1)
+_MAX_VARIANTS: Final = 64
 
 
 class Engine(Enum):
@@ -68,6 +70,7 @@ class Plan:
     """
 
     __slots__ = (
+        "_variants",
         "detail",
         "dtype",
         "engine",
@@ -80,6 +83,7 @@ class Plan:
         "modes",
         "name",
         "outputs",
+        "repeated",
         "scratch",
         "traffic",
         "work",
@@ -107,6 +111,7 @@ class Plan:
         workspace_needs: tuple[int, int] | None = None,
         is_empty: bool = False,
         detail: Any = None,
+        repeated: tuple[int, ...] = (),
     ) -> None:
         self.id = next(_ids)
         self.name = name
@@ -141,6 +146,31 @@ class Plan:
         self.is_empty = is_empty
         #: Whatever else the front end needs from the rule.
         self.detail = detail
+        #: The positions of given tensors that are the very elements that an earlier one reads.
+        self.repeated = repeated
+        self._variants: dict[tuple[int, ...], Plan] | None = None
+
+    def with_repeats(self, firsts: tuple[int, ...]) -> Plan:
+        """The plan to log when some of the given tensors are one view, as in `x * x`.
+
+        A rule sees only layouts, so it cannot tell. For each given tensor, `firsts` has the
+        position of the first that is the same view of the same storage.
+        """
+        if self._variants is None:
+            self._variants = {}
+        variant = self._variants.get(firsts)
+        if variant is None:
+            readers: dict[int, int] = {}
+            repeated = tuple(
+                position
+                for position, (first, mode) in enumerate(zip(firsts, self.modes, strict=False))
+                if mode in (READ, UPDATE) and readers.setdefault(first, position) != position
+            )
+            if len(self._variants) >= _MAX_VARIANTS:
+                self._variants.clear()
+            variant = self._variants[firsts] = copy.copy(self)
+            variant.id, variant.repeated, variant._variants = next(_ids), repeated, None
+        return variant
 
     def __repr__(self) -> str:
         return f"Plan({self.name!r}, given={self.given}, outputs={self.outputs})"

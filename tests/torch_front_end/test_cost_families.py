@@ -97,7 +97,7 @@ def test_pinned_copies_are_faster_than_pageable_ones():
 
 @pytest.fixture
 def job(monkeypatch):
-    for name, value in torchrun.environment(32, 8).items():
+    for name, value in torchrun.environment(32, 8, 0).items():
         monkeypatch.setenv(name, value)
     dist.init_process_group("nccl")
     yield
@@ -174,3 +174,20 @@ def test_a_solver_does_cubic_work():
     matrix = empty(8192, 8192, dtype=torch.float64)
     at_peak = 2 / 3 * 8192**3 / H100.flops["float64_tensor"]
     assert max(cost.seconds for cost in costs_of(lambda: torch.linalg.det(matrix))) > at_peak
+
+
+TWICE = {
+    "mul": (torch.mul, 2 / 3),
+    "in place": (torch.Tensor.mul_, 2 / 3),
+    "dot": (torch.dot, 1 / 2),
+    "lists": (lambda x, y: torch._foreach_mul([x], [y]), 2 / 3),
+    "cat": (lambda x, y: torch.cat([x, y]), 1),
+}
+
+
+@pytest.mark.parametrize(("call", "share"), TWICE.values(), ids=TWICE)
+def test_a_tensor_that_is_passed_twice_is_read_once(call, share):
+    x, y = empty(2, 1 << 27)
+    for _ in range(3):  # Later calls take the compiled path.
+        twice, apart = seconds_of(lambda: call(x, x.view(-1))), seconds_of(lambda: call(x, y))
+        assert twice / apart == pytest.approx(share, abs=0.02)

@@ -11,6 +11,8 @@ from gpufake.rules.plan import UPDATE, Plan
 from gpufake.symbolic.sizes import estimate
 
 _ONLY_INTS = {int}
+#: These finish with one operand before they start on the next.
+_JOINS = ("aten::cat", "aten::stack", "cupy_concatenate")
 
 
 class Cost(NamedTuple):
@@ -40,7 +42,15 @@ def traffic_of(plan: Plan) -> int:
         for position in plan.written:
             if plan.modes[position] == UPDATE:
                 traffic += distinct_bytes(plan.given[position])
+        if plan.repeated:
+            traffic -= sum(distinct_bytes(plan.given[position]) for position in read_once(plan))
     return traffic
+
+
+def read_once(plan: Plan) -> tuple[int, ...]:
+    """The given tensors that cost no traffic, as the kernel has just read the same elements."""
+    is_attention = plan.work is not None and plan.work.family.endswith("attention")
+    return () if is_attention or plan.name in _JOINS else plan.repeated
 
 
 def distinct_bytes(meta: TensorMeta) -> int:

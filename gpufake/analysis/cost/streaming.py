@@ -10,6 +10,7 @@ from gpufake.analysis.cost.parameters import FittedGroup, ParameterGroup, traced
 from gpufake.analysis.cost.prediction import (
     Cost,
     distinct_bytes,
+    read_once,
     sizes_of,
     slower_of,
     traffic_of,
@@ -185,8 +186,9 @@ def _is_plain(plan: Plan) -> bool:
 def _walked(plan: Plan) -> list[TensorMeta]:
     """The operands whose strides count. Symbolic ones are taken to be dense."""
     whole = plan.given
-    if plan.modes and max(plan.modes) > UPDATE:
-        whole = tuple(m for m, mode in zip(whole, plan.modes, strict=True) if not mode & PARTIAL)
+    if plan.repeated or (plan.modes and max(plan.modes) > UPDATE):
+        uses, free = enumerate(zip(whole, plan.modes, strict=True)), read_once(plan)
+        whole = tuple(meta for n, (meta, mode) in uses if not mode & PARTIAL and n not in free)
     return [meta for meta in whole + plan.outputs if not meta.symbolic and meta.size > 1]
 
 

@@ -2,6 +2,9 @@
 
 #pragma once
 
+#include <map>
+#include <tuple>
+
 #include "log.h"
 #include "sites.h"
 
@@ -11,6 +14,8 @@ namespace launches {
 using py::Ref;
 
 constexpr int64_t kRead = 1;
+// Up to this many operands, comparing all pairs is faster than a map.
+constexpr size_t kFewOperands = 16;
 
 struct Operand {
   Ref storage, meta;
@@ -131,8 +136,8 @@ class Launch {
     }
     for (const Ref& storage : temporaries) events::label(storage, py::shared<"WORKSPACE">());
 
-    Ref id = plan_.get<"id">(), scope = events::scope(log_);
-    if (!log_.get<"tables">().get<"plans">().find(id)) log_.call<"id_of">(plan_);
+    Ref logged = as_logged(), id = logged.get<"id">(), scope = events::scope(log_);
+    if (!log_.get<"tables">().get<"plans">().find(id)) log_.call<"id_of">(logged);
     Ref event = py::shared<"Launch">()(site.get<"id">(), scope, context_.get<"thread">(),
                                        (stream.is_none() ? own_stream : stream).get<"id">(), id, places());
     events::append(log_, event);
@@ -151,6 +156,29 @@ class Launch {
   void finish() { events::flush_if_full(log_); }
 
  private:
+  bool may_repeat() const {
+    if (given.size() > kFewOperands) return true;
+    for (size_t n = 1; n < given.size(); ++n) {
+      for (size_t earlier = 0; earlier < n; ++earlier) {
+        if (given[n].storage == given[earlier].storage && given[n].offset == given[earlier].offset) return true;
+      }
+    }
+    return false;
+  }
+
+  // `_as_logged` of gpufake/machine/dispatcher.py
+  Ref as_logged() {
+    if (!may_repeat()) return plan_;
+    std::map<std::tuple<PyObject*, PyObject*, int64_t>, int64_t> seen;
+    Ref firsts = Ref::own(PyTuple_New(given.size()));
+    for (size_t n = 0; n < given.size(); ++n) {
+      PyObject *storage = given[n].storage, *meta = given[n].meta;
+      int64_t first = seen.try_emplace({storage, meta, given[n].offset}, n).first->second;
+      firsts.items()[n] = Ref::of(first).release();
+    }
+    return seen.size() == given.size() ? plan_ : plan_.call<"with_repeats">(firsts);
+  }
+
   Ref places() {
     Ref tuple = Ref::own(PyTuple_New(3 * (given.size() + outputs.size())));
     PyObject** next = tuple.items().data();
