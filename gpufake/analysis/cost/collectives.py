@@ -15,7 +15,7 @@ from gpufake.analysis.cost.prediction import Cost, sizes_of, traffic_of
 from gpufake.analysis.cost.terms import kernel_floor
 from gpufake.analysis.times import Basis
 from gpufake.machine.profiles import GpuProfile, builtin_profiles
-from gpufake.rules.aten.collectives import CHAIN, DIRECT, DOUBLE_RING
+from gpufake.rules.aten.collectives import ALL_TO_ALL, CHAIN, DIRECT, DOUBLE_RING
 from gpufake.rules.plan import Plan
 
 #: One way, on 16 lanes of PCIe 6.
@@ -96,8 +96,12 @@ def exchange_seconds(exchange: Exchange, profile: GpuProfile, values: Mapping[st
     step = values["step_cycles"] / profile.clock_hz
     neighbours = ceil(ranks / nodes)
     rate = values["efficiency"] * _link_rate(neighbours, profile, values)
-    steps = 1 if pattern == DIRECT else (ranks - 1) * (2 if pattern == DOUBLE_RING else 1)
-    own = values["own_part"] * sent / steps if has_nvlink(profile) and pattern < CHAIN else 0.0
+    is_direct, passes = pattern in (DIRECT, ALL_TO_ALL), 2 if pattern == DOUBLE_RING else 1
+    steps = 1 if is_direct else passes * (ranks - 1)
+    own = 0.0
+    if has_nvlink(profile) and pattern not in (CHAIN, DIRECT):
+        # Where two passes meet, one step both ends the first and starts the second.
+        own = values["own_part"] * sent / (passes * (ranks - 1)) / passes
     sending = max(
         (sent + own) / rate,
         remote / (values["network_efficiency"] * (network or profile.host_bandwidth)),
@@ -110,7 +114,7 @@ def exchange_seconds(exchange: Exchange, profile: GpuProfile, values: Mapping[st
         algorithms.append(tree)
 
     fenced = step * values["fenced_step"]
-    if pattern == DIRECT:
+    if is_direct:
         protocols = [(start * values["direct_start"], fenced, 1.0)]
         if sent <= _MOST_DIRECT_LL * (ranks - 1):
             protocols = [(start, fenced, values["ll_share"])]

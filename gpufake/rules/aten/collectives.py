@@ -19,8 +19,8 @@ _RING_PASSES = {
 #: NCCL makes these of sends between pairs of ranks, which all start at once.
 _DIRECT = ("all_to_all", "gather", "scatter", "send", "recv")
 #: The patterns of a collective's work: once or twice round a ring, along a chain from or to a root,
-#: and straight to each peer.
-RING, DOUBLE_RING, CHAIN, DIRECT = range(4)
+#: straight to each peer, and the same with a part that stays on the rank.
+RING, DOUBLE_RING, CHAIN, DIRECT, ALL_TO_ALL = range(5)
 
 
 @register("nccl.collective")
@@ -41,7 +41,10 @@ def collective(
     if name in _RING_PASSES:
         nbytes = nbytes * _RING_PASSES[name] * (ranks - 1) // ranks
     traffic = nbytes if ranks > 1 else 0
-    pattern = DIRECT if name in _DIRECT else (CHAIN, RING, DOUBLE_RING)[_RING_PASSES.get(name, 0)]
+    if name in _DIRECT:
+        pattern = ALL_TO_ALL if name == "all_to_all" else DIRECT
+    else:
+        pattern = (CHAIN, RING, DOUBLE_RING)[_RING_PASSES.get(name, 0)]
     # A ring enters each node once, through all of its network cards. Direct sends go rank to rank.
     if nodes == 1:
         remote = 0
