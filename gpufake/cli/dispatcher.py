@@ -17,7 +17,7 @@ from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection
 from typing import Final
 
-from gpufake.cli.remote_ranks import Order, Outcome
+from gpufake.cli.orders import Order, Outcome
 from gpufake.cli.tunnels import Message, Tunnels, callers, in_background
 from gpufake.cli.usage import EXIT_FAILED
 from gpufake.jobs import PoolError

@@ -23,7 +23,8 @@ from gpufake.cli.arguments import find_program
 from gpufake.cli.descendants import Descendants
 from gpufake.cli.dry_files import DryFiles
 from gpufake.cli.mailbox import Mailbox
-from gpufake.cli.remote_ranks import Order, listening
+from gpufake.cli.orders import Order
+from gpufake.cli.remote_ranks import listening
 from gpufake.cli.tunnels import Message, Tunnels, callers, in_background
 from gpufake.cli.usage import EXIT_FAILED, UsageError
 from gpufake.machine.neighbours import Neighbours

@@ -103,7 +103,8 @@ def _run_ranks(
     def start(rank: int) -> _Rank:
         variables, place = torchrun.environment(size, on_node, rank), (launch, rank, size)
         if run.scheduler is not None:
-            from gpufake.cli.remote_ranks import Order, RemoteRank
+            from gpufake.cli.orders import Order
+            from gpufake.cli.remote_ranks import RemoteRank
 
             words = command[1:] if program else command_of(rank)[2 * is_python :]
             remote = RemoteRank(Order(settings, run, place, words, is_python), variables)

@@ -17,44 +17,18 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 
 from gpufake.analysis.findings import Finding
 from gpufake.cli import children
-from gpufake.cli.children import Run
 from gpufake.cli.dry_files import DryFiles
+from gpufake.cli.orders import Order, Outcome
 from gpufake.cli.usage import EXIT_FAILED, UsageError
 from gpufake.machine.ranks.link import socket_address
-from gpufake.machine.settings import Settings
 from gpufake.report.model import Report
 
 _OF_THIS_RUN = (*children.VARIABLES, "GPUFAKE_LAYER")
-
-
-@dataclass(frozen=True)
-class Order:
-    """What a worker needs to start a rank."""
-
-    settings: Settings
-    run: Run
-    #: The launch, the rank and the size.
-    place: tuple[int, int, int]
-    #: As for `gpufake run`, if it is a Python program, or else a command.
-    words: list[str]
-    is_python: bool
-
-
-@dataclass
-class Outcome:
-    """Of all the ranks on workers. Their reports go to the mailbox."""
-
-    ranks: int = 0
-    #: Why the first that was lost has no report.
-    problem: str | None = None
-    #: What they did to files: the paths that are really as they were, and what was refused.
-    discarded: list[str] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
 
 
 def listening() -> tuple[socket.socket, str]:
