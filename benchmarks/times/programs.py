@@ -21,6 +21,7 @@ import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -137,10 +138,11 @@ def load(measured: Path, recordings: Path) -> list[Row]:
     recordings.mkdir(exist_ok=True)
     start = f"import sys; from {__spec__.name} import record; record(*sys.argv[1:])"
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    for run, cases in missing.items():
-        if cases:
-            command = [sys.executable, "-c", start, *run, *cases]
-            subprocess.run(command, cwd=measured, env=variables, check=True)
+    commands = [[sys.executable, "-c", start, *run, *new] for run, new in missing.items() if new]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(partial(subprocess.run, cwd=measured, env=variables, check=True), commands))
+    gpufake.install()
+    __import__("torch")  # Plans refer to the front end, which loads with it.
     return [
         Row(fields, _profile(fields["gpu"], measured), pickle.loads(path.read_bytes()))
         for fields, path in rows
