@@ -155,7 +155,7 @@ def main() -> None:
     if arguments.library == "cupy":
         timings, caller = [timing for timing in timings if timing.op in CUPY_NAMES], cupy_call
     install()
-    parts, points = held_out(timings), {}
+    parts, points, ratios = held_out(timings), {}, defaultdict(list)
     print("| Family | GPU | Shapes | Median, % | 90th, % | Left out: median | 90th |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for family in dict.fromkeys(FAMILIES.values()):
@@ -167,9 +167,14 @@ def main() -> None:
                 figures = " | ".join(f"{error:.1f}" for error in errors)
                 print(f"| {family} | `{gpu}` | {len(part)} | {figures} |", flush=True)
                 points[family, gpu] = part, fitted
+                real = [timing.seconds for timing in part]
+                ratios[family.split()[-1]].append(np.divide(real, [fitted, unseen]))
             elif part := parts.get((family, TIMED_AS.get(gpu, ""))):
                 median, ninetieth = error_percentiles(part, reported_seconds(part, profile, caller))
                 print(f"| {family} | `{gpu}` | {len(part)} | {median:.1f} | {ninetieth:.1f} | | |")
+    for family, each in ratios.items():
+        bounds = np.percentile(np.hstack(each), [10, 90], axis=1).T.round(2).tolist()
+        print(f"{family}: real over predicted, 10th and 90th; fitted and left out: {bounds}")
     if arguments.plot:
         plot(points, arguments.plot)
 

@@ -48,15 +48,16 @@ CREDIT = (
 #: Where the fit starts, and what it is pulled towards: typical calls in the two profiled passes,
 #: less a third for the profiler. Those have no convolution, compiled kernel or backward pass.
 PRIORS = {
-    "torch_launch_seconds": 9e-6,
+    "views_seconds": 9e-6,
     "torch_library_launch_seconds": 28e-6,
     "torch_cudnn_launch_seconds": 28e-6,
     "triton_launch_seconds": 9e-6,
     "module_seconds": 10e-6,
     "autograd_seconds": 10e-6,
 }
-#: The weight of a constant's distance from its prior, where a row's error has a weight of 1.
-_PULL = 0.3
+#: All may move together, as hosts differ. This is the weight of a constant's own move, where a
+#: row's error has a weight of 1.
+_PULL = 0.6
 _MAX_PARTS = 4
 
 
@@ -158,10 +159,10 @@ def fit(rows: Sequence[Row]) -> dict[str, float]:
         return dict(zip(PRIORS, np.exp(moves) * [*PRIORS.values()], strict=True))
 
     def residuals(moves: Any) -> Any:
-        return np.r_[np.log([each.ratio(moved(moves)) for each in rows]), _PULL * moves]
+        errors = np.log([each.ratio(moved(moves)) for each in rows])
+        return np.r_[errors, _PULL * (moves - moves.mean())]
 
-    start = np.full(len(PRIORS), 0.1)
-    best = least_squares(residuals, start, loss="soft_l1", f_scale=0.15, diff_step=0.05, max_nfev=8)
+    best = least_squares(residuals, np.full(len(PRIORS), 0.3), diff_step=0.05, max_nfev=20)
     return {name: float(f"{value:.3g}") for name, value in moved(best.x).items()}
 
 

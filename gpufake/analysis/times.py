@@ -79,6 +79,8 @@ class TimeBreakdown:
     waiting_seconds: float = 0.0
     host_spread: Spread = field(default_factory=Spread)
     device_spread: Spread = field(default_factory=Spread)
+    #: Without the copies.
+    kernel_spread: Spread = field(default_factory=Spread)
     #: By the operation's name.
     spreads: Mapping[str, Spread] = field(default_factory=dict)
 

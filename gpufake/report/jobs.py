@@ -173,6 +173,7 @@ def _time(chain: Sequence[Part]) -> TimeBreakdown:
         host_basis=longest.host_basis,
         host_spread=longest.host_spread,
         device_spread=longest.device_spread,
+        kernel_spread=longest.kernel_spread,
         spreads={name: spread for each in times for name, spread in each.spreads.items()},
     )
 

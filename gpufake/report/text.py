@@ -158,7 +158,7 @@ def _overview(report: Report) -> Iterator[str]:
     most = 1 if len(ranks_of(report)) > 1 else _MAX_DEVICES_IN_DETAIL
     fullest = sorted((each for each, _ in used), key=lambda each: -each.peak_allocated)[:most]
     for device, title in used:
-        yield _device_heading(device, title, report.time.device_spread)
+        yield _device_heading(device, title, report.time.kernel_spread)
         if device.peak_formula is not None:
             yield f"  At any sizes, the peak is {device.peak_formula} bytes."
         if device in fullest and device.peak_split is not None:

@@ -181,3 +181,12 @@ def test_the_summary_names_the_bound_only_if_every_size_is_known(hint):
     text = str(machine.report())
     assert ("Bound by the" in text) == (hint is not None)
     assert ("cannot say what bounds" in text) == (hint is None)
+
+
+def test_a_profile_can_say_that_the_host_is_slower():
+    def program(a):
+        for _ in range(100):
+            cp.negative(a[:64])
+
+    usual = seconds_of(program)
+    assert seconds_of(program, with_host(slowdown=3)) == pytest.approx(3 * usual, rel=0.01)

@@ -145,7 +145,7 @@ class ClockAnalysis:
                 if kind is Launch and event.stream == leader:
                     site = event.site
                     timing = timings.get(event.plan) or device.time(plans[event.plan])
-                    seconds, on_host, tally, demand, captions = timing
+                    seconds, on_host, tally, demand, captions, in_module = timing
                     counts = tally[site]
                     counts[0] += 1
                     counts[1] += seconds
@@ -154,7 +154,7 @@ class ClockAnalysis:
                         if course:
                             course.span_fields += event, HOST, full, site, now, host[1]
                         now = host[1]
-                    called, now = now, now + on_host + self._enter(event.scope)
+                    called, now = now, now + on_host + self._enter(event.scope, in_module)
                     host = host, now, ~site
                     if now >= end:
                         device.idle_seconds += now - end
@@ -179,14 +179,12 @@ class ClockAnalysis:
             self._host, self._now, device.busy_until = host, now, end
             device.extend(stream, done)
 
-    def _enter(self, scope: int) -> float:
-        """The host's time for coming to a launch's scope."""
+    def _enter(self, scope: int, in_module: float) -> float:
+        """The host's time for coming to a launch in this scope."""
         is_new, self._scope = scope != self._scope, scope
-        return (
-            self._host_times.new_scope[scope & PHASE_MASK]
-            if is_new and scope & MODULE_MASK
-            else 0.0
-        )
+        if not scope & MODULE_MASK:
+            return 0.0
+        return in_module + is_new * self._host_times.new_scope[scope & PHASE_MASK]
 
     def _take(self, event: Event) -> None:
         if type(event) is Launch:
@@ -237,7 +235,7 @@ class ClockAnalysis:
         stream, site = self._tables.streams[event.stream], event.site
         device = self._devices[stream.device]
         timing = device.timings.get(event.plan) or device.time(self._tables.plans[event.plan])
-        seconds, on_host, tally, demand, captions = timing
+        seconds, on_host, tally, demand, captions, in_module = timing
         counts = tally[site]
         counts[0] += 1
         counts[1] += seconds
@@ -246,7 +244,7 @@ class ClockAnalysis:
             self._block(event, _QUEUE_IS_FULL, queue[0])
         called = self._now
         if event.thread not in self._replaying:
-            self._now = called + on_host + self._enter(event.scope)
+            self._now = called + on_host + self._enter(event.scope, in_module)
         self._host = self._host, self._now, ~site
         start, done = device.run(stream, self._host, site, demand)
         if self._course:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from gpufake.analysis.clock import ranges
 from gpufake.analysis.clock.moments import TIME, Moment, summarise
-from gpufake.analysis.times import DeviceTime, PathShare, Spent, TimeBreakdown, added_up
+from gpufake.analysis.times import Basis, DeviceTime, PathShare, Spent, TimeBreakdown, added_up
 from gpufake.sites import Site
 
 if TYPE_CHECKING:
-    from gpufake.analysis.clock.device import DeviceClock, Operation
+    from gpufake.analysis.clock.device import DeviceClock
 
 
 def break_down(
@@ -30,9 +30,9 @@ def break_down(
         for operation in device.operations.values()
         for site, (launches, seconds) in operation.tally.items()
     ]
-    named: defaultdict[str, list[Operation]] = defaultdict(list)
-    for operation in (each for device in devices for each in device.operations.values()):
-        named[operation.name].append(operation)
+    named: defaultdict[str, list[tuple[str, Basis, float]]] = defaultdict(list)
+    for _, operation, spent in rows:
+        named[operation.name].append((operation.family, spent.basis, spent.seconds))
     return TimeBreakdown(
         seconds=end[TIME] - start,
         devices=tuple(_device_time(device, start, end[TIME]) for device in devices),
@@ -44,6 +44,9 @@ def break_down(
         waiting_seconds=waiting,
         host_spread=ranges.HOST,
         device_spread=ranges.spread_of(chain.from_iterable(named.values())),
+        kernel_spread=ranges.spread_of(
+            (each.family, spent.basis, spent.seconds) for _, each, spent in rows if each.is_kernel
+        ),
         spreads={name: ranges.spread_of(each) for name, each in named.items()},
     )
 

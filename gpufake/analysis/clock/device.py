@@ -9,8 +9,9 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from gpufake.analysis.clock.course import ENQUEUE, Captions
 from gpufake.analysis.clock.host import QUEUE_DEPTH, HostTimes
 from gpufake.analysis.clock.moments import TIME, Moment, bare, later
+from gpufake.analysis.clock.ranges import model_of
 from gpufake.analysis.clock.sharing import Capacity
-from gpufake.analysis.cost import Basis, family_of, predict
+from gpufake.analysis.cost import Basis, predict
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.streams import StreamInfo, StreamKind
 from gpufake.rules.plan import Engine, Plan
@@ -27,9 +28,9 @@ NEGLIGIBLE_SECONDS: Final = 1e-6
 Demand: TypeAlias = tuple[float, float, float, int]
 #: For each site, its launches and their seconds.
 Tally: TypeAlias = defaultdict[int, list[Any]]
-#: Seconds on the device and on the host, where they are counted, the demand, and the captions of
-#: the launch on the device and on the host.
-Timing: TypeAlias = tuple[float, float, Tally, Demand, tuple[int, int]]
+#: Seconds on the device and on the host, where they are counted, the demand, the captions of the
+#: launch on the device and on the host, and the host's extra seconds within a module.
+Timing: TypeAlias = tuple[float, float, Tally, Demand, tuple[int, int], float]
 _Key: TypeAlias = tuple[str, int, int]
 _Kind: TypeAlias = tuple[Tally, int, tuple[int, int]]
 
@@ -38,6 +39,7 @@ class Operation(NamedTuple):
     name: str
     is_kernel: bool
     basis: Basis
+    #: The family whose errors it has.
     family: str
     tally: Tally
 
@@ -79,14 +81,15 @@ class DeviceClock:
         seconds, compute, bandwidth, basis = predict(plan, self._profile)
         key = plan.name, id(plan.engine), id(basis)  # Hashing an enum runs Python code.
         tally, part, captions = self._kinds.get(key) or self._add_kind(key, plan, basis)
-        on_host = self._host_times.launch(plan)
+        on_host, in_module = self._host_times.launch(plan)
         demand = (seconds, 1.0, 1.0, part) if part else (seconds, compute, bandwidth, 0)
-        timing = self.timings[plan.id] = seconds, on_host, tally, demand, captions
+        timing = self.timings[plan.id] = seconds, on_host, tally, demand, captions, in_module
         return timing
 
     def _add_kind(self, key: _Key, plan: Plan, basis: Basis) -> _Kind:
         is_kernel = plan.engine in (Engine.KERNEL, Engine.MATMUL)
-        new = Operation(plan.name, is_kernel, basis, family_of(plan), defaultdict(lambda: [0, 0.0]))
+        model = model_of(plan, self._profile)
+        new = Operation(plan.name, is_kernel, basis, model, defaultdict(lambda: [0, 0.0]))
         tally = self.operations.setdefault(key, new).tally
         captions = self._captions[plan.name, plan.engine.value], self._captions[plan.name, ENQUEUE]
         part = _COPY_ENGINES.get(plan.engine, 0)

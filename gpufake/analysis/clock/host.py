@@ -25,6 +25,7 @@ HOST: Final = ParameterGroup(
     {
         # Medians of profiled PyTorch passes. CuPy has no trace, and is taken to be as fast.
         "launch_seconds": _LAUNCH,
+        "torch_launch_seconds": _LAUNCH,
         "library_launch_seconds": traced_constant("host.library_launch_seconds"),
         "allocation_seconds": traced_constant("host.allocation_seconds"),
         # No measurement shows these, so they are assumptions.
@@ -52,24 +53,23 @@ class HostTimes:
         #: autograd has come to its nodes.
         self.new_scope = self._values["module_seconds"], self._values["autograd_seconds"], 0.0
 
-    def launch(self, plan: Plan) -> float:
-        """With the dispatch, views and Python around it, but without its allocations."""
+    def launch(self, plan: Plan) -> tuple[float, float]:
+        """Without its allocations. The second is what the views and Python of a module add."""
         family, values = family_of(plan), self._values
         if family.startswith("triton"):
-            return values["triton_launch_seconds"]
+            return values["triton_launch_seconds"], 0.0
         # A library such as cuBLAS first has to choose a kernel, and cuDNN to describe its tensors.
         is_library = plan.engine is Engine.MATMUL
         if "::" not in plan.name:
-            return values["library_launch_seconds" if is_library else "launch_seconds"]
+            return values["library_launch_seconds" if is_library else "launch_seconds"], 0.0
         if family == "convolution" or "batch_norm" in plan.name:
-            return values["torch_cudnn_launch_seconds"]
+            return values["torch_cudnn_launch_seconds"], 0.0
         if family == "collective":
-            return values["launch_seconds"]
+            return values["launch_seconds"], 0.0
+        if is_library:
+            return values["torch_library_launch_seconds"], 0.0
         listed = len(plan.given) * (family == "tensor lists") * values["listed_tensor_seconds"]
-        return (
-            values["torch_library_launch_seconds" if is_library else "torch_launch_seconds"]
-            + listed
-        )
+        return values["torch_launch_seconds"] + listed, values["views_seconds"]
 
     def compiled_call(self, inputs: int) -> float:
         """Dynamo's guards, and the wrappers' checks of each input."""

@@ -40,8 +40,9 @@ CONVOLUTION: Final = ParameterGroup("convolution", {"efficiency": 0.8})
 #   weight_gradient  how many times as long that pass takes, since it sums over all positions
 DEPTHWISE: Final = vision_group("depthwise")
 
-#: Positions in a tile of an implicit product, and its choices of channels, widest first.
-_POSITIONS, _WIDTHS = 128, (128, 64, 32)
+#: The positions and channels in a tile of an implicit product. Each is half of the one before.
+_TILES: Final = ((128, 128), (128, 64), (128, 32), (64, 32), (32, 32))
+_NARROWEST: Final = 32
 #: The fused kernel's block has this many patches by this many channels, and steps through 8.
 _FUSED_SIDE, _FUSED_STEP = 32, 8
 #: Tensor cores take narrow groups side by side, up to this many channels, as one dense group.
@@ -161,8 +162,8 @@ def _on_tensor_cores(
         for n in (problem.taken * merged, problem.made * merged)
     )
     rows, columns, depth = problem._replace(taken=taken, made=made).product(which)
-    if columns <= _WIDTHS[-1]:  # Its narrowest tile is half as wide as a plain product's.
-        rows, columns = ceil(rows / 2), 2 * _WIDTHS[-1]
+    if columns <= _NARROWEST:  # Its narrowest tile is half as wide as a plain product's.
+        rows, columns = ceil(rows / 2), 2 * _NARROWEST
     rate = profile.peak_flops(plan.dtype.name, matmul=True) / 2
     if not has_slow_tensor_cores(profile):
         rate *= CONVOLUTION.of(profile).values["efficiency"]
@@ -193,7 +194,13 @@ def _on_ordinary_cores(
     rate = profile.peak_flops(plan.dtype.name, matmul=True) / 2
     rate *= BATCHED.of(profile).values["efficiency"] * values["speed"]
     cores = _Cores(profile, rate, values)
-    return min(_algorithms(problem, which, traffic, plan.dtype.itemsize, cores))
+    seconds = min(_algorithms(problem, which, traffic, plan.dtype.itemsize, cores))
+    if problem.taps > 1:
+        return seconds
+    # With one tap there is nothing to gather, so a plain product's kernels serve.
+    peak = profile.peak_flops(plan.dtype.name, matmul=True) / 2
+    product = Product(problem.groups, *problem.product(which), traffic, peak)
+    return min(seconds, product_seconds(product, profile, BATCHED.of(profile).values))
 
 
 class _Cores(NamedTuple):
@@ -209,11 +216,12 @@ class _Cores(NamedTuple):
         return places * area * (depth + self.values["prologue"]) / self.rate
 
     def product(self, batch: int, rows: int, columns: int, depth: int, splits: bool) -> float:
-        down = batch * ceil(rows / _POSITIONS)
         return min(
-            self.waves(down * ceil(columns / width), _POSITIONS * width, depth, splits)
+            self.waves(
+                batch * ceil(rows / down) * ceil(columns / across), down * across, depth, splits
+            )
             / self.values["half_tile"] ** halved
-            for halved, width in enumerate(_WIDTHS)
+            for halved, (down, across) in enumerate(_TILES)
         )
 
 

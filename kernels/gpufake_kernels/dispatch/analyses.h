@@ -181,7 +181,8 @@ Ref follow_stream(py::Arguments call) {
       }
     }
     int64_t previous = std::exchange(scope, event.number<"scope">());
-    double entering = scope != previous && scope & modules ? real(new_scope.items()[scope & phases]) : 0;
+    double entering = 0;
+    if (scope & modules) entering = real(parts[5]) + (scope != previous) * real(new_scope.items()[scope & phases]);
     double called = std::exchange(now, now + real(parts[1]) + entering);
     host = tuple(host, boxed(now), Ref::of(~site.integer()));
     if (now >= real(end)) {
