@@ -17,7 +17,7 @@ from gpufake.machine.streams import Stream, StreamKind
 from gpufake.meta.device import Device
 from gpufake.meta.layout import TensorMeta
 from gpufake.meta.storage import Storage, storage_ids
-from gpufake.sites import Site
+from gpufake.sites import Site, call_site
 from gpufake.symbolic.sizes import Size, settled
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Gpu(Device):
 
     def release(self, nbytes: int, *, managed: bool = False) -> None:
         """cudaFree, which first waits for the whole device."""
-        self.log.append(events.Synchronize(0, 0, 0, self.index))
+        self.log.append(events.Synchronize(call_site().id, 0, 0, self.index))
         if not managed:
             self._take(-nbytes)
         self.log.append(events.Reserve(self.index, -nbytes))

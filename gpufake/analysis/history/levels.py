@@ -28,7 +28,7 @@ class Levels:
     def __init__(self, limit: int, memory: DeviceMemory) -> None:
         """`memory` says what is in use already."""
         self._limit = limit
-        #: The latest allocation that failed: its time, its size, and the bytes allocated then.
+        #: The latest allocation that failed: its time, its size, and the bytes reserved then.
         self.failure: tuple[float, int, int] | None = None
         self._starts = np.zeros(1)
         first = memory.allocated, memory.allocated, memory.reserved, 1, memory.latest
@@ -40,8 +40,8 @@ class Levels:
         self._steps: Integers = np.array(list(held.values()))
 
     @property
-    def allocated(self) -> int:
-        return int(self._table[_ALLOCATED, -1])
+    def reserved(self) -> int:
+        return int(self._table[_RESERVED, -1])
 
     def add(self, times: NDArray[np.float64], changes: Integers, labels: Integers) -> None:
         """The rows of `changes` are bytes allocated, bytes reserved, storages, sites, and roles

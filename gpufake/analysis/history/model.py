@@ -72,7 +72,7 @@ class Level(NamedTuple):
 @dataclass(frozen=True)
 class MemoryCurve:
     levels: tuple[Level, ...]
-    #: The latest allocation that failed: its time, its size, and the bytes allocated then.
+    #: The latest allocation that failed: its time, its size, and the bytes reserved then.
     failure: tuple[float, int, int] | None
 
 

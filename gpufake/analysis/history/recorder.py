@@ -184,8 +184,8 @@ class Recorder:
             own = all_changes[:, all_changes[1] == device]
             if device in failures:
                 at, nbytes = failures[device]
-                allocated = levels.allocated + int(own[2, own[0] < at].sum())
-                levels.failure = float(times[at]), int(nbytes), allocated
+                reserved = levels.reserved + int(own[3, own[0] < at].sum())
+                levels.failure = float(times[at]), int(nbytes), reserved
             levels.add(times[own[0]], own[2:], all_labels[1:, all_labels[0] == device])
 
     def _track(self, stream: int) -> int:

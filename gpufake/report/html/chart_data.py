@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
-from gpufake.analysis.history.model import History, Level, Span, race_key
+from gpufake.analysis.history.model import History, Level, MemoryCurve, Span, race_key
 from gpufake.machine.roles import Role
 from gpufake.report.formatting import plain_line
-from gpufake.report.html.charts import used_devices
+from gpufake.report.html.charts import capacity, is_split, usable_bytes, used_devices
 from gpufake.report.html.findings import shown_findings
+from gpufake.report.html.places import Places, chain_of
 from gpufake.report.html.source import MAX_SOURCE_WIDTH
 from gpufake.sites import Site
 
@@ -19,43 +20,34 @@ if TYPE_CHECKING:
     from gpufake.report.model import DeviceReport, Report
 
 _MAX_TEXTS: Final = 2_500
+_NOT_KEPT: Final = "(not kept)"
 _MAX_LINES_CHARTED: Final = 6
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-class _Texts(Generic[_Key]):
+class _Numbered(dict[_Key, int]):
     """Each is stored once. Number 0 stands for all those for which there is no room."""
 
-    def __init__(self, spell: Callable[[_Key], str]) -> None:
-        self.texts = ["(not kept)"]
-        self._numbers: dict[_Key, int] = {}
-        self._spell = spell
-
-    def number(self, key: _Key) -> int:
-        if key not in self._numbers and len(self.texts) < _MAX_TEXTS:
-            self._numbers[key] = len(self.texts)
-            self.texts.append(plain_line(self._spell(key), MAX_SOURCE_WIDTH))
-        return self._numbers.get(key, 0)
+    def __missing__(self, key: _Key) -> int:
+        return self.setdefault(key, len(self) + 1) if len(self) + 1 < _MAX_TEXTS else 0
 
 
-def chart_data(report: Report, history: History) -> str:
+def chart_data(report: Report, history: History, places: Places) -> str:
     """JSON that is safe inside a script element."""
-    names, lines = _Texts[str](str), _Texts[Site](lambda site: f"{site}  {site.source()}")
+    names, lines = _Numbered[str](), _Numbered[Site]()
+    curves = {index: history.memory[index] for index in used_devices(report)}
+    charted = {site: places(site) for site in _largest_lines(curves.values())}
 
     def row(span: Span) -> list[int]:
         start = _nanoseconds(span.start)
-        plain = [
-            start,
-            _nanoseconds(span.end) - start,
-            names.number(span.name),
-            lines.number(span.site),
-        ]
+        plain = [start, _nanoseconds(span.end) - start, names[span.name], lines[span.site]]
         return (
             plain if span.members == 1 else [*plain, span.members, _nanoseconds(span.busy_seconds)]
         )
 
     document = {
         "end": _nanoseconds(report.predicted_seconds),
+        "step": report.step and [_nanoseconds(report.step.start), _nanoseconds(report.step.end)],
         "tracks": [
             {
                 "name": track.name,
@@ -71,16 +63,21 @@ def chart_data(report: Report, history: History) -> str:
             [each.source, _nanoseconds(each.start), each.target, _nanoseconds(each.end)]
             for each in history.arrows
         ],
-        "races": list(_races(report, history)),
-        "memory": {n: _memory(report.devices[n], history, n) for n in used_devices(report)},
-        "names": names.texts,
-        "lines": lines.texts,
+        "races": list(_races(report, history, places)),
+        "memory": {n: _memory(report.devices[n], curve, charted) for n, curve in curves.items()},
+        "names": [_NOT_KEPT, *(plain_line(name, MAX_SOURCE_WIDTH) for name in names)],
+        "lines": [[_NOT_KEPT], *(_sources(site, places) for site in lines)],
     }
     # With no "<", nothing in it can end the element or open a comment.
     return json.dumps(document, separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c")
 
 
-def _races(report: Report, history: History) -> Iterator[dict[str, Any]]:
+def _sources(site: Site, places: Places) -> list[str]:
+    texts = (f"{places.line(each)}  {each.source()}" for each in chain_of(site))
+    return [plain_line(text, MAX_SOURCE_WIDTH) for text in texts]
+
+
+def _races(report: Report, history: History, places: Places) -> Iterator[dict[str, Any]]:
     for index, finding in enumerate(shown_findings(report)):
         if accesses := history.races.get(race_key(finding)):
             remarks = zip(finding.locations[:2], finding.remarks, strict=False)
@@ -90,7 +87,10 @@ def _races(report: Report, history: History) -> Iterator[dict[str, Any]]:
                 "count": finding.count,
                 "text": [
                     plain_line(each, MAX_SOURCE_WIDTH)
-                    for each in (finding.message, *(f"{site} {text}" for site, text in remarks))
+                    for each in (
+                        finding.message,
+                        *(f"{places(site)} {text}" for site, text in remarks),
+                    )
                 ],
                 "exact": len(accesses) == 2 and all(each.is_exact for each in accesses),
                 "accesses": [
@@ -100,16 +100,15 @@ def _races(report: Report, history: History) -> Iterator[dict[str, Any]]:
             }
 
 
-def _memory(device: DeviceReport, history: History, index: int) -> dict[str, Any]:
-    curve = history.memory[index]
+def _memory(device: DeviceReport, curve: MemoryCurve, lines: dict[Site, str]) -> dict[str, Any]:
     levels = curve.levels
-    sites = _largest_lines(levels)
-    groupings = {"line": _grouping(levels, {site: str(site) for site in sites}, "other lines")}
-    if device.peak_split is not None:
+    groupings = {"line": _grouping(levels, lines, "other lines")}
+    if is_split(device):
         roles = {role: role.name.lower().replace("_", " ") for role in Role}
         groupings["purpose"] = _grouping(levels, roles, "activations and other tensors")
     return {
-        "capacity": device.memory_bytes,
+        "usable": usable_bytes(device),
+        "capacity": capacity(device),
         "levels": [
             [
                 _nanoseconds(at.start),
@@ -125,12 +124,12 @@ def _memory(device: DeviceReport, history: History, index: int) -> dict[str, Any
     }
 
 
-def _largest_lines(levels: Sequence[Level]) -> list[Site]:
-    """By the most that each ever holds. They come in the order in which they first allocate."""
-    held: Counter[Site] = Counter()
+def _largest_lines(curves: Iterable[MemoryCurve]) -> list[Site]:
+    """By the most that each ever holds on a device, in the order in which they first allocate."""
     most: Counter[Site] = Counter()
-    for level in levels:
-        for key, step in level.steps.items():
+    for curve in curves:
+        held: Counter[Site] = Counter()
+        for key, step in (each for level in curve.levels for each in level.steps.items()):
             if isinstance(key, Site):
                 held[key] += step
                 most[key] = max(most[key], held[key])

@@ -13,26 +13,29 @@ from gpufake.report.html.chart_data import chart_data
 from gpufake.report.html.charts import memory_cards, timeline_cards
 from gpufake.report.html.findings import note_cards, problem_cards
 from gpufake.report.html.markup import Markup, table, tag
+from gpufake.report.html.places import Places
 from gpufake.report.html.ranks import rank_cards
 from gpufake.report.html.source import line_cell
-from gpufake.report.html.times import time_cards
+from gpufake.report.html.steps import step_cards
+from gpufake.report.html.times import loading_cards, time_cards
 from gpufake.report.html.verdict import verdict
 
 if TYPE_CHECKING:
     from gpufake.report.model import Report
 
 #: They share one scope, in this order.
-_SCRIPTS: Final = ("format.js", "chart.js", "timeline.js", "memory.js", "main.js")
+_SCRIPTS: Final = ("format", "view", "controls", "chart", "timeline", "memory", "main")
 _POLICY: Final = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MAX_STATEMENTS: Final = 100
 
 
 def page(report: Report, title: str) -> str:
-    script = '"use strict";\n' + "".join(map(_asset, _SCRIPTS))
+    places = Places(report)
+    script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # The browser itself then refuses any request, and any script but this one.
     policy = f"{_POLICY}; script-src 'sha256-{digest}'"
-    data = "null" if report.history is None else chart_data(report, report.history)
+    data = "null" if report.history is None else chart_data(report, report.history, places)
     parts = [
         "<!DOCTYPE html>",
         '<html lang="en"><head><meta charset="utf-8">',
@@ -43,16 +46,18 @@ def page(report: Report, title: str) -> str:
         f"<style>{_asset('page.css')}</style></head><body>",
         tag(
             "main",
-            verdict(report, title),
-            _section("Findings", problem_cards(report)),
+            verdict(report, title, places),
+            _section("Findings", problem_cards(report, places)),
+            _section("The steady step", step_cards(report, places)),
             _section("Ranks", rank_cards(report)),
             _section("Streams", timeline_cards(report)),
-            _section("Memory", memory_cards(report)),
-            _section("Time by line", time_cards(report)),
-            _section("Symbols", _symbol_cards(report)),
-            _section("Notes", note_cards(report)),
+            _section("Memory", memory_cards(report, places)),
+            _section("Time by line", time_cards(report, places)),
+            _section("Data loading", loading_cards(report)),
+            _section("Symbols", _symbol_cards(report, places)),
+            _section("Notes", note_cards(report, places)),
         ),
-        '<div id="tooltip" role="tooltip" hidden></div>',
+        '<div id="tooltip" role="tooltip" aria-live="polite" hidden></div>',
         f'<script type="application/json" id="data">{data}</script>',
         f"<script>{script}</script></body></html>\n",
     ]
@@ -72,10 +77,13 @@ def _section(heading: str, cards: Iterable[Markup]) -> Markup | None:
     return tag("section", tag("h2", heading), cards) if cards else None
 
 
-def _symbol_cards(report: Report) -> Iterator[Markup]:
+def _symbol_cards(report: Report, places: Places) -> Iterator[Markup]:
     for heading, statements in (("Symbol", report.symbols), ("Valid while", report.guards)):
         rows = [
-            (line_cell(each.site), tag("td", tag("code", each.subject), f" ({each.detail})"))
+            (
+                line_cell(each.site, places),
+                tag("td", tag("code", each.subject), f" ({each.detail})"),
+            )
             for each in statements[:_MAX_STATEMENTS]
         ]
         if rows:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import linecache
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from gpufake.report.formatting import format_bytes, plain_line
 from gpufake.report.html.markup import Markup, bar, table, tag
+from gpufake.report.html.places import Places, chain_of
 from gpufake.sites import Site
 
 MAX_SOURCE_WIDTH: Final = 160
@@ -17,14 +17,22 @@ _CONTEXT: Final = 2
 _MAX_HOLDERS: Final = 10
 
 
-def line_cell(site: Site) -> Markup:
-    source = plain_line(site.source(), MAX_SOURCE_WIDTH)
-    return tag("td.line", tag("span.place", str(site), title=site.file), " ", tag("code", source))
+def line_cell(site: Site, places: Places) -> Markup:
+    lines = (
+        tag(
+            "div.called" if index else "div",
+            tag("span.place", places.line(each), title=each.file),
+            " ",
+            tag("code", plain_line(each.source(), MAX_SOURCE_WIDTH)),
+        )
+        for index, each in enumerate(chain_of(site))
+    )
+    return tag("td.line", lines)
 
 
-def holders_table(held: Mapping[Site, int]) -> Markup | None:
+def holders_table(held: Mapping[Site, int], places: Places) -> Markup | None:
     sizes = [int(nbytes) for nbytes in held.values()]
-    cells = [line_cell(site) for site in list(held)[:_MAX_HOLDERS]]
+    cells = [line_cell(site, places) for site in list(held)[:_MAX_HOLDERS]]
     if rest := sizes[_MAX_HOLDERS:]:
         cells.append(tag("td.line", f"{len(rest):,} more"))
         sizes[_MAX_HOLDERS:] = [sum(rest)]
@@ -35,13 +43,15 @@ def holders_table(held: Mapping[Site, int]) -> Markup | None:
     return table(("Allocated by", "Holds"), rows) if rows else None
 
 
-def excerpts(remarks: Iterable[tuple[Site, str]]) -> Iterator[Markup]:
-    """For each file: the lines that are remarked on, among their neighbours."""
+def excerpts(remarks: Iterable[tuple[Site, str]], places: Places) -> Iterator[Markup]:
+    """For each file, the user's first: the lines that are remarked on, among their neighbours."""
+    remarks = list(remarks)
+    calls = [(site.caller, f"leads to {places.line(site)}") for site, _ in remarks if site.caller]
     by_file: dict[str, dict[int, Counter[str]]] = {}
-    for site, remark in remarks:
+    for site, remark in (*calls, *remarks):
         by_file.setdefault(site.file, {}).setdefault(site.line, Counter())[remark] += 1
     for file, marked in by_file.items():
-        caption = tag("figcaption", os.path.basename(file), title=file)
+        caption = tag("figcaption", places.file(file), title=file)
         yield tag("figure.excerpt", caption, _rows(file, marked))
 
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
-from gpufake.analysis.times import Basis, PathShare, Spent, TimeBreakdown
+from gpufake.analysis.times import Basis, Spent, TimeBreakdown
 from gpufake.report.formatting import format_seconds
-from gpufake.report.html.markup import Markup, bar, table, tag
+from gpufake.report.html.markup import Markup, bar, figure, folded_table, tag
+from gpufake.report.html.places import Places
 from gpufake.report.html.source import line_cell
 from gpufake.symbolic.errors import NO_HINT
 
 if TYPE_CHECKING:
     from gpufake.report.model import Report
 
-_FIRST_ROWS: Final = 12
-_MAX_ROWS: Final = 200
 _SHORT_BASES: Final = {
     Basis.BENCHED: "gpufake bench",
     Basis.MEASURED: "measurements",
@@ -25,29 +25,24 @@ _SHORT_BASES: Final = {
 }
 
 
+def with_micro_sign(text: str) -> str:
+    return re.sub(r"(?<=\d )us\b", "\N{MICRO SIGN}s", text)
+
+
 def format_time(seconds: float) -> str:
-    return format_seconds(seconds).replace("us", "\N{MICRO SIGN}s") if seconds else "0 s"
+    return with_micro_sign(format_seconds(seconds)) if seconds else "0 s"
 
 
-def time_cards(report: Report) -> Iterator[Markup]:
+def time_cards(report: Report, places: Places) -> Iterator[Markup]:
     times = report.time
-    if not times.launches:
+    if not (count := len({*times.by_line, *times.critical_path})):
         return
     total = sum(each.seconds for each in times.by_basis.values())
-    idle = PathShare(0.0, 0.0)
-    lines = (
-        (
-            line_cell(site),
-            *_spent_cells(spent, total),
-            tag("td.number", format_time(sum(times.critical_path.get(site, idle)))),
-        )
-        for site, spent in times.by_line.items()
-    )
     columns = ("GPU time", "Launches", "Weakest basis")
     yield tag(
         "div.card",
         (tag("p", each) for each in _basis(report, times)),
-        _folded(("Line", *columns, "Critical path"), lines, len(times.by_line)),
+        folded_table(("Line", "Critical path", *columns), _line_rows(times, total, places), count),
         tag(
             "p.aside",
             "GPU time counts each launch as if it ran alone. The critical path is the chain of "
@@ -58,8 +53,9 @@ def time_cards(report: Report) -> Iterator[Markup]:
         (tag("td.line", tag("code", name)), *_spent_cells(spent, total))
         for name, spent in times.by_operation.items()
     )
-    by_operation = _folded(("Operation", *columns), operations, len(times.by_operation))
-    yield tag("details.card", tag("summary", "By operation"), by_operation)
+    by_operation = folded_table(("Operation", *columns), operations, len(times.by_operation))
+    if times.by_operation:
+        yield tag("details.card", tag("summary", "By operation"), by_operation)
 
 
 def _basis(report: Report, times: TimeBreakdown) -> Iterator[str]:
@@ -75,17 +71,39 @@ def _basis(report: Report, times: TimeBreakdown) -> Iterator[str]:
         yield f"The GPU has {max(1 - host, 0):.0%} of the critical path, and the host {host:.0%}."
 
 
-def _spent_cells(spent: Spent, total: float) -> Iterator[Markup]:
+def _line_rows(times: TimeBreakdown, total: float, places: Places) -> Iterator[list[Markup]]:
+    """A line that launches nothing may still hold the run up, so the longer of its times counts."""
+    path = defaultdict(float, {site: sum(share) for site, share in times.critical_path.items()})
+    on_gpu = defaultdict(float, {site: spent.seconds for site, spent in times.by_line.items()})
+    for site in sorted({**on_gpu, **path}, key=lambda each: -max(on_gpu[each], path[each])):
+        share = bar(times.seconds and path[site] / times.seconds)
+        yield [
+            line_cell(site, places),
+            tag("td.number", format_time(path[site]), share),
+            *_spent_cells(times.by_line.get(site), total),
+        ]
+
+
+def _spent_cells(spent: Spent | None, total: float) -> Iterator[Markup]:
+    if spent is None:
+        yield tag("td.number.aside", "launches nothing", colspan=3)
+        return
     yield tag("td.number", format_time(spent.seconds), bar(total and spent.seconds / total))
     yield tag("td.number", f"{spent.launches:,}")
     yield tag("td.number", _SHORT_BASES[spent.basis], title=spent.basis.value)
 
 
-def _folded(
-    headings: tuple[str, ...], rows: Iterator[Iterable[Markup]], count: int
-) -> Iterator[Markup]:
-    yield tag("div.wide", table(headings, islice(rows, _FIRST_ROWS)))
-    if (rest := count - _FIRST_ROWS) > 0:
-        label = f"{rest:,} more" if rest <= _MAX_ROWS else f"The next {_MAX_ROWS} of {rest:,} more"
-        more = tag("div.wide", table(headings, islice(rows, _MAX_ROWS)))
-        yield tag("details", tag("summary", label), more)
+def loading_cards(report: Report) -> Iterator[Markup]:
+    if (loading := report.data_loading) is None:
+        return
+    figures = {
+        "Batches": f"{loading.batches:,}",
+        "Workers": f"{loading.workers:,}",
+        "Time to load them": format_time(loading.seconds),
+        "Not hidden by the GPU's work": format_time(loading.starved_seconds),
+    }
+    yield tag(
+        "div.card",
+        tag("p", "These times were measured on this machine, and are left out of all the others."),
+        tag("dl.figures", (figure(*each) for each in figures.items())),
+    )

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
+from gpufake.report import steps
+from gpufake.report.answer import fit
 from gpufake.report.formatting import counted, format_bytes
-from gpufake.report.html.findings import SEVERITIES, own_findings, severities
-from gpufake.report.html.markup import Markup, bar, tag
-from gpufake.report.html.times import format_time
+from gpufake.report.html.findings import GROWTH, SEVERITIES, own_findings, severities
+from gpufake.report.html.markup import Markup, bar, figure, tag
+from gpufake.report.html.places import Places, failing_line
+from gpufake.report.html.times import format_time, with_micro_sign
+from gpufake.report.loading import loading_line
 from gpufake.report.ranks import who_ran
 from gpufake.report.text import FIGURE_CAVEATS, discarded_line, failure_hint
 
@@ -16,11 +20,12 @@ if TYPE_CHECKING:
     from gpufake.report.model import DeviceReport, Report
 
 _TONES: Final = {"ok": "good", "unsupported": "warning", "interrupted": "note", "limit": "note"}
+_GROWS: Final = ", but its memory grows each step"
 _SO_FAR: Final = "The figures cover only the part that ran."
 
 
-def verdict(report: Report, title: str) -> Markup:
-    headline, detail = _words(report)
+def verdict(report: Report, title: str, places: Places) -> Markup:
+    headline, detail = _words(report, places)
     tone = _TONES.get(report.status, "error")
     if report.status == "limit" and any(each.severity == "error" for each in report.findings):
         tone = "error"
@@ -31,6 +36,7 @@ def verdict(report: Report, title: str) -> Markup:
         f"header.verdict.{tone}",
         tag("p.about", tag("b", "gpufake"), tag("code", title) if title else None, machine),
         tag("h1", headline),
+        (tag("p.answer", with_micro_sign(f"{each}.")) for each in _answer(report) if each),
         (
             tag("p", each)
             for each in (detail, *who_ran(report), *_caveats(report), discarded_line(report))
@@ -41,7 +47,14 @@ def verdict(report: Report, title: str) -> Markup:
     )
 
 
-def _words(report: Report) -> tuple[str, str]:
+def _answer(report: Report) -> Iterator[str]:
+    yield fit(report)
+    if report.step is not None:
+        yield steps.speed(report.step) + " on each rank" * bool(report.world_size)
+        yield steps.bounds(report.step)
+
+
+def _words(report: Report, places: Places) -> tuple[str, str]:
     failure, status = report.failure, report.status
     errors = [each for each in report.findings if each.severity == "error"]
     if status == "unsupported":
@@ -55,12 +68,12 @@ def _words(report: Report) -> tuple[str, str]:
         device, exhaustion = failure.exhaustion
         return (
             f"The program runs out of memory on {device}",
-            f"{exhaustion.site} asks for {format_bytes(exhaustion.requested)} while "
+            f"{places(exhaustion.site)} asks for {format_bytes(exhaustion.requested)} while "
             f"{format_bytes(exhaustion.allocated)} is allocated.",
         )
     if failure is not None:
         cause = ": ".join(filter(None, (failure.type, failure.message.strip().partition("\n")[0])))
-        where = f" at {failure.frames[-1].site}" if failure.frames else ""
+        where = f" at {places(site)}" if (site := failing_line(failure)) else ""
         if status == "interrupted":
             return f"The run was interrupted{where}", f"{cause}. {_SO_FAR}"
         verb = "runs out of memory" if status == "out-of-memory" else "fails"
@@ -74,8 +87,9 @@ def _words(report: Report) -> tuple[str, str]:
         noun = "race" if all(each.streams for each in errors) else "error"
         return f"The program has {counted(len(errors), noun)}", _sentence(errors[0].message)
     kinds = {each.kind for each in report.findings}
+    grows = any((f.kind, f.severity) == GROWTH for f in report.findings)
     if report.limit is not None:
-        doubt = ", but it may not fit in memory" * ("may-not-fit" in kinds)
+        doubt = ", but it may not fit in memory" if "may-not-fit" in kinds else _GROWS * grows
         return f"No errors before --{report.limit} ended the run{doubt}", _SO_FAR
     if "out-of-memory" in kinds:
         return "The program runs, but only after an allocation fails", ""
@@ -83,6 +97,8 @@ def _words(report: Report) -> tuple[str, str]:
         return "The program did no GPU work", "It launched nothing and allocated nothing."
     if "may-not-fit" in kinds:
         return "The program runs, but may not fit in memory", ""
+    if grows:
+        return f"The program runs{_GROWS}", ""
     margin = " Some memory is estimated or left out; see the notes." if "estimate" in kinds else ""
     return "The program runs and fits in memory", f"No errors were found.{margin}"
 
@@ -106,29 +122,34 @@ def _caveats(report: Report) -> Iterator[str]:
     warnings = (each for each in own_findings(report) if each.severity == "warning")
     if count := sum(each.kind != "placeholder" for each in warnings):
         yield f"See the {counted(count, 'warning')} below."
+    if report.data_loading and report.data_loading.starves_gpu(report.predicted_seconds):
+        yield from loading_line(report.data_loading, report.predicted_seconds)
     if report.symbols:
         yield "Figures count sizes at their hints, and data-dependent ones at their upper bounds."
 
 
 def _figures(report: Report) -> Iterator[Markup]:
     fullest: DeviceReport = max(report.devices, key=lambda device: device.peak_allocated)
-    yield _figure(
+    if report.shortfall is not None:
+        fullest = report.shortfall.device
+    yield figure(
         "Peak memory" + (f", {fullest.name}" if len(report.devices) > 1 else ""),
         format_bytes(fullest.peak_allocated),
         f"{format_bytes(fullest.peak_reserved)} reserved, of {format_bytes(fullest.memory_bytes)}",
         bar(fullest.peak_reserved / fullest.memory_bytes),
     )
+    if (step := report.step) is not None:
+        low, high = map(format_time, step.range)
+        yield figure("Steady step", format_time(step.seconds), f"likely {low} to {high}")
     side = "host" if report.time.is_host_bound else "GPU"
     bound = f"bound by the {side}" if report.operations else ""
-    yield _figure("Predicted time", format_time(report.predicted_seconds), bound)
-    steps = (
+    yield figure(
+        "Whole run" if step else "Predicted time", format_time(report.predicted_seconds), bound
+    )
+    within = (
         f"in {counted(report.steps, 'optimizer step')}" if report.steps else "kernels and copies"
     )
-    yield _figure("Operations", f"{report.operations:,}", steps)
+    yield figure("Operations", f"{report.operations:,}", within)
     found = severities(report)
     counts = (counted(n, name) for name in SEVERITIES if (n := found.count(name)))
-    yield _figure("Findings", f"{len(found):,}", ", ".join(counts))
-
-
-def _figure(name: str, value: str, *details: str) -> Markup:
-    return tag("div", tag("dt", name), tag("dd.value", value), tag("dd", details))
+    yield figure("Findings", f"{len(found):,}", ", ".join(counts))

@@ -1,64 +1,9 @@
-// What the charts share: one stretch of time, its axis, zooming, panning and the tooltip.
+// What each chart has: a canvas with an axis of time, the steady step, and the keyboard's pick.
 
 const AXIS_HEIGHT = 24;
-const MIN_NANOSECONDS = 100;
 
-class View {
-  constructor(end) {
-    // The margin shows what happens at the very end.
-    this.limit = Math.max(end * 1.02, MIN_NANOSECONDS);
-    this.start = 0;
-    this.length = this.limit;
-    this.charts = [];
-  }
-
-  show(start, length) {
-    this.length = clamp(length, MIN_NANOSECONDS, this.limit);
-    this.start = clamp(start, 0, this.limit - this.length);
-    this.redraw();
-  }
-
-  // `anchor` is the share of the width that stays where it is.
-  zoom(factor, anchor = 0.5) {
-    const length = clamp(this.length / factor, MIN_NANOSECONDS, this.limit);
-    this.show(this.start + anchor * (this.length - length), length);
-  }
-
-  pan(share) {
-    this.show(this.start + share * this.length, this.length);
-  }
-
-  redraw() {
-    for (const chart of this.charts) chart.redraw();
-  }
-}
-
-function swatch(color) {
-  const element = document.createElement("i");
-  element.style.background = `var(--${color})`;
-  return element;
-}
-
-// Strings are appended as text nodes, never parsed.
-function elementOf(name, ...children) {
-  const element = document.createElement(name);
-  element.append(...children);
-  return element;
-}
-
-function showTooltip(rows, event) {
-  const tooltip = document.getElementById("tooltip");
-  tooltip.hidden = !rows;
-  if (!rows) return;
-  tooltip.replaceChildren(...rows.map((row) => elementOf("div", ...[row].flat())));
-  tooltip.style.left = "0";
-  const { width, height } = tooltip.getBoundingClientRect();
-  const below = event.clientY + 18;
-  tooltip.style.left = `${clamp(event.clientX + 12, 4, innerWidth - width - 20)}px`;
-  tooltip.style.top = `${below + height > innerHeight ? event.clientY - height - 10 : below}px`;
-}
-
-// A subclass gives `height`, `drawMargin()`, `drawPlot()` and `describe(x, y)`.
+// A subclass gives `height`, `drawMargin()`, `drawPlot()`, `describe(x, y)` and
+// `neighbour(pick, along, across)`. A pick has `start`, `end`, `top`, `height` and `rows`.
 class Chart {
   constructor(root, view) {
     this.root = root;
@@ -66,8 +11,7 @@ class Chart {
     this.canvas = root.querySelector("canvas");
     this.pen = this.canvas.getContext("2d");
     view.charts.push(this);
-    this.listenToButtons();
-    this.listenToPointers();
+    for (const listen of [listenToButtons, listenToKeys, listenToPointers]) listen(this);
     new ResizeObserver(() => this.redraw()).observe(root);
   }
 
@@ -75,6 +19,20 @@ class Chart {
   timeAt(x) { return this.view.start + this.shareAt(x) * this.view.length; }
   shareAt(x) { return clamp((x - this.margin) / this.plotWidth, 0, 1); }
   color(name) { return getComputedStyle(this.root).getPropertyValue(`--${name}`); }
+  get isProbed() { return this.view.probe?.chart === this; }
+  get pick() { return this.isProbed ? this.view.probe.pick : undefined; }
+
+  // The share of the width about which the keys zoom.
+  get anchor() {
+    return this.pick ? this.shareAt(this.x((this.pick.start + this.pick.end) / 2)) : 0.5;
+  }
+
+  // The left edge and width on the canvas, cut to just beyond it; null if it is out of view.
+  extent(start, end, least = 1) {
+    const [left, right] = [Math.max(this.x(start), this.margin - 4), this.x(end)];
+    if (right < this.margin || left > this.width) return null;
+    return [left, Math.max(Math.min(right, this.width + 4) - left, least)];
+  }
 
   redraw() {
     this.frame ??= requestAnimationFrame(() => {
@@ -99,11 +57,23 @@ class Chart {
     pen.beginPath();
     pen.rect(this.margin, 0, this.plotWidth, this.height);
     pen.clip();
+    if (view.step) this.drawStep();
     this.drawAxis();
     this.drawPlot();
+    this.drawPick();
+    if (this.isProbed) view.explain();
     const ends = [view.start, view.start + view.length];
     this.root.querySelector("output").textContent =
       view.length < view.limit ? ends.map((t) => formatTime(t, view.length / 100)).join(" to ") : "";
+  }
+
+  drawStep() {
+    const extent = this.extent(...this.view.step, 2);
+    if (!extent) return;
+    this.pen.fillStyle = this.color("step");
+    this.pen.fillRect(extent[0], 0, extent[1], this.height);
+    this.pen.fillStyle = this.color("good");
+    this.pen.fillRect(extent[0], 0, extent[1], 2);
   }
 
   drawAxis() {
@@ -129,60 +99,30 @@ class Chart {
     this.pen.fillText(text, left + 5, y);
   }
 
-  listenToButtons() {
+  movePick(along, across) {
     const { view } = this;
-    const zooms = { in: () => view.zoom(2), out: () => view.zoom(0.5), reset: () => view.zoom(0) };
-    for (const button of this.root.querySelectorAll("[data-zoom]")) {
-      button.addEventListener("click", zooms[button.dataset.zoom]);
-    }
-    const keys = {
-      "+": zooms.in, "=": zooms.in, "-": zooms.out, 0: zooms.reset,
-      ArrowLeft: () => view.pan(-0.2), ArrowRight: () => view.pan(0.2),
-    };
-    this.canvas.addEventListener("keydown", (event) => {
-      if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
-      event.preventDefault();
-      keys[event.key]();
-    });
+    const isInView = this.pick && view.includes(this.pick.start, this.pick.end);
+    const pick = this.neighbour(isInView ? this.pick : null, along, across);
+    if (!pick) return;
+    if (!view.includes(pick.start, pick.end)) view.show(pick.start - view.length / 2, view.length);
+    view.inspect({ chart: this, pick });
   }
 
-  listenToPointers() {
-    const { canvas, view } = this;
-    const pressed = new Map();
-    const explain = (event) => {
-      const isInside = event.offsetX >= this.margin;
-      showTooltip(isInside ? this.describe(event.offsetX, event.offsetY) : null, event);
-    };
-    canvas.addEventListener("pointerdown", (event) => {
-      canvas.setPointerCapture(event.pointerId);
-      pressed.set(event.pointerId, event.offsetX);
-      explain(event);
-    });
-    canvas.addEventListener("pointermove", (event) => {
-      if (!pressed.has(event.pointerId)) return explain(event);
-      const [from, to] = [pressed.get(event.pointerId), event.offsetX];
-      pressed.set(event.pointerId, to);
-      showTooltip(null);
-      const other = [...pressed].find(([id]) => id !== event.pointerId)?.[1];
-      if (other === undefined) view.pan((from - to) / this.plotWidth);
-      else if (from !== other && to !== other) {
-        view.zoom(Math.abs((to - other) / (from - other)), this.shareAt(other));
-      }
-    });
-    for (const ending of ["pointerup", "pointercancel"]) {
-      canvas.addEventListener(ending, (event) => pressed.delete(event.pointerId));
+  drawPick() {
+    const extent = this.pick && this.extent(this.pick.start, this.pick.end, 3);
+    if (!extent) return;
+    this.pen.strokeStyle = this.color("text");
+    this.pen.lineWidth = 2;
+    this.pen.strokeRect(extent[0], this.pick.top, extent[1], this.pick.height);
+  }
+
+  // The tooltip's rows, if there are any, and the place on the canvas that they are about.
+  explanation({ point, pick }) {
+    if (point) {
+      const [x, y] = point;
+      return { rows: x >= this.margin && this.describe(x, y), x, y };
     }
-    canvas.addEventListener("mouseleave", () => showTooltip(null));
-    canvas.addEventListener("dblclick", (event) => view.zoom(3, this.shareAt(event.offsetX)));
-    // A plain wheel is left to scroll the page.
-    canvas.addEventListener("wheel", (event) => {
-      if (event.ctrlKey || event.metaKey) {
-        view.zoom(Math.exp(-clamp(event.deltaY, -50, 50) / 100), this.shareAt(event.offsetX));
-      } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
-        view.pan(event.deltaX / this.plotWidth);
-      } else return;
-      event.preventDefault();
-      showTooltip(null);
-    }, { passive: false });
+    const extent = this.extent(pick.start, pick.end);
+    return { rows: extent && pick.rows, x: extent?.[0], y: pick.top + pick.height - 10 };
   }
 }

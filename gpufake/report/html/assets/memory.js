@@ -2,17 +2,20 @@
 // A level is [start, allocated, reserved, lowest, changes], and lasts until the next.
 
 const MEMORY_HEIGHT = 230;
+const HEADROOM = 1.14; // For the flags.
+
+// The top of a scale that holds all of a device's chart.
+function ceilingOf({ levels, failure, usable }) {
+  const wanted = failure ? Math.min(failure[1] + failure[2], 2 * usable) : 0;
+  const most = Math.max(wanted, ...levels.map((level) => Math.max(level[1], level[2])));
+  return (most > 0.7 * usable ? Math.max(most, usable) : most || 1) * HEADROOM;
+}
 
 class MemoryChart extends Chart {
-  constructor(root, view, memory) {
+  constructor(root, view, memory, ceiling) {
     super(root, view);
-    Object.assign(this, memory);
-    this.height = MEMORY_HEIGHT;
+    Object.assign(this, memory, { ceiling, height: MEMORY_HEIGHT });
     this.peak = this.highest(0, this.levels.length - 1);
-    const reserved = Math.max(...this.levels.map((level) => level[2]));
-    const wanted = this.failure ? this.failure[1] + this.failure[2] : 0;
-    const most = Math.max(reserved, this.levels[this.peak][1], Math.min(wanted, 2 * this.capacity));
-    this.ceiling = (most > 0.7 * this.capacity ? Math.max(most, this.capacity) : most || 1) * 1.14;
     for (const button of root.querySelectorAll("[data-grouping]")) {
       button.addEventListener("click", () => this.groupBy(button.dataset.grouping));
     }
@@ -30,10 +33,11 @@ class MemoryChart extends Chart {
       series.reduce((left, { bytes }) => left - bytes[at], level[1]));
     series.push({ name: names.at(-1), color: "series-rest", bytes: rest });
     this.series = series.filter(({ bytes }) => bytes.some((count) => count > 0));
-    const dashes = Object.assign(document.createElement("i"), { className: "key-reserved" });
+    const key = (className, text) => elementOf("span", Object.assign(elementOf("i"), { className }), text);
     this.root.querySelector(".legend").replaceChildren(
       ...this.series.map(({ name, color }) => elementOf("span", swatch(color), name)),
-      elementOf("span", dashes, "reserved"));
+      key("key-reserved", "reserved"),
+      ...(this.usable < this.ceiling ? [key("key-usable", this.capacity)] : []));
     for (const button of this.root.querySelectorAll("[data-grouping]")) {
       button.setAttribute("aria-pressed", button.dataset.grouping === choice);
     }
@@ -94,17 +98,13 @@ class MemoryChart extends Chart {
     pen.setLineDash([5, 3]);
     this.stroke(columns.map((at) => this.levels[at][2]), "dim");
     pen.setLineDash([]);
-    if (this.capacity < this.ceiling) {
-      this.stroke(columns.map(() => this.capacity), "error");
-      pen.fillStyle = this.color("error");
-      pen.fillText(`the GPU has ${formatBytes(this.capacity)}`, this.margin + 6, this.y(this.capacity) - 9);
-    }
+    if (this.usable < this.ceiling) this.stroke(columns.map(() => this.usable), "error");
     const [time, peak] = this.levels[this.peak];
     if (peak) this.mark(time, peak, peak, `peak ${formatBytes(peak)}`, "text");
     if (this.failure) {
-      const [when, size, held] = this.failure;
-      const top = Math.min(held + size, this.ceiling / 1.14);
-      this.mark(when, held, top, `${formatBytes(size)} more is refused`, "error");
+      const [when, size, reserved] = this.failure;
+      const top = Math.min(reserved + size, this.ceiling / HEADROOM);
+      this.mark(when, reserved, top, `${formatBytes(size)} more is refused`, "error");
     }
   }
 
@@ -134,9 +134,23 @@ class MemoryChart extends Chart {
   }
 
   describe(x) {
-    const at = this.levelOfColumn(Math.floor(x));
+    return this.describeLevel(this.levelOfColumn(Math.floor(x)), this.timeAt(x));
+  }
+
+  // The next level. The first is the highest in view.
+  neighbour(pick, along) {
+    const { levels, view } = this;
+    const index = pick
+      ? clamp(pick.index + along, 0, levels.length - 1)
+      : this.highest(this.levelOfColumn(this.margin), this.indexAt(view.start + view.length));
+    const [start, allocated] = levels[index];
+    const [top, end] = [this.y(allocated), levels[index + 1]?.[0] ?? view.limit];
+    return { index, start, end, top, height: this.y(0) - top, rows: this.describeLevel(index, start) };
+  }
+
+  describeLevel(at, time) {
     const [, allocated, reserved, lowest, changes] = this.levels[at];
-    const when = formatTime(this.timeAt(x), this.view.length / 1000);
+    const when = formatTime(time, this.view.length / 1000);
     const parts = this.series.filter(({ bytes }) => bytes[at]).reverse();
     return [
       `${formatBytes(allocated)} allocated at ${when}`,

@@ -20,18 +20,14 @@ class TimelineChart extends Chart {
     return AXIS_HEIGHT + (this.rows.indexOf(track) + 0.5) * ROW_HEIGHT;
   }
 
-  // The left edge and width on the canvas, cut to just beyond it; null if it is out of view.
-  extent(start, end, least = 1) {
-    const [left, right] = [Math.max(this.x(start), this.margin - 4), this.x(end)];
-    if (right < this.margin || left > this.width) return null;
-    return [left, Math.max(Math.min(right, this.width + 4) - left, least)];
-  }
-
   showRace(finding) {
     const { accesses } = this.data.races.find((race) => race.finding === finding);
     const start = Math.min(...accesses.map((access) => access[1]));
-    const length = Math.max(...accesses.map((access) => access[2])) - start;
-    this.view.show(start - length * 0.3, length * 1.6);
+    this.view.frame(start, Math.max(...accesses.map((access) => access[2])), 0.3);
+    this.reveal();
+  }
+
+  reveal() {
     this.canvas.scrollIntoView({ block: "center" });
     this.canvas.focus({ preventScroll: true });
   }
@@ -158,22 +154,50 @@ class TimelineChart extends Chart {
         if (away <= least) [nearest, least] = [[span, activity], away];
       }
     }
-    const races = this.data.races.filter((race) => race.accesses.some(([index, start, end]) =>
-      this.data.tracks[index] === track && distance(start, end) <= REACH + 2));
     const rows = [
       ...(nearest ? this.describeSpan(...nearest) : []),
-      ...races.slice(0, 3).flatMap(describeRace),
+      ...this.describeRaces(track, (start, end) => distance(start, end) <= REACH + 2),
     ];
     return rows.length ? rows : null;
+  }
+
+  // The next bar along a row, or the nearest in the next row. The first is on the first stream.
+  neighbour(pick, along, across) {
+    const rows = this.rows.filter((track) => Object.values(track.spans).some((each) => each.length));
+    const track = pick ? rows[rows.indexOf(pick.track) + across] : rows.find((each) => each.device) ?? rows[0];
+    if (!track) return null;
+    const bars = Object.entries(track.spans)
+      .flatMap(([activity, spans]) => spans.map((span) => [span, activity]))
+      .sort(([a], [b]) => a[0] - b[0]);
+    const time = Math.max(pick?.start ?? 0, this.view.start);
+    const index = track === pick?.track
+      ? clamp(pick.index + along, 0, bars.length - 1)
+      : bars.findIndex(([[start, length]]) => start + length > time);
+    const [span, activity] = bars.at(index);
+    const [start, end] = [span[0], span[0] + span[1]];
+    return {
+      track, index: index < 0 ? bars.length - 1 : index, start, end,
+      top: this.middleOf(track) - BAR_HEIGHT / 2, height: BAR_HEIGHT,
+      rows: [
+        ...this.describeSpan(span, activity),
+        ...this.describeRaces(track, (from, to) => from < end && to > start),
+      ],
+    };
+  }
+
+  describeRaces(track, isNear) {
+    const races = this.data.races.filter((race) => race.accesses.some(([index, start, end]) =>
+      this.data.tracks[index] === track && isNear(start, end)));
+    return races.slice(0, 3).flatMap(describeRace);
   }
 
   describeSpan([start, length, name, line, members, busy], activity) {
     const title = this.data.names[name];
     const when = `${formatTime(length)}, from ${formatTime(start, length / 10)}`;
-    const source = elementOf("code", this.data.lines[line]);
-    if (!members) return [[swatch(activity), title], source, when];
+    const source = this.data.lines[line].map((text) => elementOf("code", text));
+    if (!members) return [[swatch(activity), title], ...source, when];
     const heading = `${formatCount(members)} merged, which take ${formatTime(busy)} of ${when}`;
-    return [[swatch(activity), heading], `The longest is ${title}:`, source];
+    return [[swatch(activity), heading], `The longest is ${title}:`, ...source];
   }
 }
 
