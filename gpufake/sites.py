@@ -9,11 +9,12 @@ import sys
 import sysconfig
 import threading
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import itemgetter
 from types import CodeType, FrameType
+from typing import Any
 
 from gpufake.ids import Table
 
@@ -27,13 +28,17 @@ class Site:
     #: What events of this process call it. 0 is for no line.
     id: int = field(default=0, compare=False)
     #: For a line of an installed library, the innermost line of the user's own that led to it.
-    caller: Site | None = field(default=None, compare=False)
+    caller: Site | None = None
+    #: The user's lines that led to it when it first ran, innermost first.
+    first_callers: tuple[tuple[str, int], ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        own = f"{os.path.basename(self.file)}:{self.line}"
+        return own if self.caller is None else f"{self.caller} > {own}"
 
-    def to_dict(self) -> dict[str, str | int]:
-        return {"file": self.file, "line": self.line}
+    def to_dict(self) -> dict[str, Any]:
+        own: dict[str, Any] = {"file": self.file, "line": self.line}
+        return own if self.caller is None else own | {"caller": self.caller.to_dict()}
 
     def source(self) -> str:
         """The line's text; empty if it cannot be read."""
@@ -55,6 +60,7 @@ _RELAYS = frozenset({"numpy", "cupy", "cupyx", "torch", "triton", "gpufake_kerne
 #: The names that Python and PyTorch give to code of their own that is in no file.
 _UNSAVED = ("<frozen ", "<eval_with_key>")
 _MAX_CODE_OBJECTS = 20_000
+_MAX_CALLERS = 8
 _LONG_LINE_TABLE = 16_384
 _MAX_LONG_TABLES = 64
 
@@ -117,11 +123,22 @@ def is_own_file(filename: str) -> bool:
     return filename.startswith(_PACKAGE)
 
 
-def site_at(file: str, line: int, caller: Site | None = None) -> Site:
+def site_at(
+    file: str, line: int, caller: Site | None = None, frame: FrameType | None = None
+) -> Site:
     if (site := _sites.get((file, line, caller))) is None:
-        site = Site(file, line, next(_ids), caller)
+        outer = tuple(itertools.islice(_callers_of(frame), _MAX_CALLERS)) if frame else ()
+        site = Site(file, line, next(_ids), caller, outer)
         SITES.define(site.id, site)
     return _sites.setdefault((file, line, caller), site)
+
+
+def _callers_of(frame: FrameType) -> Iterator[tuple[str, int]]:
+    outer = None if installed_package(frame.f_code.co_filename) else frame.f_back
+    while outer is not None:
+        if is_user_file(file := outer.f_code.co_filename) and installed_package(file) is None:
+            yield file, _line_number(outer)
+        outer = outer.f_back
 
 
 def call_site() -> Site:
@@ -174,7 +191,9 @@ def has_lines(code: CodeType) -> bool:
 
 def line_of(frame: FrameType) -> Site | None:
     if is_user_file(file := frame.f_code.co_filename):
-        return None if _is_made_by_a_library(frame) else site_at(file, _line_number(frame))
+        if _is_made_by_a_library(frame):
+            return None
+        return site_at(file, _line_number(frame), frame=frame)
     origin_of = frame.f_globals.get(ORIGIN_OF_LINE)
     return None if origin_of is None else origin_of(_line_number(frame))
 

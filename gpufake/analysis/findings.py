@@ -18,7 +18,7 @@ from gpufake.machine.events import (
 )
 from gpufake.sites import Site
 
-_WAITS_OF_A_LOOP = 3
+WAITS_OF_A_LOOP = 3
 _IN_A_LOOP = (
     "Repeated waits leave the GPU idle until the host has enqueued more. "
     "If this line is in a loop and does not time it, keep results on the device until the loop "
@@ -109,7 +109,7 @@ class NoteAnalysis:
         findings = []
         waits: Counter[Site] = Counter()
         for (site, kind, severity, message), count in self._counts.items():
-            advice = _IN_A_LOOP if kind == "host-sync" and count >= _WAITS_OF_A_LOOP else ""
+            advice = _IN_A_LOOP if kind == "host-sync" and count >= WAITS_OF_A_LOOP else ""
             findings.append(Finding(kind, severity, message, (site,), count, advice=advice))
             waits[site] += count * (kind == "host-sync")
         message = "the host had already waited for all of this work"

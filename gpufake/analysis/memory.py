@@ -11,6 +11,7 @@ from gpufake.machine import events
 from gpufake.machine.compiled import shortcut
 from gpufake.machine.events import Allocate, Event, Free, Label, Launch
 from gpufake.machine.roles import Role
+from gpufake.machine.scopes import STEP_SHIFT
 from gpufake.sites import Site
 
 
@@ -26,6 +27,7 @@ class DeviceMemory:
     last_exhaustion: Exhaustion | None = None
     #: The allocation that first reached the peak.
     peak_site: Site | None = None
+    peak_scope: int = 0
     # What each site held at the peak, and its change since. A new peak costs only the sites that
     # changed, where a snapshot would cost all of them.
     at_peak: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
@@ -37,6 +39,10 @@ class DeviceMemory:
     #: is alive, so one that is labelled after the peak was part of it exactly if it is no later.
     latest: int = 0
     latest_at_peak: int = 0
+
+    @property
+    def peak_step(self) -> int:
+        return (self.peak_scope >> STEP_SHIFT) + 1
 
     def holders_at_peak(self) -> dict[Site, int]:
         """Bytes by allocating line, largest first."""
@@ -72,8 +78,8 @@ class DeviceMemory:
     def restart_headroom(self) -> None:
         self.headroom = Headroom(self.nccl_bytes)
 
-    def mark_peak(self, site: Site | None) -> None:
-        self.peak_allocated, self.peak_site = self.allocated, site
+    def mark_peak(self, site: Site | None, scope: int = 0) -> None:
+        self.peak_allocated, self.peak_site, self.peak_scope = self.allocated, site, scope
         self.reserved_at_peak, self.latest_at_peak = self.reserved, self.latest
         self.by_role_at_peak[:] = self.by_role
         for holder, change in self.since_peak.items():
@@ -100,7 +106,7 @@ class MemoryAnalysis:
                 device.since_peak[event.site] += event.nbytes
                 device.latest = event.storage
                 if device.allocated > device.peak_allocated:
-                    device.mark_peak(self._sites[event.site])
+                    device.mark_peak(self._sites[event.site], event.scope)
             elif type(event) is Free:
                 device = devices[event.device]
                 device.allocated -= event.nbytes

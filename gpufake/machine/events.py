@@ -101,6 +101,25 @@ class Replay(Call):
     begins: bool
 
 
+class Pass(Event):
+    """An outermost module, which has been called at this site, comes to its first operator."""
+
+    site: int
+    #: Tells modules apart while they live.
+    module: int
+    is_training: bool
+    #: Of its main input, or empty. Tokens are a matrix of integers.
+    shape: tuple[int, ...]
+    are_tokens: bool
+
+
+class Optimize(Event):
+    """An optimizer's step has ended."""
+
+    site: int
+    optimizer: int
+
+
 class Retire(Event):
     """The stream gets no more work."""
 

@@ -21,6 +21,7 @@ import numpy as np
 from gpufake.ids import Table
 from gpufake.machine.events import Begin, Event
 from gpufake.machine.log import Log, Tables
+from gpufake.machine.scopes import ModuleName
 from gpufake.machine.streams import StreamInfo
 from gpufake.meta.dtypes import BY_NAME, DType, record_type
 from gpufake.meta.layout import TensorMeta, tensor_meta
@@ -34,11 +35,12 @@ class _SiteIs(Event):
     file: bytes
     line: int
     caller: int | None
+    first_callers: tuple[tuple[bytes, int], ...]
 
 
 class _ModuleIs(Event):
     id: int
-    path: str
+    name: ModuleName
 
 
 class _StreamIs(Event):
@@ -98,7 +100,7 @@ class Writer:
         tables = log.tables
         self._tables: list[tuple[Table[Any], Any]] = [
             (tables.sites, self._define_site),
-            (tables.modules, lambda key, path: self._write(_ModuleIs(key, path))),
+            (tables.modules, lambda key, name: self._write(_ModuleIs(key, name))),
             (tables.streams, lambda key, info: self._write(_StreamIs(info))),
             (tables.plans, self._define_plan),
         ]
@@ -118,9 +120,9 @@ class Writer:
                 table.listener = None
 
     def _define_site(self, key: int, site: Site) -> None:
-        self._write(
-            _SiteIs(key, os.fsencode(site.file), site.line, site.caller.id if site.caller else None)
-        )
+        caller = site.caller.id if site.caller else None
+        outer = tuple((os.fsencode(file), line) for file, line in site.first_callers)
+        self._write(_SiteIs(key, os.fsencode(site.file), site.line, caller, outer))
 
     def _define_plan(self, key: int, plan: Plan) -> None:
         self._write(_PlanIs(*[getattr(plan, name) for name in _PlanIs.__struct_fields__]))
@@ -198,11 +200,13 @@ class Reader:
                 tables.plans.define(plan.id, plan)
             elif type(event) is _SiteIs:
                 caller = None if event.caller is None else tables.sites[event.caller]
-                tables.sites[event.id] = Site(os.fsdecode(event.file), event.line, event.id, caller)
+                outer = tuple((os.fsdecode(file), line) for file, line in event.first_callers)
+                site = Site(os.fsdecode(event.file), event.line, event.id, caller, outer)
+                tables.sites[event.id] = site
             elif type(event) is _StreamIs:
                 known = tables.streams.setdefault(event.info.id, event.info)
                 known.libraries.update(event.info.libraries)
             elif type(event) is _ModuleIs:
-                tables.modules[event.id] = event.path
+                tables.modules[event.id] = event.name
             else:
                 self.log.add(event)

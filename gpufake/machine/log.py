@@ -34,7 +34,7 @@ class Tables:
     """What the ids mean. Whoever needs a plan or a stream after its chunk must keep it."""
 
     sites: Table[Site] = field(default_factory=lambda: SITES)
-    modules: Table[str] = field(default_factory=lambda: scopes.MODULES)
+    modules: Table[scopes.ModuleName] = field(default_factory=lambda: scopes.MODULES)
     streams: Table[StreamInfo] = field(default_factory=Table)
     plans: Table[Plan] = field(default_factory=lambda: Table(_PLANS_KEPT))
 

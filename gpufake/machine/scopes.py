@@ -10,12 +10,19 @@ from gpufake.ids import Table
 
 # An id holds the step, the module's id and the phase, so a long run needs no table of scopes.
 STEP_SHIFT: Final = 32
-_MODULE_SHIFT: Final = 2
-PHASE_MASK: Final = (1 << _MODULE_SHIFT) - 1
+MODULE_SHIFT: Final = 2
+PHASE_MASK: Final = (1 << MODULE_SHIFT) - 1
 MODULE_MASK: Final = (1 << STEP_SHIFT) - 1 - PHASE_MASK
 
-#: Paths as `named_modules` gives them. Id 0 is for no module.
-MODULES: Table[str] = Table()
+
+class ModuleName(NamedTuple):
+    #: The class of the outermost module, and the name that its `named_modules` gives this one.
+    model: str
+    path: str
+
+
+#: Id 0 is for no module.
+MODULES: Table[ModuleName] = Table()
 #: Holds a front end's function that gives the id of the current scope, but for its step.
 finders: list[Callable[[], int]] = []
 
@@ -34,7 +41,7 @@ class Scope(NamedTuple):
     module: str | None
 
     @classmethod
-    def with_id(cls, scope: int, modules: Mapping[int, str]) -> Scope:
+    def with_id(cls, scope: int, modules: Mapping[int, ModuleName]) -> Scope:
         step, rest = divmod(scope, 1 << STEP_SHIFT)
-        module, phase = divmod(rest, 1 << _MODULE_SHIFT)
-        return cls(step, Phase(phase), modules.get(module))
+        module, phase = divmod(rest, 1 << MODULE_SHIFT)
+        return cls(step, Phase(phase), modules[module].path if module else None)

@@ -31,6 +31,7 @@ KINDS: Final = (
     "limit",
     "max-memory",
     "may-not-fit",
+    "memory-growth",
     "needless-sync",
     "no-steps",
     "out-of-bounds",

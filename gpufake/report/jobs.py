@@ -18,6 +18,7 @@ from gpufake.analysis.history.model import (
     Track,
 )
 from gpufake.analysis.memory_figures import PeakSplit
+from gpufake.analysis.steps.model import OTHER_RANKS, Step
 from gpufake.analysis.times import DeviceTime, PathShare, TimeBreakdown, added_up
 from gpufake.machine.ranks.calls import name_ranks
 from gpufake.machine.settings import MAX_GPUS
@@ -30,6 +31,7 @@ from gpufake.sites import UNKNOWN_SITE, Site
 _T = TypeVar("_T")
 _NO_MEMORY = MemoryCurve((Level(0.0, 0, 0, 0, 1, {}),), None)
 _MAX_PROCESSES_CHARTED = 16
+_SAME_PACE = 0.98
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ def merged(
         devices=tuple(devices),
         operations=sum(each.report.operations for each in parts),
         predicted_seconds=seconds,
+        step=_slowest_step(parts),
         time=replace(time, seconds=seconds, devices=times),
         findings=_alike_together([*found, (None, [*sharing, *findings])]),
         failure=failure and _renamed(failure, parts),
@@ -116,6 +119,14 @@ def merged(
         data_loading=worst(each.report.data_loading for each in parts),
         history=main.report.history and _history(parts, gpus, users),
     )
+
+
+def _slowest_step(parts: Sequence[Part]) -> Step | None:
+    """Ranks keep pace, so the one that waits least for others shows where the time goes."""
+    steps = [each.report.step for each in parts if each.report.step]
+    longest = max((each.seconds for each in steps), default=0.0)
+    slow = [each for each in steps if each.seconds >= _SAME_PACE * longest]
+    return max(slow, key=lambda s: s.seconds - s.by_bound.get(OTHER_RANKS, 0.0), default=None)
 
 
 def _process(part: Part) -> Process:

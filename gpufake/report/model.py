@@ -11,12 +11,14 @@ from typing import Any, Final, Literal
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.history.model import History
 from gpufake.analysis.memory_figures import PeakSplit
+from gpufake.analysis.steps.model import Step
 from gpufake.analysis.times import TimeBreakdown
 from gpufake.file_layer.layer import let_through
 from gpufake.report.failures import Failure
 from gpufake.report.files import write_atomically
 from gpufake.report.loading import DataLoading
 from gpufake.report.margins import Margin
+from gpufake.report.steps import step_document
 from gpufake.report.times import time_document
 from gpufake.sites import Site
 
@@ -46,12 +48,24 @@ class DeviceReport:
     idle_share: float = 1.0
     #: None if the figures were lost.
     margin: Margin | None = None
+    #: The optimizer step that was under way at the peak, counted from 1.
+    peak_step: int = 1
 
     @property
     def is_used(self) -> bool:
         return bool(
             self.peak_reserved or self.peak_allocated or self.kernel_seconds or self.peak_formula
         )
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    device: DeviceReport
+    requested: int
+    #: What the driver had left, after the CUDA context, NCCL and all that was reserved.
+    free: int
+    #: It is 0 if the program's own limit, or the allocator's rounding, refused the request.
+    short: int
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,8 @@ class Report:
     ranks_run: tuple[int, ...] = ()
     #: Only from `gpufake run`, and only if a DataLoader gave a batch. It is real time.
     data_loading: DataLoading | None = None
+    #: In a job, that of the slowest rank.
+    step: Step | None = None
 
     @property
     def status(self) -> str:
@@ -142,6 +158,24 @@ class Report:
         if self.limit is not None:
             return "limit"
         return "findings" if any(each.severity == "error" for each in self.findings) else "ok"
+
+    @property
+    def shortfall(self) -> Shortfall | None:
+        """If the run ended for lack of memory."""
+        if self.failure is None or self.failure.exhaustion is None:
+            return None
+        name, exhaustion = self.failure.exhaustion
+        device = next((each for each in self.devices if each.name == name), None)
+        if device is None or device.margin is None:
+            return None
+        requested, reserved = int(exhaustion.requested), int(exhaustion.reserved)
+        # Other processes on the GPU hold the rest of its figure.
+        own = [d for p in self.processes for d in p.devices if d.name == name]
+        others = device.peak_reserved - max(
+            (d.peak_reserved for d in own), default=device.peak_reserved
+        )
+        free = max(device.margin.usable_bytes - reserved - max(others, 0), 0)
+        return Shortfall(device, requested, free, max(requested - free, 0))
 
     @property
     def near_miss(self) -> tuple[int, Margin] | None:
@@ -166,6 +200,8 @@ class Report:
             "predicted_seconds": self.predicted_seconds,
             "time_model": "cost model",
             "time": time_document(self.time),
+            "step": self.step and step_document(self.step),
+            "modules": [each._asdict() for each in self.step.modules] if self.step else [],
             "data_loading": self.data_loading and self.data_loading.to_dict(self.predicted_seconds),
             "devices": [_device(device) for device in self.devices],
             "world_size": self.world_size,
@@ -175,7 +211,7 @@ class Report:
             "symbols": [_statement(each, "name", "description") for each in self.symbols],
             "guards": [_statement(each, "condition", "kind") for each in self.guards],
             "discarded": self.discarded and _discarded(self.discarded),
-            "error": self.failure and _failure(self.failure, self.near_miss is not None),
+            "error": self.failure and _failure(self.failure, self),
         }
 
     def to_html(self, title: str = "") -> str:
@@ -253,7 +289,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _failure(failure: Failure, is_near_miss: bool) -> dict[str, Any]:
+def _failure(failure: Failure, report: Report) -> dict[str, Any]:
     out_of_memory = None
     if failure.exhaustion is not None:
         device, exhaustion = failure.exhaustion
@@ -264,7 +300,9 @@ def _failure(failure: Failure, is_near_miss: bool) -> dict[str, Any]:
             "allocated": int(exhaustion.allocated),
             "reserved": int(exhaustion.reserved),
             "holders": _holders(exhaustion.holders),
-            "is_near_miss": is_near_miss,
+            "is_near_miss": report.near_miss is not None,
+            "free": report.shortfall and report.shortfall.free,
+            "short": report.shortfall and report.shortfall.short,
         }
     return {
         "type": failure.type,

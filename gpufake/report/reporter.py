@@ -11,12 +11,14 @@ from gpufake.analysis.history.recorder import Recorder
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.analysis.races import RaceAnalysis
 from gpufake.analysis.races.host import HostRaceAnalysis
+from gpufake.analysis.steps.analysis import StepAnalysis
 from gpufake.analysis.timeline import Timeline
 from gpufake.analysis.times import DeviceTime
 from gpufake.machine.log import Log
 from gpufake.machine.profiles import GpuProfile
 from gpufake.report.accepting import accepted_by_comments
 from gpufake.report.failures import Failure
+from gpufake.report.growth import growth_findings
 from gpufake.report.loading import DataLoading
 from gpufake.report.margins import Margin
 from gpufake.report.model import DeviceReport, Report
@@ -32,19 +34,21 @@ class Reporter:
         self._tables = tables = log.tables
         self.memory = MemoryAnalysis(len(profiles), tables.sites)
         self.clock = ClockAnalysis(profiles, tables)
+        self.steps = StepAnalysis(self.clock, self.memory, tables)
         self.notes = NoteAnalysis(tables.sites)
         self.races = RaceAnalysis(tables)
         self._host_races = HostRaceAnalysis(tables)
         self._recorder: Recorder | None = None
         self.trace: Timeline | None = None
         self.data_loading: DataLoading | None = None
-        self.analyses = self.memory, self.clock, self.notes, self.races, self._host_races
+        self._restarted = self.clock, self.steps, self.notes, self.races, self._host_races
+        self.analyses = self.memory, *self._restarted
         log.consumers += self.analyses
 
     def restart(self) -> None:
         for device in self.memory.devices:
             device.restart()
-        for each in (self.clock, self.notes, self.races, self._host_races):
+        for each in self._restarted:
             each.restart()
         self._recorder = self.trace = self.races.verdicts.watcher = None
 
@@ -76,6 +80,7 @@ class Reporter:
             operations=time.launches,
             predicted_seconds=time.seconds,
             time=time,
+            step=steady.step if (steady := self.steps.steady()) else None,
             findings=findings,
             history=self._recorder.history(findings) if self._recorder else None,
             failure=failure,
@@ -94,6 +99,9 @@ class Reporter:
             for index in range(len(self.profiles)):
                 site = self.memory.devices[index].peak_site or UNKNOWN_SITE
                 findings += self.margin(index).findings(f"cuda:{index}", site)
+        if (steady := self.steps.steady()) and steady.growth:
+            spare = self.margin(steady.growth.device).spare_bytes
+            findings += growth_findings(steady, spare, self._tables.sites)
         return accepted_by_comments(findings)
 
     def margin(self, index: int) -> Margin:
@@ -119,6 +127,7 @@ class Reporter:
             kernel_seconds=time.kernel_seconds,
             idle_share=time.idle_share,
             peak_site=memory.peak_site,
+            peak_step=memory.peak_step,
             peak_holders=memory.holders_at_peak(),
             peak_split=memory.split() if self.memory.has_labels else None,
             margin=self.margin(index),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -13,12 +12,14 @@ from gpufake.analysis.memory_figures import PeakSplit
 from gpufake.analysis.times import Spread
 from gpufake.machine import torchrun
 from gpufake.machine.ranks.calls import name_ranks
+from gpufake.report.answer import answer, breakdown, is_noise, lack
 from gpufake.report.failures import Failure
 from gpufake.report.formatting import counted, format_bytes, plain_line
 from gpufake.report.loading import loading_line
 from gpufake.report.ranks import like_devices, ranks_of, who_ran
-from gpufake.report.times import path_rows, verdict, with_range
-from gpufake.sites import Site
+from gpufake.report.tables import MAX_SOURCE_WIDTH, site_table
+from gpufake.report.times import basis_lines, path_rows, verdict, with_range
+from gpufake.sites import Site, is_users_own
 from gpufake.symbolic.errors import NO_HINT
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ _MAX_ROWS = 5
 _MAX_PLACES = 12
 _MAX_FILES = 3
 _MAX_DEVICES_IN_DETAIL = 4
-_MAX_SOURCE_WIDTH = 60
 _MAX_REMARK_WIDTH = 60
 _MAX_LINE_WIDTH = 400
 _SEVERITIES = ("note", "warning", "error")
@@ -87,13 +87,16 @@ FIGURE_CAVEATS = {
 
 def summary(report: Report) -> str:
     """Its length is bounded, however many lines the program has. The worst news comes last."""
+    told = [each for each in report.findings if not is_noise(each, report)]
     sections = [
+        answer(report),
+        breakdown(report.step),
         _overview(report),
         _times(report),
         _symbols(report),
         _accepted(report),
         [discarded_line(report)],
-        *_findings(report.findings, report.failure, _SEVERITIES),
+        *_findings(told, report.failure, _SEVERITIES),
         _failure(report),
     ]
     return _join([*sections, [f"gpufake: {_ending(report)}"]])
@@ -161,10 +164,11 @@ def _overview(report: Report) -> Iterator[str]:
         yield _device_heading(device, title, report.time.kernel_spread)
         if device.peak_formula is not None:
             yield f"  At any sizes, the peak is {device.peak_formula} bytes."
-        if device in fullest and device.peak_split is not None:
+        if device in fullest and device.peak_split and device.peak_split.parameters:
             yield from _split(device.peak_split)
         if device in fullest and device.peak_site is not None:
-            yield f"  The peak is reached at {device.peak_site}, and held by:"
+            step = f" in step {device.peak_step:,}" * (device.peak_step <= (report.steps or 0))
+            yield f"  The peak is reached{step} at {device.peak_site}, and held by:"
             yield from _holders(device.peak_holders)
 
 
@@ -172,8 +176,10 @@ def _times(report: Report) -> Iterator[str]:
     if any(finding.message == NO_HINT for finding in report.findings):
         yield "The times leave out sizes with no hint, so they cannot say what bounds the run."
     elif report.time.launches:
-        yield from verdict(report.time)
-        yield from _table(path_rows(report.time))
+        yield from basis_lines(report.time)
+        if report.step is None:
+            yield from verdict(report.time)
+            yield from site_table(path_rows(report.time))
         yield from loading_line(report.data_loading, report.predicted_seconds)
 
 
@@ -225,7 +231,7 @@ def _split(split: PeakSplit) -> Iterator[str]:
 
 
 def _holders(held: Mapping[Site, int]) -> Iterator[str]:
-    yield from _table([(site, format_bytes(n)) for site, n in islice(held.items(), _MAX_ROWS)])
+    yield from site_table([(site, format_bytes(n)) for site, n in islice(held.items(), _MAX_ROWS)])
     if rest := list(held.values())[_MAX_ROWS:]:
         yield f"  and {format_bytes(sum(rest))} by {counted(len(rest), 'more line')}"
 
@@ -240,7 +246,7 @@ def discarded_line(report: Report) -> str:
     if (discarded := report.discarded) is None or not discarded.count:
         return ""
     names = [
-        each if len(each) <= _MAX_SOURCE_WIDTH else f"...{each[3 - _MAX_SOURCE_WIDTH :]}"
+        each if len(each) <= MAX_SOURCE_WIDTH else f"...{each[3 - MAX_SOURCE_WIDTH :]}"
         for each in discarded.files[:_MAX_FILES]
     ]
     more = f" and {discarded.count - len(names):,} more" * (discarded.count > len(names))
@@ -277,7 +283,7 @@ def _in_full(finding: Finding) -> Iterator[str]:
     yield f"{finding.severity}{ranks}: {finding.message}{times}"
     remarks = finding.remarks or [""] * len(finding.locations)
     rows = list(zip(finding.locations, remarks, strict=True))
-    yield from _table(rows[:_MAX_PLACES])
+    yield from site_table(rows[:_MAX_PLACES])
     if len(rows) > _MAX_PLACES:
         yield f"  and {len(rows) - _MAX_PLACES:,} more; the JSON report lists them all"
     yield from _advice([finding.advice])
@@ -304,7 +310,7 @@ def _group(findings: list[Finding]) -> Iterator[str]:
         remark = finding.message.removeprefix(already_said).strip()
         remark += f" ({finding.count:,} times)" if finding.count > 1 and len(findings) > 1 else ""
         rows += [(site, remark.lstrip()) for site in finding.locations]
-    yield from _table(rows)
+    yield from site_table(rows)
     if len(findings) > _MAX_ROWS:
         yield f"  and {len(findings) - _MAX_ROWS:,} more; the JSON report lists them all"
     yield from _advice([advice, *(each.advice for each in findings)])
@@ -318,7 +324,14 @@ def _failure(report: Report) -> Iterator[str]:
     if failure.exhaustion is not None:
         device, exhaustion = failure.exhaustion
         yield f"error: {device} is out of memory{where}"
-        yield from _table([(exhaustion.site, f"asks for {format_bytes(exhaustion.requested)}")])
+        yield from site_table([(exhaustion.site, f"asks for {format_bytes(exhaustion.requested)}")])
+        if (shortfall := report.shortfall) and (margin := shortfall.device.margin):
+            total, taken = shortfall.device.memory_bytes, margin.context_bytes + margin.nccl_bytes
+            yield (
+                f"  Of the GPU's {format_bytes(total)}, the CUDA context"
+                f"{' and NCCL take' if margin.nccl_bytes else ' takes'} {format_bytes(taken)}; "
+                f"{lack(shortfall)}."
+            )
         yield (
             f"  {format_bytes(exhaustion.reserved)} was reserved then, and "
             f"{format_bytes(exhaustion.allocated)} allocated"
@@ -329,7 +342,9 @@ def _failure(report: Report) -> Iterator[str]:
         label = "interrupted" if failure.status == "interrupted" else "error"
         first_line = failure.message.strip().partition("\n")[0]
         yield ": ".join(filter(None, (label + where, failure.type, first_line)))
-        yield from _table([(frame.site, "") for frame in failure.frames[-1:]])
+        own = [each for each in failure.frames if is_users_own(each.site)]
+        innermost = dict.fromkeys(each.site for each in [*own[-1:], *failure.frames[-1:]])
+        yield from site_table([(site, "") for site in innermost])
     if hint := failure_hint(report):
         yield f"  {hint}"
 
@@ -361,33 +376,16 @@ def _why_refused(failure: Failure, report: Report) -> str:
     """Without this, the figures would seem to leave room for the request."""
     if failure.exhaustion is None:
         return ""
-    name, exhaustion = failure.exhaustion
+    exhaustion = failure.exhaustion[1]
     if (unused := exhaustion.reserved - exhaustion.allocated) >= exhaustion.requested:
         return (
             f"The memory is fragmented: {format_bytes(unused)} is reserved and unused, "
             "but in pieces that cannot serve this request."
         )
-    if report.near_miss is not None:
+    if report.shortfall is None or report.shortfall.short:
         return ""
-    total = next(each.memory_bytes for each in report.devices if each.name == str(name))
-    if exhaustion.reserved + exhaustion.requested > total:
-        return ""
-    return (
-        f"Not all of the GPU's {format_bytes(total)} can be reserved: the CUDA context takes a "
-        "share, as NCCL does, and any limit that the program sets applies."
-    )
+    return "The allocator rounds the request up, and any limit that the program sets applies."
 
 
 def _is_listed(failure: Failure, report: Report) -> bool:
     return any(finding.message == failure.message for finding in report.findings)
-
-
-def _table(rows: Sequence[tuple[Site, str]]) -> Iterator[str]:
-    """Aligned rows of a place, its source and a remark."""
-    files = {site.file for site, _ in rows}
-    names_differ = len(files) == len(set(map(os.path.basename, files)))
-    places = [str(site) if names_differ else f"{site.file}:{site.line}" for site, _ in rows]
-    sources = [plain_line(site.source(), _MAX_SOURCE_WIDTH) for site, _ in rows]
-    place_width, source_width = (max(map(len, column), default=0) for column in (places, sources))
-    for place, source, (_, remark) in zip(places, sources, rows, strict=True):
-        yield f"  {place:{place_width}}  {source:{source_width}}  {remark}".rstrip()

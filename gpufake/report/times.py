@@ -36,18 +36,21 @@ def _spent(spent: Spent) -> dict[str, Any]:
     return {"count": spent.launches, "seconds": spent.seconds, "basis": spent.basis.value}
 
 
-def verdict(times: TimeBreakdown) -> Iterator[str]:
-    """It ends with the heading of `path_rows`."""
+def basis_lines(times: TimeBreakdown) -> Iterator[str]:
     shares = times.basis_shares().items()
     yield "GPU times: " + ", ".join(f"{share:.0%} {basis.value}" for basis, share in shares)
     yield "  Four real times in five should lie within the ranges."
+    if times.is_host_bound:
+        yield f"  The host's times are rough: they are from {times.host_basis}."
+
+
+def verdict(times: TimeBreakdown) -> Iterator[str]:
+    """For a run with no steady step. It ends with the heading of `path_rows`."""
     operations = islice(times.by_operation.items(), _MAX_ROWS)
     yield "  Most time: " + ", ".join(
         f"{name} {with_range(spent.seconds, [spent.seconds * n for n in times.spreads[name]])}"
         for name, spent in operations
     )
-    if times.is_host_bound:
-        yield f"  The host's times are rough: they are from {times.host_basis}."
     host = times.path_totals.host_seconds / times.seconds
     side, share = ("host", host) if times.is_host_bound else ("GPU", 1 - host)
     yield f"  Bound by the {side}, which has {share:.0%} of the critical path. Its longest lines:"

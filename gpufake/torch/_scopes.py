@@ -1,27 +1,35 @@
-"""Names modules and counts steps, for the scopes that the shim's scopes.h finds."""
+"""Names modules, and logs passes and steps, for the scopes that the shim's scopes.h finds."""
 
 from __future__ import annotations
 
 import itertools
 import weakref
+from types import FrameType
 from typing import Any
 
+import torch
 from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gpufake.machine import scopes
 from gpufake.machine.compiled import SHARED
+from gpufake.machine.events import Optimize, Pass
 from gpufake.machine.runtime import ACTIVE
+from gpufake.machine.scopes import ModuleName
+from gpufake.sites import UNKNOWN_SITE, call_site, is_user_file, line_of
 from gpufake.torch import _steps
 from gpufake.torch._state import native
 
+_MAIN_INPUTS = ("input_ids", "decoder_input_ids", "inputs_embeds", "pixel_values")
+_MAX_INPUTS = 32
+_TOKEN_TYPES = (torch.int64, torch.int32)
 #: The id of each module's path. By the module's own id, since it may define equality.
 _ids: dict[int, int] = {}
 _references: dict[int, weakref.ref[Module]] = {}
 #: By a module's id, the classes of modules that it has called and does not hold.
 _unheld: dict[int, set[type]] = {}
-_path_ids: dict[str, int] = {}
+_path_ids: dict[ModuleName, int] = {}
 _new_ids = itertools.count(1)
 
 
@@ -31,6 +39,7 @@ def follow() -> None:
         optimizer_step=Optimizer.profile_hook_step(print).__code__,
         module_ids=_ids,
         name_modules=_name_modules,
+        begin_pass=_begin_pass,
     )
     scopes.finders.append(native.current_scope)
     _steps.listeners.insert(0, _count_step)
@@ -40,6 +49,38 @@ def follow() -> None:
 def _count_step() -> None:
     if ACTIVE.runtime is not None:
         ACTIVE.runtime.log.step += 1
+        ACTIVE.runtime.log.append(Optimize(call_site().id, _steps.latest[0]))
+
+
+def _begin_pass(frame: FrameType) -> None:
+    """`frame` is that of an outermost module's call. The shim reads this flag as "has begun"."""
+    frame.f_trace_lines = False
+    if ACTIVE.runtime is None:
+        return
+    names, outer = frame.f_locals, frame.f_back
+    while outer is not None and not is_user_file(outer.f_code.co_filename):
+        outer = outer.f_back
+    site, module = (outer and line_of(outer)) or UNKNOWN_SITE, names["self"]
+    with torch._C.DisableTorchFunction():
+        given = _main_input([names["args"], names["kwargs"]])
+        shape = () if given is None else tuple(given.shape)
+        are_tokens = given is not None and len(shape) == 2 and given.dtype in _TOKEN_TYPES
+    if not all(type(each) is int for each in shape):
+        shape, are_tokens = (), False
+    is_training = bool(vars(module).get("training"))
+    ACTIVE.runtime.log.append(Pass(site.id, id(module), is_training, shape, are_tokens))
+
+
+def _main_input(given: object, depth: int = 3) -> torch.Tensor | None:
+    """The first tensor with a batch, or the one whose name says that it is."""
+    if isinstance(given, torch.Tensor):
+        return given if given.ndim and not given.is_nested else None
+    if isinstance(given, dict):
+        given = [*(dict.get(given, name) for name in _MAIN_INPUTS), *dict.values(given)]
+    if depth and isinstance(given, list | tuple):
+        found = (_main_input(each, depth - 1) for each in given[:_MAX_INPUTS])
+        return next((each for each in found if each is not None), None)
+    return None
 
 
 def _name_modules(calling: list[Module]) -> int:
@@ -48,7 +89,7 @@ def _name_modules(calling: list[Module]) -> int:
     A module that runs by itself keeps a name that it has, as a checkpointed one does.
     """
     if id(calling[-1]) not in _ids:
-        _name_all(calling[-1], "", set())
+        _name_all(calling[-1], ModuleName(type(calling[-1]).__name__, ""), set())
     owner = next(each for each in calling if id(each) in _ids)
     if owner is not calling[0]:  # It was added later, or belongs to none.
         path, unheld = scopes.MODULES[_ids[id(owner)]], _unheld.setdefault(id(owner), set())
@@ -61,7 +102,7 @@ def _name_modules(calling: list[Module]) -> int:
     return _ids[id(calling[0])]
 
 
-def _name_all(module: Module, path: str, seen: set[int]) -> None:
+def _name_all(module: Module, path: ModuleName, seen: set[int]) -> None:
     """As `named_modules` does, which would hash them."""
     seen.add(key := id(module))
     if path not in _path_ids:
@@ -72,7 +113,7 @@ def _name_all(module: Module, path: str, seen: set[int]) -> None:
     _ids[key] = _path_ids[path]
     for name, child in list(module._modules.items()):
         if isinstance(child, Module) and id(child) not in seen:
-            _name_all(child, f"{path}.{name}" if path else name, seen)
+            _name_all(child, path._replace(path=f"{path.path}.{name}".removeprefix(".")), seen)
 
 
 def _forget(key: int, tables: tuple[dict[int, Any], ...] = (_ids, _references, _unheld)) -> None:

@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 
 #: Each is called after every step.
 listeners: list[Callable[[], None]] = []
+#: Holds the id of the optimizer that stepped last.
+latest = [0]
 #: Every optimizer that is alive. By id, since one may define equality.
 optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _stepped_once: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -23,6 +25,7 @@ def after_step(optimizer: Any, *_: object) -> None:
     if not any(each is optimizer for each in enclosing):
         stepped = _stepped_twice if id(optimizer) in _stepped_once else _stepped_once
         stepped[id(optimizer)] = optimizer
+    latest[0] = id(optimizer)
     for listener in () if enclosing else listeners:
         listener()
 

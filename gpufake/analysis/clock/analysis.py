@@ -21,6 +21,7 @@ from gpufake.analysis.clock.course import (
 )
 from gpufake.analysis.clock.device import DeviceClock
 from gpufake.analysis.clock.host import QUEUE_DEPTH, HostTimes
+from gpufake.analysis.clock.ledger import HOST_ONLY, WAIT_FOR_RANKS, Ledger
 from gpufake.analysis.clock.moments import TIME, Moment, bare, later, summarise
 from gpufake.analysis.history.model import Arrow
 from gpufake.analysis.times import TimeBreakdown
@@ -51,7 +52,8 @@ class ClockAnalysis:
 
     def __init__(self, profiles: Sequence[GpuProfile], tables: Tables) -> None:
         self._tables, self._captions = tables, Captions()
-        self._devices = [DeviceClock(profile, self._captions) for profile in profiles]
+        self.profile, self.ledger = profiles[0], Ledger()
+        self._devices = [DeviceClock(each, self._captions, self.ledger.work) for each in profiles]
         self._queue_is_full = self._captions[_QUEUE_IS_FULL, HOST_SYNC]
         self.listeners: list[Listener] = []
         #: What they have yet to hear, if there are any.
@@ -77,6 +79,17 @@ class ClockAnalysis:
         """The time from which the report counts."""
         return self._start
 
+    @property
+    def allocation_seconds(self) -> float:
+        return self._host_times.allocation
+
+    def timed_plans(self) -> set[int]:
+        return {plan for each in self._devices for plan in each.timings}
+
+    def launches_of(self, site: int, name: str) -> int:
+        operations = (each for device in self._devices for each in device.operations.values())
+        return sum(o.tally[site][0] for o in operations if o.name == name and site in o.tally)
+
     def time_of(self, mark: int) -> float:
         """A forked child does not know its parent's marks, which came before its start."""
         return float(self._marks[mark].moment[TIME]) if mark in self._marks else self._start
@@ -101,11 +114,12 @@ class ClockAnalysis:
         self._waiting = 0.0
         self._leader = None
         self.listeners.clear()
+        self.ledger.clear()
         for device in self._devices:
             device.restart(self._now)
 
     def refit(self, profile: GpuProfile) -> None:
-        self._host_times = HostTimes(profile)
+        self.profile, self._host_times = profile, HostTimes(profile)
         for device in self._devices:
             device.refit(profile)
 
@@ -162,6 +176,7 @@ class ClockAnalysis:
                     start, end = end, end + seconds
                     done = done, end, site, demand
                     queue.append(done)
+                    self.ledger.call(event, event.plan, stream.device, start, end, called, now)
                     if course:
                         course.span_fields += (
                             event, HOST, captions[1], site, called, now,
@@ -174,6 +189,7 @@ class ClockAnalysis:
                         course.change_fields += event, host[1], end
                     if kind is Allocate:
                         now += allocation
+                    self.ledger.change(event)
             return None
         finally:
             self._host, self._now, device.busy_until = host, now, end
@@ -195,6 +211,9 @@ class ClockAnalysis:
                 self._course.change_fields += event, self._host[TIME], busy_until
             if type(event) is Allocate:
                 self._now += self._host_times.allocation
+            self.ledger.change(event)
+        elif type(event) is events.Pass or type(event) is events.Optimize:
+            self.ledger.mark(event)
         elif type(event) is events.Record or type(event) is events.Wait:
             self._order(event)
         elif type(event) is events.Forget:
@@ -221,6 +240,8 @@ class ClockAnalysis:
         start = self._now
         self._now += seconds
         self._host = self._host, self._now, ~call.site
+        if seconds:
+            self.ledger.call(call, HOST_ONLY, 0, self._now, self._now, start, self._now)
         if self._course and seconds:
             self._show(call, HOST, (name, ENQUEUE), start, self._now)
 
@@ -247,6 +268,7 @@ class ClockAnalysis:
             self._now = called + on_host + self._enter(event.scope, in_module)
         self._host = self._host, self._now, ~site
         start, done = device.run(stream, self._host, site, demand)
+        self.ledger.call(event, event.plan, stream.device, start, done[TIME], called, self._now)
         if self._course:
             if self._now > called:
                 self._course.span_fields += event, HOST, captions[1], site, called, self._now
@@ -297,6 +319,8 @@ class ClockAnalysis:
         self._leader = None
         if event.stream is None:
             self._waiting += max(event.until - self._now, 0.0)
+            end = max(event.until, self._now)
+            self.ledger.call(event, WAIT_FOR_RANKS, 0, self._now, end, end, end)
             self._block(event, _FOR_RANKS, (self._host, event.until, ~event.site))
             return
         stream = self._tables.streams[event.stream]
@@ -308,6 +332,8 @@ class ClockAnalysis:
                 0
             ]
         if end > start[TIME]:
+            now = self._now
+            self.ledger.call(event, WAIT_FOR_RANKS, stream.device, start[TIME], end, now, now)
             self._show(event, stream.id, (_FOR_RANKS, EVENT), start[TIME], end)
             device.extend(stream, (start, end, event.site))
 
@@ -321,6 +347,7 @@ class ClockAnalysis:
     def _replay(self, event: events.Replay) -> None:
         self._leader = None
         if event.begins:
+            self.ledger.mark(event)
             self._call(event, "graph launch", self._host_times.graph_launch)
             self._replaying.add(event.thread)
         else:

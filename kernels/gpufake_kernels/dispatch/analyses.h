@@ -107,7 +107,7 @@ Ref count_memory(py::Arguments call) {
       changes.latest = event.get<"storage">();
       if (changes.allocated <= changes.peak) continue;
       Ref site = Ref::own(PyObject_GetItem(analysis.get<"_sites">(), event.get<"site">()));
-      changes.commit().call<"mark_peak">(site);
+      changes.commit().call<"mark_peak">(site, event.get<"scope">());
     } else if (Ref role = event.get<"role">(); is_label) {
       changes.add_to_role(role, nbytes);
       if (event.number<"storage">() > changes.latest_at_peak) continue;
@@ -138,6 +138,40 @@ void extend(const Ref& list, std::initializer_list<PyObject*> items) {
   for (PyObject* item : items) Ref::check(PyList_Append(list, item));
 }
 
+// `Ledger.call` and `Ledger.change`, for many rows at once.
+class LedgerRows {
+ public:
+  explicit LedgerRows(Ref ledger)
+      : ledger_(std::move(ledger)), change_count_(ledger_.number<"change_count">()) {}
+
+  void call(std::initializer_list<double> fields) {
+    calls_.insert(calls_.end(), fields);
+    calls_.push_back(change_count_);
+  }
+
+  void change(const Ref& event, int64_t scope, int sign) {
+    auto number = [](const Ref& value) { return double(value.integer()); };
+    changes_.insert(changes_.end(), {double(scope), number(event.get<"site">()), number(event.get<"storage">()),
+                                     number(event.get<"device">()), sign * number(event.get<"nbytes">())});
+    ++change_count_;
+  }
+
+  void commit() {
+    append(ledger_.get<"calls">(), calls_);
+    append(ledger_.get<"changes">(), changes_);
+  }
+
+ private:
+  static void append(const Ref& array, const std::vector<double>& fields) {
+    auto* bytes = reinterpret_cast<const char*>(fields.data());
+    array.call<"frombytes">(Ref::own(PyBytes_FromStringAndSize(bytes, fields.size() * sizeof(double))));
+  }
+
+  Ref ledger_;
+  int64_t change_count_;
+  std::vector<double> calls_, changes_;
+};
+
 // `ClockAnalysis._follow`
 Ref follow_stream(py::Arguments call) {
   Ref clock = call[0], event = call[1], leader = event.get<"stream">();
@@ -153,15 +187,18 @@ Ref follow_stream(py::Arguments call) {
   int64_t depth = queue.number<"maxlen">(), scope = clock.number<"_scope">();
   int64_t modules = py::shared<"MODULE_MASK">().integer(), phases = py::shared<"PHASE_MASK">().integer();
   Ref new_scope = clock.get<"_host_times">().get<"new_scope">();
+  LedgerRows rows(clock.get<"ledger">());
 
   for (; event; event = next_of(call[2])) {
     if (!event.is_instance_of(py::shared<"Launch">())) {
       bool is_new = event.is_instance_of(py::shared<"Allocate">());
-      bool is_change = is_new || event.is_instance_of(py::shared<"Free">()) ||
-                       event.is_instance_of(py::shared<"Label">());
+      bool is_free = event.is_instance_of(py::shared<"Free">());
+      bool is_change = is_new || is_free || event.is_instance_of(py::shared<"Label">());
       if (!is_change || (changes && !event.get<"device">().compare(Py_EQ, index))) break;
       if (changes) extend(changes, {event, host.items()[1], end});
       now += is_new * allocation;
+      if (is_new) rows.change(event, event.number<"scope">() & (modules | phases), 1);
+      if (is_free) rows.change(event, 0, -1);
       continue;
     }
     // Python takes a new plan or line, so that Ctrl-C cannot land in the middle of this.
@@ -191,6 +228,8 @@ Ref follow_stream(py::Arguments call) {
     }
     Ref start = std::exchange(end, boxed(real(end) + seconds));
     push(done = tuple(done, end, site, parts[3]));
+    rows.call({double(scope & (modules | phases)), double(site.integer()), double(event.number<"plan">()),
+               double(index.integer()), real(start), real(end), now, now - called});
     if (spans) {
       auto captions = Ref(parts[4]).items();
       extend(spans, {event, zero, captions[1], site, boxed(called), host.items()[1]});
@@ -203,6 +242,7 @@ Ref follow_stream(py::Arguments call) {
   device.set<"busy_until">(end);
   device.set<"idle_seconds">(boxed(idle));
   device.call<"extend">(stream, done);
+  rows.commit();
   return event ? event : Ref(Py_None);
 }
 

@@ -23,6 +23,8 @@ class Frame {
   PyObject* code() const { return reinterpret_cast<PyObject*>(frame_->f_code); }
   int instruction() const { return _PyInterpreterFrame_LASTI(frame_); }
 
+  bool traces_lines() const { return !frame_->frame_obj || frame_->frame_obj->f_trace_lines; }
+
   Ref self() const {
     PyObject* first = frame_->localsplus[0];
     return PyCell_Check(first) ? PyCell_GET(first) : first;
@@ -58,6 +60,7 @@ class Frame {
   }
   PyObject* code() const { return Ref::own(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame()))); }
   int instruction() const { return PyFrame_GetLasti(frame()); }
+  bool traces_lines() const { return object_.get<"f_trace_lines">().truth(); }
   Ref self() const { return Ref::own(PyFrame_GetVar(frame(), attribute<"self">().name)); }
   Ref object() const { return object_; }
 

@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <deque>
+#include <optional>
 
 #include "../dispatch/frames.h"
 
@@ -62,9 +63,13 @@ int64_t module_that_made(const Node& node) {
 int64_t current() {
   std::vector<Ref> modules;
   Phase phase = kForward;
+  std::optional<py::Frame> outermost;
   for (py::Frame frame; frame; frame.leave()) {
     PyObject* code = frame.code();
-    if (code == py::shared<"module_call">()) modules.push_back(frame.self());
+    if (code == py::shared<"module_call">()) {
+      modules.push_back(frame.self());
+      outermost = frame;
+    }
     if (code == py::shared<"optimizer_step">() && modules.empty()) phase = kOptimizer;
   }
   int64_t module = modules.empty() ? 0 : id_of_innermost(modules);
@@ -72,6 +77,9 @@ int64_t current() {
     // A checkpointed module that runs again is on the stack.
     module = module ? module : module_that_made(*node);
     phase = phase == kOptimizer ? phase : kBackward;
+  } else if (outermost && outermost->traces_lines()) {
+    // Frames are reused, and holding one would keep its tensors alive, so the frame is flagged.
+    py::shared<"begin_pass">()(outermost->object());
   }
   note_nodes(module);
   return module << kModuleShift | phase;

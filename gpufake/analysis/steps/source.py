@@ -1,0 +1,162 @@
+"""What the program's source says that its launches cannot: which loop a line is in, and what
+holds on to the values that it makes."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Final, NamedTuple
+
+from gpufake.sites import Site
+
+_LOOPS: Final = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
+_FUNCTIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+_KEEPING: Final = {"append", "appendleft", "extend", "insert", "add", "put", "setdefault", "update"}
+#: These give values that hold no GPU memory.
+_TO_THE_HOST: Final = {"item", "cpu", "get", "tolist", "numpy", "asnumpy", "float", "int", "len"}
+_MAX_LINES: Final = 20_000
+
+
+class Loop(NamedTuple):
+    site: Site | None
+    #: Whether an `if` stands between the loop and the line.
+    is_conditional: bool
+
+
+class Keeper(NamedTuple):
+    site: Site
+    #: As the source spells it.
+    name: str
+    #: The most items that it takes, if the source says so with a number.
+    bound: int | None
+
+
+def loop_around(site: Site) -> Loop:
+    """The innermost one, on the stack that first reached the line."""
+    is_conditional = False
+    for file, line in _stack(site):
+        for node in reversed(_enclosing(file, line)):
+            if isinstance(node, _LOOPS):
+                return Loop(Site(file, node.lineno), is_conditional or _may_skip(node, line))
+            if isinstance(node, ast.If) and line > (node.test.end_lineno or 0):
+                is_conditional = True
+    return Loop(None, False)
+
+
+def _may_skip(loop: ast.AST, line: int) -> bool:
+    tests = (each for each in ast.iter_child_nodes(loop) if isinstance(each, ast.If))
+    return any(isinstance(t.body[-1], ast.Continue) and t.body[-1].lineno < line for t in tests)
+
+
+def keeper_of(site: Site) -> Keeper | None:
+    """The statement that puts this line's value, or a view of it, into something that lasts."""
+    for file, line in _stack(site):
+        nodes = _enclosing(file, line)
+        body = next((each for each in reversed(nodes) if isinstance(each, _FUNCTIONS)), None)
+        names: set[str] = set()
+        statements = [each for each in ast.walk(body) if isinstance(each, ast.stmt)] if body else []
+        for statement in sorted(statements, key=lambda each: each.lineno):
+            if statement.lineno < line and not _spans(statement, line):
+                continue
+            target, values, is_kept = _effect(statement)
+            if target is None or not (_spans(statement, line) or _carry(values, names)):
+                continue
+            if is_kept:
+                name = ast.unparse(target)
+                return Keeper(Site(file, statement.lineno), name, _bound(nodes[0], name))
+            names |= {each.id for each in ast.walk(target) if isinstance(each, ast.Name)}
+    return None
+
+
+def _effect(statement: ast.stmt) -> tuple[ast.expr | None, list[ast.expr], bool]:
+    """Where it puts which values, and whether they join those that are there."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(target, method), values)) if method in _KEEPING:
+            return target, values, True
+        case ast.AugAssign(target, _, value) | ast.Assign([ast.Subscript(target)], value):
+            return target, [value], True
+        case ast.Assign([target], value):
+            return target, [value], False
+    return None, [], False
+
+
+def _carry(values: list[ast.expr], names: set[str]) -> bool:
+    return any(not names.isdisjoint(_names_on_the_gpu(each)) for each in values)
+
+
+def _names_on_the_gpu(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name in _TO_THE_HOST:
+            return
+        case ast.Name(name):
+            yield name
+    for child in ast.iter_child_nodes(node):
+        yield from _names_on_the_gpu(child)
+
+
+def _bound(module: ast.AST, name: str) -> int | None:
+    """From `name = deque(maxlen=N)`, `name = name[-N:]` or an `if len(name) > N` that removes."""
+    for node in ast.walk(module):
+        match node:
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                if ast.unparse(target) == name and (limit := _limit_in(value)):
+                    return _number(module, limit)
+            case ast.If(ast.Compare(left, [ast.Gt() | ast.GtE() | ast.Eq()], [limit]), body):
+                text = ast.unparse(ast.Module(body, []))
+                removals = (f"{name}.pop", f"{name}.clear", f"del {name}[", f"{name} = ")
+                if ast.unparse(left) == f"len({name})" and any(map(text.__contains__, removals)):
+                    return _number(module, limit)
+            case ast.Subscript(target, ast.BinOp(_, ast.Mod(), limit), ast.Store()):
+                if ast.unparse(target) == name:
+                    return _number(module, limit)
+    return None
+
+
+def _limit_in(value: ast.expr) -> ast.expr | None:
+    match value:
+        case ast.Call(keywords=[ast.keyword("maxlen", limit)]):
+            return limit
+        case ast.Subscript(_, ast.Slice(ast.UnaryOp(ast.USub(), limit), None)):
+            return limit
+    return None
+
+
+def _number(module: ast.AST, node: ast.expr) -> int | None:
+    """A literal, or a name that is given one once."""
+    if isinstance(node, ast.Name):
+        assignments = (each for each in ast.walk(module) if isinstance(each, ast.Assign))
+        given = [each.value for each in assignments if ast.unparse(each.targets[0]) == node.id]
+        node = given[0] if len(given) == 1 else node
+    return node.value if isinstance(node, ast.Constant) and type(node.value) is int else None
+
+
+def _stack(site: Site) -> list[tuple[str, int]]:
+    own = site.caller or site
+    return [(own.file, own.line), *own.first_callers]
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    return getattr(node, "lineno", line) <= line <= getattr(node, "end_lineno", line)
+
+
+def _enclosing(file: str, line: int) -> list[ast.AST]:
+    """Outermost first. Empty if the source cannot be read."""
+    lines = linecache.getlines(file) if Site(file, line).source() else []
+    tree = _parsed("".join(lines)) if 0 < len(lines) <= _MAX_LINES else None
+    found, level = [], [tree] if tree else []
+    while level := [each for each in level if _spans(each, line)]:
+        found += level
+        level = [child for each in level for child in ast.iter_child_nodes(each)]
+    return found
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> ast.AST | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):  # The file has changed, or is a template.
+        return None
