@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import itemgetter
@@ -131,6 +131,19 @@ def site_at(
         site = Site(file, line, next(_ids), caller, outer)
         SITES.define(site.id, site)
     return _sites.setdefault((file, line, caller), site)
+
+
+def innermost_of(stack: Iterable[tuple[str, int | None]]) -> Site | None:
+    """As `call_site` does, for files and lines that are given innermost first."""
+    lines = (site_at(file, line or 0) for file, line in stack if is_user_file(file))
+    if (first := next(lines, None)) is None or is_users_own(first):
+        return first
+    return called_from(first, next(filter(is_users_own, lines), None) or _own_line())
+
+
+def _own_line() -> Site | None:
+    running = call_site()
+    return running if running.id and is_users_own(running) else running.caller
 
 
 def _callers_of(frame: FrameType) -> Iterator[tuple[str, int]]:

@@ -31,7 +31,7 @@ from gpufake.cli.watch import NUDGE, UNWIND_SECONDS
 from gpufake.machine.ranks import link
 from gpufake.report.model import Report
 from gpufake.session import Machine
-from gpufake.sites import Site, is_user_file, site_at
+from gpufake.sites import Site, innermost_of
 from gpufake.torch import _steps
 
 _TICK_SECONDS = 0.2
@@ -215,11 +215,11 @@ def _too_few_steps(limit: str) -> tuple[Finding, ...]:
 
 def users_line(frame: FrameType | None) -> tuple[Site, ...]:
     """The launcher script, which lies beyond the program's frames, is not the user's."""
+    stack = []
     while frame is not None and frame.f_globals.get("__name__") != Program.__module__:
-        if is_user_file(frame.f_code.co_filename):
-            return (site_at(frame.f_code.co_filename, frame.f_lineno or 0),)
+        stack.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
-    return ()
+    return (site,) if (site := innermost_of(stack)) else ()
 
 
 def _is_in_program(frame: FrameType | None) -> bool:

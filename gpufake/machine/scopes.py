@@ -19,6 +19,8 @@ class ModuleName(NamedTuple):
     #: The class of the outermost module, and the name that its `named_modules` gives this one.
     model: str
     path: str
+    #: Its own class.
+    type: str
 
 
 #: Id 0 is for no module.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 import re
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from gpufake.sites import Site, is_user_file, site_at
+from gpufake.syntax import covers, enclosing
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 _SHOWS = re.compile(
@@ -64,9 +64,7 @@ def _running_uses() -> Iterator[Use]:
 @functools.lru_cache(maxsize=4096)
 def _use_at(site: Site) -> Use:
     """Without the source, the value may do anything."""
-    if not site.source() or (module := _parsed(site.file)) is None:
-        return Use()
-    path = list(_path_to(module, site.line))
+    path = enclosing(site)
     statement = next((each for each in reversed(path) if isinstance(each, ast.stmt)), None)
     if statement is None:
         return Use()
@@ -74,7 +72,7 @@ def _use_at(site: Site) -> Use:
     function, holders = path[start], _holders(path[start], statement)
 
     def gets_it(node: ast.AST) -> bool:
-        return _covers(node, site.line) or bool(_names(node) & holders)
+        return covers(node, site.line) or bool(_names(node) & holders)
 
     steers = any(map(gets_it, _deciders(function)))
     is_shown = isinstance(statement, ast.AugAssign) or (
@@ -88,25 +86,6 @@ def _use_at(site: Site) -> Use:
         any(gets_it(each) for each in ast.walk(function) if isinstance(each, ast.Return)),
         all(map(_is_bounded, loops)) if loops else None,
     )
-
-
-@functools.lru_cache(maxsize=16)
-def _parsed(file: str) -> ast.Module | None:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError, RecursionError):
-        return None
-
-
-def _covers(node: ast.AST, line: int) -> bool:
-    return bool(getattr(node, "lineno", line + 1) <= line <= getattr(node, "end_lineno", 0))
-
-
-def _path_to(node: ast.AST, line: int) -> Iterator[ast.AST]:
-    yield node
-    inner = next((each for each in ast.iter_child_nodes(node) if _covers(each, line)), None)
-    if inner is not None and not isinstance(inner, ast.expr):
-        yield from _path_to(inner, line)
 
 
 def _deciders(function: ast.AST) -> Iterator[ast.AST]:

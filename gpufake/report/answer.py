@@ -93,7 +93,7 @@ def breakdown(step: Step | None) -> Iterator[str]:
     by_memory = sorted(parts, key=lambda each: -max(each.peak_bytes, each.saved_bytes))
     shown = list(dict.fromkeys([*by_time[:3], *by_memory[:3], *by_time]))[:_MAX_MODULES]
     rows = [each for each in by_time if each in shown]
-    if rest := [each[2:] for each in parts if each not in shown]:
+    if rest := [each.amounts for each in parts if each not in shown]:
         sums = map(sum, zip(*rest, strict=True))
         rows.append(ModuleFigures("", counted(len(rest), "other"), *sums))
     table = [["By module", "forward", "backward", "saved for backward", "held at the peak"]]

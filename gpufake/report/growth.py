@@ -26,7 +26,7 @@ def growth_findings(
     step, growth = steady
     if growth is None:
         return
-    steps_left = spare_bytes // step.growth_bytes
+    steps_left = spare_bytes // max(step.growth_bytes, growth.of_peak)
     places: dict[Site, str] = {}
     for number, nbytes in list(growth.by_site.items())[:_MAX_LINES]:
         keeper = keeper_of(sites[number])

@@ -17,8 +17,8 @@ _NOUNS: Final = {
     model.DECODING: "Each later token",
     model.LOOP: "A turn of the loop",
 }
-#: Layers whose times are within this factor of each other are alike.
-_ALIKE: Final = 1.5
+#: Like layers' flops are within this factor. The first may need no gradient of its input.
+_ALIKE: Final = 2
 _ROUNDING: Final = 1e-9
 
 
@@ -116,8 +116,9 @@ def folded(modules: Sequence[ModuleFigures]) -> tuple[Folded, ...]:
 
     def is_like(first: ModuleFigures, second: ModuleFigures) -> bool:
         shapes = ([_last(each) for each in parts(module)] for module in (first, second))
-        low, high = sorted((first.seconds, second.seconds))
-        return len(set(map(tuple, shapes))) == 1 and high <= _ALIKE * low
+        low, high = sorted((first.flops, second.flops))
+        is_same_kind = first.type == second.type and len(set(map(tuple, shapes))) == 1
+        return is_same_kind and high <= _ALIKE * low
 
     def fold(members: Sequence[ModuleFigures], name: str) -> Folded:
         by_name: defaultdict[str, list[ModuleFigures]] = defaultdict(list)
@@ -132,9 +133,9 @@ def folded(modules: Sequence[ModuleFigures]) -> tuple[Folded, ...]:
             fold([m for last in group for m in by_name[last]], f"{name}.{_span(group)}".lstrip("."))
             for group in groups
         )
-        sums = map(sum, zip(*(each[2:] for each in members), strict=True))
-        model = members[0].model
-        return Folded(ModuleFigures(model, name or model, *sums), len(members), tuple(below))
+        sums = map(sum, zip(*(each.amounts for each in members), strict=True))
+        whole = ModuleFigures(members[0].model, name or members[0].model, *sums)
+        return Folded(whole._replace(type=members[0].type), len(members), tuple(below))
 
     return tuple(fold([each], "") for each in modules if not each.name)
 
@@ -166,7 +167,9 @@ def main_parts(modules: Sequence[ModuleFigures]) -> list[ModuleFigures]:
             return
         for each in node.children:
             yield from below(each, each.members > node.members or len(node.children) == 1)
-        columns = zip(node.figures[2:], *(each.figures[2:] for each in node.children), strict=True)
+        columns = zip(
+            node.figures.amounts, *(each.figures.amounts for each in node.children), strict=True
+        )
         own = [max(whole - sum(parts), 0) for whole, *parts in columns]
         if max(own) > _ROUNDING:
             yield ModuleFigures(node.figures.model, f"{node.figures.name} itself", *own)

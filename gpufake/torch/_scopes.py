@@ -89,7 +89,7 @@ def _name_modules(calling: list[Module]) -> int:
     A module that runs by itself keeps a name that it has, as a checkpointed one does.
     """
     if id(calling[-1]) not in _ids:
-        _name_all(calling[-1], ModuleName(type(calling[-1]).__name__, ""), set())
+        _name_all(calling[-1], ModuleName(type(calling[-1]).__name__, "", ""), set())
     owner = next(each for each in calling if id(each) in _ids)
     if owner is not calling[0]:  # It was added later, or belongs to none.
         path, unheld = scopes.MODULES[_ids[id(owner)]], _unheld.setdefault(id(owner), set())
@@ -105,6 +105,7 @@ def _name_modules(calling: list[Module]) -> int:
 def _name_all(module: Module, path: ModuleName, seen: set[int]) -> None:
     """As `named_modules` does, which would hash them."""
     seen.add(key := id(module))
+    path = path._replace(type=type(module).__name__)
     if path not in _path_ids:
         scopes.MODULES.define(new := next(_new_ids), path)
         _path_ids[path] = new

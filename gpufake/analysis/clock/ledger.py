@@ -23,6 +23,8 @@ WAIT_FOR_RANKS: Final = -2
 CHANGE: Final = np.dtype(
     [(name, "f8") for name in ("scope", "site", "storage", "device", "nbytes")]
 )
+CALL_FIELDS: Final = CALL.itemsize // 8
+_CHANGE_FIELDS: Final = CHANGE.itemsize // 8
 #: A row's scope has no step, so that a double holds it exactly.
 _WITHOUT_STEP: Final = MODULE_MASK | PHASE_MASK
 
@@ -51,11 +53,11 @@ class Ledger:
 
     @property
     def call_count(self) -> int:
-        return self.dropped_calls + len(self.calls) // len(CALL)
+        return self.dropped_calls + len(self.calls) // CALL_FIELDS
 
     @property
     def change_count(self) -> int:
-        return self.dropped_changes + len(self.changes) // len(CHANGE)
+        return self.dropped_changes + len(self.changes) // _CHANGE_FIELDS
 
     def call(
         self,
@@ -81,8 +83,8 @@ class Ledger:
         self.marks.append(Mark(event, self.call_count, self.change_count))
 
     def drop_before(self, calls: int, changes: int, still_timed: set[int]) -> None:
-        del self.calls[: (calls - self.dropped_calls) * len(CALL)]
-        del self.changes[: (changes - self.dropped_changes) * len(CHANGE)]
+        del self.calls[: (calls - self.dropped_calls) * CALL_FIELDS]
+        del self.changes[: (changes - self.dropped_changes) * _CHANGE_FIELDS]
         self.dropped_calls, self.dropped_changes = calls, changes
         self.marks[:] = [m for m in self.marks if m.calls >= calls and m.changes >= changes]
         if len(self.work) > 2 * len(still_timed):

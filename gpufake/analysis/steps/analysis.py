@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from gpufake.analysis.clock import ClockAnalysis
-from gpufake.analysis.clock.ledger import CALL
+from gpufake.analysis.clock.ledger import CALL_FIELDS
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.analysis.steps import model
 from gpufake.analysis.steps.bounds import Bounds, evaluations, find_bounds, key_of, later_tokens
@@ -73,7 +73,7 @@ class StepAnalysis:
         stepped = [calls for key, calls in series.items() if key[0] is Optimize]
         if any(len(calls) > 1 and calls[-2] < first for calls in stepped):
             self._trained = self.steady()
-        position = (first - ledger.dropped_calls) * len(CALL) - 1
+        position = (first - ledger.dropped_calls) * CALL_FIELDS - 1
         changes = int(ledger.calls[position]) if position > 0 else ledger.dropped_changes
         most = _CHANGES_PER_CALL * max(ledger.call_count - first, _KEPT_CALLS)
         changes = max(changes, ledger.change_count - most, ledger.dropped_changes)
@@ -87,7 +87,7 @@ class StepAnalysis:
         ledger = self._clock.ledger
         state = ledger.call_count, ledger.change_count, len(ledger.marks)
         if self._latest[0] != state:
-            found = self._find() if len(ledger.calls) >= 2 * len(CALL) else None
+            found = self._find() if len(ledger.calls) >= 2 * CALL_FIELDS else None
             if self._trained and not (found and found.step.kind == model.TRAINING):
                 found = self._trained
             self._latest = state, found

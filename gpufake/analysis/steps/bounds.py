@@ -86,7 +86,7 @@ def later_tokens(passes: Sequence[Any]) -> Array:
     lengths = np.array([each.shape[1] for each in events])
     is_longer = np.r_[False, np.diff(lengths) == 1]
     if is_longer.mean() >= _ALIKE:
-        return is_longer
+        return np.asarray(is_longer)
     return (lengths == 1) & (lengths.max() > 1)  # type: ignore[no-any-return]
 
 
@@ -146,12 +146,14 @@ def _loop(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
     loops = [loop_around(sites[int(window.calls["site"][at[0]])]) for at in nested]
     at, loop = min(
         zip(nested, loops, strict=True),
-        key=lambda each: (each[1].is_conditional, len(each[0]), each[0][-1]),
+        key=lambda each: (each[1].is_conditional, len(each[0]), each[1].calls, each[0][-1]),
     )
     site, plan = int(window.calls["site"][at[0]]), plans[window.work_at[at[0]]]
     assert plan is not None
-    # A launch's outputs are allocated before it.
-    changes = np.r_[0, window.changes_at][at]
+    # A launch's outputs are allocated before it, and after the last turn's arrays are freed.
+    new = np.r_[np.flatnonzero(window.changes["nbytes"] > 0), len(window.changes)]
+    first_new = new[np.searchsorted(new, np.r_[0, window.changes_at][at])]
+    changes = np.minimum(first_new, window.changes_at[at])
     return Bounds(LOOP, loop.site or sites[site], at, changes, (site, plan.name))
 
 

@@ -50,7 +50,7 @@ class Costs:
         self._profile = profile
         is_waiting = np.bincount(self._work_at, window.calls["work"][rows] == WAIT_FOR_RANKS)
         self._work = [
-            _work(*each, profile) if each else _without_work(bool(waits))
+            _work(each[0], each[1], profile) if each else _without_work(bool(waits))
             for each, waits in zip(self._plans, is_waiting, strict=True)
         ]
         has_products = any(each.products for each in self._work)

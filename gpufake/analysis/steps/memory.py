@@ -53,7 +53,7 @@ class StepMemory:
     def at_peak(self) -> Array:
         """What outlives the step is no activation, nor is a gradient that the optimizer gets."""
         if not self._levels.size:
-            return self._changes
+            return self._alive(0)
         alive = self._alive(int(self._levels.argmax()) + 1)
         is_backward = alive["scope"].astype(int) & PHASE_MASK != Phase.FORWARD
         lasts = np.isin(alive["storage"], self._alive(len(self._changes))["storage"])
@@ -68,6 +68,8 @@ class Growth(NamedTuple):
     device: int
     #: In each step, by the site that allocates it, largest first.
     by_site: dict[int, int]
+    #: The peak grows faster than that if each step copies all that it has kept.
+    of_peak: int
 
 
 def growth(window: Window, positions: Array, least_steps: int) -> Growth | None:
@@ -91,5 +93,8 @@ def growth(window: Window, positions: Array, least_steps: int) -> Growth | None:
         # A loop may only move memory, as one that converts a list of arrays does.
         if grows.any() and means.sum() >= _EVENNESS * means[grows].sum():
             pairs = sorted(zip(means[grows].tolist(), sites[grows].tolist(), strict=True))[::-1]
-            found.append(Growth(int(device), {int(site): round(n) for n, site in pairs}))
+            peaks = np.full(len(positions) - 1, -np.inf)
+            np.maximum.at(peaks, steps[own], np.cumsum(changes["nbytes"][own]))
+            by_site = {int(site): round(n) for n, site in pairs}
+            found.append(Growth(int(device), by_site, round(np.median(np.diff(peaks)))))
     return max(found, key=lambda each: sum(each.by_site.values()), default=None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from gpufake.sites import Site
 
@@ -43,6 +43,13 @@ class ModuleFigures(NamedTuple):
     saved_bytes: int
     #: What it allocated in this step that is alive at the step's peak, gradients aside.
     peak_bytes: int
+    #: Its own class.
+    type: str = ""
+
+    @property
+    def amounts(self) -> tuple[Any, ...]:
+        """The fields that add up."""
+        return self[2:7]
 
     @property
     def seconds(self) -> float:

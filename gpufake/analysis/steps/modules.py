@@ -27,15 +27,17 @@ def module_figures(
         (saved["scope"].astype(int), saved["nbytes"]),
         (at_peak["scope"].astype(int), at_peak["nbytes"]),
     )
-    totals: defaultdict[ModuleName, list[float]] = defaultdict(lambda: [0.0] * len(columns))
+    totals: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * len(columns))
     for column, (own, amounts) in enumerate(columns):
         ids, firsts, at = np.unique(own >> MODULE_SHIFT, return_index=True, return_inverse=True)
         sums = np.bincount(at, amounts)
         for place in np.argsort(firsts).tolist():
             for name in _lineage(names[ids[place]]) if ids[place] else ():
                 totals[name][column] += float(sums[place])
+    types = {(each.model, each.path): each.type for each in list(names.values())}
     found = [
-        ModuleFigures(*name, *each[:2], *map(round, each[2:])) for name, each in totals.items()
+        ModuleFigures(*name, forward, backward, round(flops), round(kept), round(held), types[name])
+        for name, (forward, backward, flops, kept, held) in totals.items()
     ]
     # A loss or an activation that is called by itself is no model.
     models = {each.model for each in found if each.name}
@@ -43,6 +45,6 @@ def module_figures(
     return tuple(each for each in found if each.model in models)
 
 
-def _lineage(name: ModuleName) -> Iterator[ModuleName]:
+def _lineage(name: ModuleName) -> Iterator[tuple[str, str]]:
     parts = name.path.split(".") if name.path else []
-    return (ModuleName(name.model, ".".join(parts[:n])) for n in range(len(parts) + 1))
+    return ((name.model, ".".join(parts[:n])) for n in range(len(parts) + 1))

@@ -4,26 +4,26 @@ holds on to the values that it makes."""
 from __future__ import annotations
 
 import ast
-import linecache
-import warnings
+import sys
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Final, NamedTuple
 
 from gpufake.sites import Site
+from gpufake.syntax import covers, enclosing
 
-_LOOPS: Final = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
+_LOOPS: Final = (ast.For, ast.AsyncFor, ast.While)
 _FUNCTIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 _KEEPING: Final = {"append", "appendleft", "extend", "insert", "add", "put", "setdefault", "update"}
 #: These give values that hold no GPU memory.
 _TO_THE_HOST: Final = {"item", "cpu", "get", "tolist", "numpy", "asnumpy", "float", "int", "len"}
-_MAX_LINES: Final = 20_000
 
 
 class Loop(NamedTuple):
     site: Site | None
     #: Whether an `if` stands between the loop and the line.
     is_conditional: bool
+    #: How many calls lie between them. Those of a later time may have come from another loop.
+    calls: int
 
 
 class Keeper(NamedTuple):
@@ -37,13 +37,13 @@ class Keeper(NamedTuple):
 def loop_around(site: Site) -> Loop:
     """The innermost one, on the stack that first reached the line."""
     is_conditional = False
-    for file, line in _stack(site):
-        for node in reversed(_enclosing(file, line)):
+    for calls, (file, line) in enumerate(_stack(site)):
+        for node in reversed(enclosing(Site(file, line))):
             if isinstance(node, _LOOPS):
-                return Loop(Site(file, node.lineno), is_conditional or _may_skip(node, line))
+                return Loop(Site(file, node.lineno), is_conditional or _may_skip(node, line), calls)
             if isinstance(node, ast.If) and line > (node.test.end_lineno or 0):
                 is_conditional = True
-    return Loop(None, False)
+    return Loop(None, False, sys.maxsize)
 
 
 def _may_skip(loop: ast.AST, line: int) -> bool:
@@ -54,15 +54,15 @@ def _may_skip(loop: ast.AST, line: int) -> bool:
 def keeper_of(site: Site) -> Keeper | None:
     """The statement that puts this line's value, or a view of it, into something that lasts."""
     for file, line in _stack(site):
-        nodes = _enclosing(file, line)
+        nodes = enclosing(Site(file, line))
         body = next((each for each in reversed(nodes) if isinstance(each, _FUNCTIONS)), None)
         names: set[str] = set()
         statements = [each for each in ast.walk(body) if isinstance(each, ast.stmt)] if body else []
         for statement in sorted(statements, key=lambda each: each.lineno):
-            if statement.lineno < line and not _spans(statement, line):
+            if statement.lineno < line and not covers(statement, line):
                 continue
             target, values, is_kept = _effect(statement)
-            if target is None or not (_spans(statement, line) or _carry(values, names)):
+            if target is None or not (covers(statement, line) or _carry(values, names)):
                 continue
             if is_kept:
                 name = ast.unparse(target)
@@ -136,27 +136,3 @@ def _number(module: ast.AST, node: ast.expr) -> int | None:
 def _stack(site: Site) -> list[tuple[str, int]]:
     own = site.caller or site
     return [(own.file, own.line), *own.first_callers]
-
-
-def _spans(node: ast.AST, line: int) -> bool:
-    return getattr(node, "lineno", line) <= line <= getattr(node, "end_lineno", line)
-
-
-def _enclosing(file: str, line: int) -> list[ast.AST]:
-    """Outermost first. Empty if the source cannot be read."""
-    lines = linecache.getlines(file) if Site(file, line).source() else []
-    tree = _parsed("".join(lines)) if 0 < len(lines) <= _MAX_LINES else None
-    found, level = [], [tree] if tree else []
-    while level := [each for each in level if _spans(each, line)]:
-        found += level
-        level = [child for each in level for child in ast.iter_child_nodes(each)]
-    return found
-
-
-@lru_cache(maxsize=16)
-def _parsed(text: str) -> ast.AST | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):  # The file has changed, or is a template.
-        return None

@@ -60,7 +60,7 @@ class Window:
 
     def of_work(self, values: Sequence[Any]) -> Array:
         """For each call, from a value for each of `work`."""
-        return np.array(values)[self.work_at]  # type: ignore[no-any-return]
+        return np.array(values)[self.work_at]
 
 
 def _is_kernel(plan: Plan) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from gpufake.machine.runtime import current
-from gpufake.sites import Site, call_site, is_own_file, is_user_file, site_at
+from gpufake.sites import Site, call_site, innermost_of, is_own_file
 from gpufake.torch import _patches
 from gpufake.torch._compiler.machines import note_compiling
 from gpufake.torch._supplying import wrap
@@ -90,8 +90,7 @@ def _noting_recompile(
     reasons = find(entries, frame, *args, **options)
     reason = _COMPILE_ID.sub("", _first_line(reasons[0])) if reasons else "a guard failed"
     code = frame.f_code
-    site = site_at(code.co_filename, code.co_firstlineno)
-    site = site if is_user_file(code.co_filename) else call_site()
+    site = innermost_of([(code.co_filename, code.co_firstlineno)]) or call_site()
     current().runtime.note("recompile", "note", reason, site)
     return reasons
 
@@ -104,8 +103,7 @@ def _noting_limit(exceeds: Callable[..., Any], *args: Any, **options: Any) -> An
 
 
 def _users_line(stack: Iterable[FrameSummary]) -> Site:
-    frames = [each for each in stack if is_user_file(each.filename)]
-    return site_at(frames[-1].filename, frames[-1].lineno or 0) if frames else call_site()
+    return innermost_of([(each.filename, each.lineno) for each in stack][::-1]) or call_site()
 
 
 def _first_line(text: str) -> str:

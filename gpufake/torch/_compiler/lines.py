@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from gpufake.sites import ORIGIN_OF_LINE, Site, is_user_file, site_at
+from gpufake.sites import ORIGIN_OF_LINE, Site, innermost_of
 from gpufake.torch._supplying import wrap
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in ')
@@ -41,4 +41,4 @@ def _with_origins(
 
 def _users_line(traceback: str | None) -> Site | None:
     frames = reversed(_FRAME.findall(traceback or ""))
-    return next((site_at(file, int(line)) for file, line in frames if is_user_file(file)), None)
+    return innermost_of((file, int(line)) for file, line in frames)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpufake.machine.runtime import current
-from gpufake.sites import Site, call_site, is_user_file, site_at
+from gpufake.sites import Site, call_site, innermost_of
 from gpufake.torch._triton.ir.memory import Buffer
 from gpufake.torch._triton.ir.numbers import itemsize
 from gpufake.torch._triton.ir.syntax import Module, Op, message_of
@@ -13,8 +13,7 @@ _VERBS = {"load": "reads", "store": "writes"}
 
 def site_of(module: Module, op: Op) -> Site:
     """The innermost line that is not Triton's own."""
-    lines = (site_at(file, line) for file, line in module.lines_of(op) if is_user_file(file))
-    return next(lines, None) or call_site()
+    return innermost_of(module.lines_of(op)) or call_site()
 
 
 def note_out_of_bounds(name: str, module: Module, op: Op, buffer: Buffer, distance: int) -> None:
