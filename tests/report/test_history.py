@@ -49,6 +49,8 @@ def test_merging_keeps_totals_the_peak_and_the_very_launches_that_race(small_lim
     assert sum(span.members for span in kernels) == len(trace) == 1800
     busy = sum(each["dur"] for each in trace) / 1e6
     assert sum(span.busy_seconds for span in kernels) == pytest.approx(busy, rel=1e-3)
+    last = sorted(kernels, key=lambda span: span.start)[-10:]
+    assert [span.start for span in last] == pytest.approx([e["ts"] / 1e6 for e in trace[-10:]])
     assert len(history.arrows) <= 40 and history.arrow_count == 1799
     assert {arrow.target for arrow in history.arrows[-20:]} == {1, 2}
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 MAX_SPANS: Final = 50_000
 #: The first ones are never merged, so that the start of any run can be read in full.
 FIRST_SPANS: Final = 8_000
+#: Nor is this share of `MAX_SPANS` at the end, since the steady step is one of the last.
+_LAST_SHARE: Final = 0.35
 #: The rows of a table, which has a column for each span. A lane is a track's spans of one activity.
 LANE, START, END, CAPTION, SITE, MEMBERS, BUSY, LONGEST = range(8)
 
@@ -41,6 +43,7 @@ class Spans:
 
     def _merge(self) -> None:
         limit, table = MAX_SPANS - FIRST_SPANS, np.hstack(self._parts)
+        table, last = np.hsplit(table, [-int(_LAST_SHARE * MAX_SPANS)])
         # Streams that share a track are not in order.
         table = table.take(np.lexsort((table[START], table[LANE])), axis=1)
         lanes = firsts_of(table[LANE])
@@ -51,7 +54,7 @@ class Spans:
         merged[START], merged[END] = table[START, firsts], np.maximum.reduceat(table[END], firsts)
         for row in (MEMBERS, BUSY):
             merged[row] = np.add.reduceat(table[row], firsts)
-        self._parts, self._count = [merged], len(firsts)
+        self._parts, self._count = [merged, last], len(firsts) + last.shape[1]
 
 
 def firsts_of(*keys: NDArray[np.number]) -> NDArray[np.intp]:

@@ -9,25 +9,23 @@ from typing import Final
 
 from gpufake.report.formatting import format_bytes, plain_line
 from gpufake.report.html.markup import Markup, bar, table, tag
-from gpufake.report.html.places import Places, chain_of
+from gpufake.report.html.places import Places
 from gpufake.sites import Site
 
 MAX_SOURCE_WIDTH: Final = 160
+#: One call, such as `trainer.train()`, often leads to every row of a table.
+_MAX_CALLER_WIDTH: Final = 40
 _CONTEXT: Final = 2
 _MAX_HOLDERS: Final = 10
 
 
 def line_cell(site: Site, places: Places) -> Markup:
-    lines = (
-        tag(
-            "div.called" if index else "div",
-            tag("span.place", places.line(each), title=each.file),
-            " ",
-            tag("code", plain_line(each.source(), MAX_SOURCE_WIDTH)),
-        )
-        for index, each in enumerate(chain_of(site))
-    )
-    return tag("td.line", lines)
+    def line(element: str, site: Site, width: int) -> Markup:
+        place = tag("span.place", places.line(site), title=site.file)
+        return tag(element, place, " ", tag("code", plain_line(site.source(), width)))
+
+    caller = site.caller and line("div.caller", site.caller, _MAX_CALLER_WIDTH)
+    return tag("td.line", caller, line("div", site, MAX_SOURCE_WIDTH))
 
 
 def holders_table(held: Mapping[Site, int], places: Places) -> Markup | None:
