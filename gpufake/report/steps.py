@@ -19,6 +19,8 @@ _NOUNS: Final = {
 }
 #: Like layers' flops are within this factor. The first may need no gradient of its input.
 _ALIKE: Final = 2
+#: Like layers with more than this share of the time are shown by their parts.
+_BULK: Final = 0.3
 _ROUNDING: Final = 1e-9
 
 
@@ -157,16 +159,18 @@ def _span(names: Sequence[str]) -> str:
 def main_parts(modules: Sequence[ModuleFigures]) -> list[ModuleFigures]:
     """Folded modules that add up to the whole: the parts of the repeated layers, and the rest."""
     roots = folded(modules)
+    total = sum(each.figures.seconds for each in roots)
 
     def repeats(node: Folded) -> bool:
-        return any(each.members > node.members or repeats(each) for each in node.children)
+        return node.members == 1 and any(n.members > 1 or repeats(n) for n in node.children)
 
     def below(node: Folded, is_open: bool) -> Iterator[ModuleFigures]:
         if not node.children or not (is_open or repeats(node)):
             yield node.figures
             return
         for each in node.children:
-            yield from below(each, each.members > node.members or len(node.children) == 1)
+            is_bulk = each.members > 1 and each.figures.seconds > _BULK * total
+            yield from below(each, len(node.children) == 1 or (is_bulk and node.members == 1))
         columns = zip(
             node.figures.amounts, *(each.figures.amounts for each in node.children), strict=True
         )

@@ -37,7 +37,7 @@ def _spent(spent: Spent) -> dict[str, Any]:
 
 
 def basis_lines(times: TimeBreakdown) -> Iterator[str]:
-    shares = times.basis_shares().items()
+    shares = [each for each in times.basis_shares().items() if each[1] >= 0.005]
     yield "GPU times: " + ", ".join(f"{share:.0%} {basis.value}" for basis, share in shares)
     yield "  Four real times in five should lie within the ranges."
     if times.is_host_bound:
