@@ -112,3 +112,19 @@ def test_each_kept_level_is_a_state_that_occurred_with_roles_that_came_later(see
         assert held == expected
         assert level.allocated == sum(entry[2] for entry in highest)
     assert not states
+
+
+def test_the_allocators_wait_has_the_line_that_frees_and_a_refusal_what_was_reserved():
+    with gpufake.Machine("l4") as machine:
+        machine.record_timeline(trace=False)
+        small, large = cp.empty(1 << 20, "uint8"), cp.zeros(8 << 30, "uint8")
+        del large
+        cp.get_default_memory_pool().free_all_blocks()
+        small = None
+        small = cp.empty(1 << 18, "uint8")  # Part of the first block, which stays reserved.
+        with pytest.raises(MemoryError):
+            cp.empty(small.size << 20, "uint8")
+    history = machine.report().history
+    (wait,) = history.tracks[0].spans[Activity.WAIT]
+    assert wait.site.source() == "cp.get_default_memory_pool().free_all_blocks()"
+    assert history.memory[0].failure[1:] == (1 << 38, 1 << 20)

@@ -90,6 +90,8 @@ def memory_cards(report: Report, places: Places) -> Iterator[Markup]:
             tag("h4", "At the peak") if device.peak_holders else None,
             tag("div.columns", holders_table(device.peak_holders, places), _split_table(device)),
         )
+    if report.history and used and not report.operations:
+        yield _controls(report)
 
 
 def _when(report: Report, index: int) -> str:
