@@ -97,7 +97,7 @@ def exhausted(tmp_path_factory):
         first = table()
         with cp.cuda.Device(1):
             second = table()
-            cp.zeros(20 << 30, "uint8")
+            cp.zeros(40 << 30, "uint8")
     """
     return page_of(tmp_path_factory, source, "--gpu", "l4", "--gpus", 2)
 
@@ -226,7 +226,7 @@ def test_the_shortfall_counts_the_context_on_the_gpu_that_failed(tab, exhausted)
     tab.open(exhausted.path)
     device = exhausted.report["devices"][1]
     free = (device["memory_bytes"] - device["margin"]["context_bytes"]) / GIB - 4
-    lack = f"asks for 20.00 GiB with {free:.2f} GiB free, and is {20 - free:.2f} GiB short"
+    lack = f"asks for 40.00 GiB with {free:.2f} GiB free, and is {40 - free:.2f} GiB short"
     assert lack in tab.text("header") and lack in tab.text(".finding.error")
     assert "Peak memory, cuda:1 4.00 GiB" in tab.text("header .figures")
 
@@ -234,15 +234,13 @@ def test_the_shortfall_counts_the_context_on_the_gpu_that_failed(tab, exhausted)
 def test_gpus_share_a_scale_and_colours(tab, exhausted):
     tab.open(exhausted.path)
     assert "one scale" in tab.text("main")
-    colours = [
-        dict(tab.each(f"[data-device='{n}'] .legend span", "[e.innerText, e.firstChild.style.background]"))
-        for n in (0, 1)
-    ]  # fmt: skip
+    entry = "[e.innerText, e.firstChild.style.background]"
+    colours = [dict(tab.each(f"[data-device='{n}'] .legend span", entry)) for n in (0, 1)]
     shared = colours[1]["program.py:3"]
     assert colours[0]["program.py:3"] == shared != colours[0]["program.py:4"]
     boxes = painted(tab, "[data-device] canvas", shared.removeprefix("var(--").rstrip(")"))
     first, second = (each["bottom"] - each["top"] for each in boxes)
-    assert first == pytest.approx(second, abs=2) and first > 20
+    assert first == pytest.approx(second, abs=2) and first > 10
 
 
 def test_no_flag_can_cover_the_capacity(tab, exhausted):

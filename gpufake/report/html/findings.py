@@ -122,7 +122,7 @@ def _failure_card(failure: Failure, report: Report, places: Places) -> Markup:
             *excerpts(
                 [(exhaustion.site, f"asks for {format_bytes(exhaustion.requested)}")], places
             ),
-            report.shortfall and _shortfall(report.shortfall),
+            _shortfall(report.shortfall) if report.shortfall else None,
             tag("p", state),
             holders_table(exhaustion.holders, places),
         ]

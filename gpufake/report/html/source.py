@@ -24,7 +24,7 @@ def line_cell(site: Site, places: Places) -> Markup:
         place = tag("span.place", places.line(site), title=site.file)
         return tag(element, place, " ", tag("code", plain_line(site.source(), width)))
 
-    caller = site.caller and line("div.caller", site.caller, _MAX_CALLER_WIDTH)
+    caller = line("div.caller", site.caller, _MAX_CALLER_WIDTH) if site.caller else None
     return tag("td.line", caller, line("div", site, MAX_SOURCE_WIDTH))
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from gpufake.report.model import DeviceReport, Report
 
 _TONES: Final = {"ok": "good", "unsupported": "warning", "interrupted": "note", "limit": "note"}
+#: With any other status, what went wrong matters more than whether the program fits.
+_ANSWER_FIRST: Final = ("ok", "limit", "out-of-memory")
 _GROWS: Final = ", but its memory grows each step"
 _SO_FAR: Final = "The figures cover only the part that ran."
 
@@ -31,15 +33,17 @@ def verdict(report: Report, title: str, places: Places) -> Markup:
         tone = "error"
     elif report.status == "ok" and any(_caveats(report)):
         tone = "warning"
+    answer = [tag("p.answer", with_micro_sign(f"{each}.")) for each in _answer(report) if each]
+    cause = tag("p", detail) if detail else None
     machine = f"{len(report.devices)} \N{MULTIPLICATION SIGN} {report.devices[0].gpu}"
     return tag(
         f"header.verdict.{tone}",
         tag("p.about", tag("b", "gpufake"), tag("code", title) if title else None, machine),
         tag("h1", headline),
-        (tag("p.answer", with_micro_sign(f"{each}.")) for each in _answer(report) if each),
+        [answer, cause] if report.status in _ANSWER_FIRST else [cause, answer],
         (
             tag("p", each)
-            for each in (detail, *who_ran(report), *_caveats(report), discarded_line(report))
+            for each in (*who_ran(report), *_caveats(report), discarded_line(report))
             if each
         ),
         None if report.figures == "lost" else tag("dl.figures", _figures(report)),
