@@ -40,6 +40,14 @@ def add_write_flag(parser: argparse._ActionsContainer) -> argparse.Action:
     )
 
 
+def add_no_weights_flag(parser: argparse._ActionsContainer) -> argparse.Action:
+    return parser.add_argument(
+        "--no-weights",
+        action="store_true",
+        help="let from_pretrained load a model from its configuration alone",
+    )
+
+
 def _writable_path(text: str) -> str:
     if not text:  # An unset shell variable must not come to mean the working folder.
         raise argparse.ArgumentTypeError("give the path of a file or a folder")

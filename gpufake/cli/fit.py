@@ -11,6 +11,7 @@ import signal
 import sys
 
 from gpufake.cli.arguments import (
+    add_no_weights_flag,
     add_write_flag,
     cannot_write,
     check_output_path,
@@ -39,6 +40,7 @@ from gpufake.report.files import write_output
 from gpufake.report.formatting import counted, plain_line
 
 _PASSED_ON = ("gpus", "world_size", "ranks", "values", "max_steps", "timeout")
+_SWITCHES = ("-h", "--help", "--no-weights")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -98,6 +100,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--jobs", type=int, metavar="N", help="how many runs at once (one for each core)")
     passed_on = parser.add_argument_group("passed on to `gpufake run`")
     add_write_flag(passed_on)
+    add_no_weights_flag(passed_on)
     add = passed_on.add_argument
     add("--gpus", type=int, metavar="N", help="how many GPUs of each kind there are")
     add("--world-size", type=int, metavar="N", help="run it as a torchrun job of N ranks")
@@ -107,7 +110,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--timeout", metavar="SECONDS", help="give a run up after this long")
     end = 0
     while end < len(arguments) and is_option(arguments[end]):
-        end += 1 if "=" in arguments[end] or arguments[end] in ("-h", "--help") else 2
+        end += 1 if "=" in arguments[end] or arguments[end] in _SWITCHES else 2
     words = arguments[end:]
     return parser.parse_args(arguments[:end]), words[1:] if words[:1] == ["--"] else words
 
@@ -133,6 +136,7 @@ def _plan(options: argparse.Namespace, words: list[str]) -> Sweep:
         if (value := getattr(options, name)) is not None
     ]
     flags += (f"--write={path}" for path in options.write)
+    flags += ["--no-weights"] * options.no_weights
     return Sweep(grid, gpus, flags, words, list(filter(os.path.isfile, dict.fromkeys(inputs))))
 
 

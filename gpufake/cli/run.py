@@ -16,6 +16,7 @@ from functools import partial
 from itertools import combinations
 
 from gpufake.cli.arguments import (
+    add_no_weights_flag,
     add_write_flag,
     cannot_write,
     check_output_path,
@@ -40,7 +41,7 @@ from gpufake.machine import torchrun
 from gpufake.machine.neighbours import Neighbours
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.ranks import link
-from gpufake.machine.settings import VALUE_MODES, Settings
+from gpufake.machine.settings import NO_WEIGHTS_VARIABLE, VALUE_MODES, Settings
 from gpufake.report import text
 from gpufake.report.accepting import Acceptance
 from gpufake.report.files import write_output
@@ -68,6 +69,10 @@ def main(arguments: list[str]) -> int:
     _check_output_paths(paths, inputs=(program.argv[0], options.gpu))
     if options.network is not None:
         os.environ[torchrun.NETWORK_VARIABLE] = str(options.network)
+    if options.no_weights:
+        if options.values == "real":
+            raise UsageError("--values real needs the true weights, so leave out --no-weights")
+        os.environ[NO_WEIGHTS_VARIABLE] = "1"
     if not hasattr(os, "fork"):
         raise UsageError("`gpufake run` needs a POSIX system; call gpufake.install() instead")
 
@@ -188,6 +193,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         ),
         *add_flags(parser),
         add_write_flag(parser),
+        add_no_weights_flag(parser),
         add("--record-requests", help=argparse.SUPPRESS),  # For `gpufake fit` alone.
         add("--quiet", action="store_true", help="print only errors and placeholder reads"),
     ]

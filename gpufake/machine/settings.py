@@ -9,6 +9,8 @@ from gpufake.machine.profiles import GpuProfile
 
 VALUE_MODES = ("placeholder", "real", "symbolic")
 MAX_GPUS = 64
+#: Set under `--no-weights`, so that child processes and ranks have it too.
+NO_WEIGHTS_VARIABLE = "GPUFAKE_NO_WEIGHTS"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from enum import IntEnum
 from functools import partial
 from typing import cast
@@ -9,6 +10,7 @@ from typing import cast
 import torch
 
 from gpufake.machine.runtime import current
+from gpufake.machine.settings import NO_WEIGHTS_VARIABLE
 
 _ops = torch.ops.gpufake
 # Whole models come this way. A boxed call costs less, and no `__torch_function__` mode sees it.
@@ -21,7 +23,7 @@ class Origin(IntEnum):
     TRUE = 0
     #: Zeros, or computed from zeros, of which the report already tells.
     REPORTED = 1
-    #: A parameter whose initialisation was skipped. That is news only if its values are used.
+    #: A parameter that was not initialised or loaded. That is news only if its values are used.
     SKIPPED = 2
 
 
@@ -58,7 +60,8 @@ def holds_placeholders(address: int, nbytes: int) -> bool:
 def report_skipped() -> None:
     message = (
         "the CPU uses a large parameter whose random initialisation was skipped to save RAM, "
-        "so the program got zeros"
+        + "or a weight that --no-weights left out, " * (NO_WEIGHTS_VARIABLE in os.environ)
+        + "so the program got zeros"
     )
     runtime = current().runtime
     runtime.note_placeholder(message)

@@ -61,6 +61,22 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, staticmethod(wrapper) if is_bound else wrapper)
 
 
+def intercept(owner: Any, name: str, handler: Callable[..., Any]) -> None:
+    """Like `wrap`. `handler(call, arguments)` gets them by name, and may change them for `call()`."""
+    member = inspect.getattr_static(owner, name)
+    original = getattr(member, "__func__", member)
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def intercepted(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return handler(lambda: original(*bound.args, **bound.kwargs), bound.arguments)
+
+    is_decorated = isinstance(member, staticmethod | classmethod)
+    setattr(owner, name, type(member)(intercepted) if is_decorated else intercepted)
+
+
 @contextlib.contextmanager
 def replacing_everywhere(owner: object, *names: str) -> Iterator[None]:
     """What the block gives `owner` under these names also goes to modules that have the old."""

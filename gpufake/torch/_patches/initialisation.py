@@ -32,7 +32,7 @@ def apply() -> None:
 
 
 @functools.cache
-def _watch_raw_reads() -> None:
+def watch_raw_reads() -> None:
     """These read memory without an operator, so the shim does not see them."""
     for name in ("numpy", "tolist"):
         setattr(Tensor, name, _reporting(getattr(Tensor, name)))
@@ -44,7 +44,7 @@ def _skipping(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if not _is_skipped(tensor):
             return draw(tensor, *args, **kwargs)
         draw(tensor.new_empty(1), *args, **kwargs)  # Refuses bad arguments.
-        _watch_raw_reads()
+        watch_raw_reads()
         _host_marks.fill_with_placeholders(tensor, Origin.SKIPPED)
         torch.autograd.graph.increment_version(tensor)
         return tensor

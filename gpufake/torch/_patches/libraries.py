@@ -8,13 +8,17 @@ from types import ModuleType
 
 from gpufake.torch._importing import when_imported
 
-#: The library's module that loads its compiled code, and ours. Ours has `take_over` for when that
-#: module has run, and may have `prepare` for just before.
+#: The library's module that loads its compiled code or its weights, and ours. Ours has `take_over`
+#: for when that module has run, and may have `prepare` for just before.
 _STAND_INS = {
     "bitsandbytes.cextension": "bitsandbytes",
     "deepspeed.ops.op_builder.builder": "deepspeed",
+    "diffusers.models.modeling_utils": "diffusers",
+    "diffusers.pipelines.pipeline_utils": "diffusers_pipelines",
     "flash_attn": "flash_attn",
     "torchvision": "torchvision",
+    "transformers.integrations.hub_kernels": "hub_kernels",
+    "transformers.modeling_utils": "transformers",
 }
 
 

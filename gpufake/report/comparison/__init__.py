@@ -1,0 +1,1 @@
+"""`gpufake diff`: what changed between two reports of `gpufake run`."""
