@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn
@@ -61,17 +62,25 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, staticmethod(wrapper) if is_bound else wrapper)
 
 
-def intercept(owner: Any, name: str, handler: Callable[..., Any]) -> None:
+#: What a handler of `intercept` gets.
+Call = Callable[[], Any]
+Arguments = ChainMap[str, Any]
+
+
+def intercept(owner: Any, name: str, handler: Callable[[Call, Arguments], Any]) -> None:
     """Like `wrap`. `handler(call, arguments)` gets them by name, and may change them for `call()`."""
     member = inspect.getattr_static(owner, name)
     original = getattr(member, "__func__", member)
     signature = inspect.signature(original)
+    parameters = signature.parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
 
     @functools.wraps(original)
     def intercepted(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return handler(lambda: original(*bound.args, **bound.kwargs), bound.arguments)
+        # Defaults are not passed on, since a library may warn of any deprecated name that it gets.
+        arguments = ChainMap(bound.arguments, defaults)
+        return handler(lambda: original(*bound.args, **bound.kwargs), arguments)
 
     is_decorated = isinstance(member, staticmethod | classmethod)
     setattr(owner, name, type(member)(intercepted) if is_decorated else intercepted)

@@ -1,17 +1,20 @@
 """`--no-weights`. The oracle is the same load from a checkpoint that the library itself saved."""
 
 import gc
+import json
+import types
 
 import pytest
-import safetensors
 import torch
 from support.command_line import gpufake as command
 from support.command_line import run_source, write_script
 
 import gpufake
 from gpufake.machine.settings import NO_WEIGHTS_VARIABLE
+from gpufake.torch._libraries import diffusers_pipelines
 
 transformers = pytest.importorskip("transformers")
+filter_repo_objects = pytest.importorskip("huggingface_hub.utils").filter_repo_objects
 load_model = transformers.AutoModelForCausalLM.from_pretrained
 
 SIZES = {"vocab_size": 2048, "hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -139,8 +142,10 @@ def test_even_small_weights_are_unknown(folder, no_weights, machine, device, rea
 def test_a_saved_model_is_marked(folder, no_weights, machine, device):
     load_model(folder).to(device).save_pretrained(folder / "out")
     assert "diverted" in kinds(machine)
-    with safetensors.safe_open(folder / "out" / "model.safetensors", "pt") as file:
-        assert file._holes == set(file.keys())
+    data = (folder / "out" / "model.safetensors").read_bytes()
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    marked = json.loads(header.pop("__metadata__")["gpufake_placeholders"])
+    assert marked == sorted(header)
 
 
 def test_a_dtype_that_is_assumed_is_told(tmp_path, no_weights, machine):
@@ -152,11 +157,9 @@ def test_a_dtype_that_is_assumed_is_told(tmp_path, no_weights, machine):
 
 
 def test_a_gguf_file_is_refused(folder, no_weights):
-    config = transformers.LlamaConfig(**LLAMA)
+    find_weights = transformers.modeling_utils._get_resolved_checkpoint_files
     with pytest.raises(gpufake.UnsupportedError, match="GGUF"):
-        transformers.modeling_utils._get_resolved_checkpoint_files(
-            folder, None, "model.gguf", None, None, config.is_encoder_decoder
-        )
+        find_weights(folder, None, "model.gguf", None, None, is_remote_code=False)
 
 
 def test_the_error_for_missing_weights_names_the_flag(folder):
@@ -202,6 +205,18 @@ def test_a_pipeline_of_diffusers(tmp_path, monkeypatch):
     for arguments in ({}, options):
         with pytest.raises((OSError, ValueError), match="--no-weights"):
             load(tmp_path, **arguments)
+
+
+def test_a_pipeline_asks_the_hub_for_no_weights(no_weights):
+    hub = types.SimpleNamespace(
+        snapshot_download=lambda name, ignore_patterns, **_: ignore_patterns,
+        _identify_model_variants=lambda: None,
+        DiffusionPipeline=types.SimpleNamespace(from_pretrained=lambda: None),
+    )
+    diffusers_pipelines.take_over(hub)
+    ignored = hub.snapshot_download("some/pipeline", ignore_patterns=["*.onnx"], proxies=None)
+    files = ["unet/config.json", "unet/model.fp16.safetensors", "vae/model.bin", "vae/model.onnx"]
+    assert list(filter_repo_objects(files, ignore_patterns=ignored)) == ["unet/config.json"]
 
 
 def test_the_flag_reaches_a_child_that_lacks_the_kernels_package(folder):

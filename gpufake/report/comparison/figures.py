@@ -66,7 +66,7 @@ def _add_memory(figure: Figure, old: StoredReport, new: StoredReport, lines: Lin
     figure.totals = list(dict.fromkeys(map(change, (worst, fullest))))
     was, now = ([(each, each.bytes) for each in device.peak_holders] for device in worst)
     figure.shares[f"{change(worst).label} by line"] = by_line(was, now, lines)
-    _add_modules(figure, "memory at the peak", old, new, lambda each: each.peak_bytes)
+    _add_modules(figure, "activations at the peak", old, new, lambda each: each.peak_bytes)
     _add_modules(figure, "saved activations", old, new, lambda each: each.saved_bytes)
     if bool(old.modules) != bool(new.modules):
         figure.remarks.append(f"the {'new' if old.modules else 'old'} report has no modules")

@@ -75,7 +75,6 @@ class Finding(Struct):
 class StoredReport(Struct):
     status: str
     figures: str
-    operations: Amount
     predicted_seconds: Amount
     time_model: str
     devices: list[Device]

@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib
 import math
 import os
-from collections.abc import Callable
 from typing import Any, Final
 from weakref import WeakKeyDictionary
 
@@ -21,6 +20,7 @@ from gpufake.machine.runtime import current
 from gpufake.machine.settings import NO_WEIGHTS_VARIABLE
 from gpufake.torch import _host_marks
 from gpufake.torch._patches.initialisation import watch_raw_reads
+from gpufake.torch._supplying import Arguments, Call
 
 #: Goes through the loader where the name of a checkpoint would.
 NO_FILE: Final = "<no weights>"
@@ -35,7 +35,7 @@ def is_on() -> bool:
     return NO_WEIGHTS_VARIABLE in os.environ
 
 
-def naming_the_flag(find_weights: Callable[[], Any]) -> Any:
+def naming_the_flag(find_weights: Call) -> Any:
     try:
         return find_weights()
     except OSError as error:
@@ -54,7 +54,7 @@ def refusal(what: str) -> UnsupportedError:
     return UnsupportedError(f"--no-weights for {what}", "run with the weights, without that flag")
 
 
-def keep_plain_layouts(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def keep_plain_layouts(call: Call, arguments: Arguments) -> Any:
     """For a quantizer's `preprocess_model`, after which the model no longer shows them."""
     if is_on():
         _before_quantizing[arguments["model"]] = _layouts(arguments["model"])

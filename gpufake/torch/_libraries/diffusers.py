@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from gpufake.torch._libraries import absent_weights
 from gpufake.torch._libraries.absent_weights import NO_FILE
-from gpufake.torch._supplying import intercept
+from gpufake.torch._supplying import Arguments, Call, intercept
 
 
-def _check_options(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _check_options(call: Call, arguments: Arguments) -> Any:
     """These two read the file in ways of their own."""
-    options = arguments["kwargs"]
+    options = arguments.get("kwargs", {})
     if absent_weights.is_on():
         if options.get("use_flashpack"):
             raise absent_weights.refusal("a FlashPack file")
@@ -23,23 +22,23 @@ def _check_options(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     return call()
 
 
-def _find_index(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _find_index(call: Call, arguments: Arguments) -> Any:
     return None if absent_weights.is_on() else call()
 
 
-def _find_weights(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _find_weights(call: Call, arguments: Arguments) -> Any:
     return NO_FILE if absent_weights.is_on() else absent_weights.naming_the_flag(call)
 
 
-def _find_shards(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _find_shards(call: Call, arguments: Arguments) -> Any:
     return absent_weights.naming_the_flag(call)
 
 
-def _read(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _read(call: Call, arguments: Arguments) -> Any:
     return {} if arguments["checkpoint_file"] == NO_FILE else call()
 
 
-def _load(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _load(call: Call, arguments: Arguments) -> Any:
     if arguments["resolved_model_file"] == [NO_FILE]:
         model = arguments["model"]
         layouts = absent_weights.stored_layouts(model, arguments["hf_quantizer"])

@@ -7,19 +7,19 @@ from types import ModuleType
 from typing import Any
 
 from gpufake.torch._libraries import absent_weights
-from gpufake.torch._supplying import intercept
+from gpufake.torch._supplying import Arguments, Call, intercept, wrap
 
 _WEIGHT_SUFFIXES = ("safetensors", "bin", "ckpt", "pt", "pth", "gguf", "flashpack", "msgpack")
 
 
-def _download(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _download(download: Callable[..., str], *args: Any, **options: Any) -> str:
     if absent_weights.is_on():
         weights = [f"*.{suffix}" for suffix in _WEIGHT_SUFFIXES]
-        arguments["ignore_patterns"] = [*(arguments["ignore_patterns"] or ()), *weights]
-    return call()
+        options["ignore_patterns"] = [*(options.get("ignore_patterns") or ()), *weights]
+    return download(*args, **options)
 
 
-def _find_variants(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _find_variants(call: Call, arguments: Arguments) -> Any:
     """diffusers looks for them among the names of the weights' files."""
     variant = arguments["variant"]
     if variant is not None and absent_weights.is_on():
@@ -27,7 +27,7 @@ def _find_variants(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     return call()
 
 
-def _load(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _load(call: Call, arguments: Arguments) -> Any:
     try:
         return call()
     except ValueError as error:
@@ -37,6 +37,7 @@ def _load(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
 
 
 def take_over(pipelines: ModuleType) -> None:
-    intercept(pipelines, "snapshot_download", _download)
+    # Its decorator takes options that its signature lacks.
+    wrap(pipelines, "snapshot_download", _download)
     intercept(pipelines, "_identify_model_variants", _find_variants)
     intercept(pipelines.DiffusionPipeline, "from_pretrained", _load)

@@ -7,14 +7,13 @@ the same thing in PyTorch, that runs, and the report says so.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
-from gpufake.torch._supplying import intercept
+from gpufake.torch._supplying import Arguments, Call, intercept
 
 _NO_PACKAGE = (
     "the `kernels` package is missing, so the model ran with transformers' PyTorch layers; "
@@ -36,13 +35,13 @@ def _fetch_kernel(name: str, *args: Any, **kwargs: Any) -> None:
     raise _refuse(name)
 
 
-def _fetch_layer(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _fetch_layer(call: Call, arguments: Arguments) -> Any:
     if _refused.get() is None:  # The program is using the `kernels` package by itself.
         return call()
     raise _refuse(arguments["self"]._repo_id)
 
 
-def _collecting(refused: list[str], call: Callable[[], Any]) -> Any:
+def _collecting(refused: list[str], call: Call) -> Any:
     token = _refused.set(refused)
     try:
         return call()
@@ -58,7 +57,7 @@ def _note_replacement(names: list[str], replacement: str, severity: str = "note"
     current().runtime.note("estimate", severity, message)
 
 
-def _with_pytorch_layers(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _with_pytorch_layers(call: Call, arguments: Arguments) -> Any:
     refused: list[str] = []
     result = _collecting(refused, call)
     if refused:
@@ -66,7 +65,7 @@ def _with_pytorch_layers(call: Callable[[], Any], arguments: dict[str, Any]) -> 
     return result
 
 
-def _with_pytorch_attention(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _with_pytorch_attention(call: Call, arguments: Arguments) -> Any:
     refused: list[str] = []
     try:
         return _collecting(refused, call)
@@ -81,7 +80,7 @@ def _with_pytorch_attention(call: Callable[[], Any], arguments: dict[str, Any]) 
     return call()
 
 
-def _without_the_package(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _without_the_package(call: Call, arguments: Arguments) -> Any:
     is_installed = importlib.import_module("transformers.utils").is_kernels_available()
     if arguments["use_kernels"] and not is_installed:
         current().runtime.note("estimate", "note", _NO_PACKAGE)

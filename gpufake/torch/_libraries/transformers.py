@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from gpufake.machine.runtime import current
 from gpufake.torch._libraries import absent_weights, hub_kernels
 from gpufake.torch._libraries.absent_weights import NO_FILE
-from gpufake.torch._supplying import intercept
+from gpufake.torch._supplying import Arguments, Call, intercept
 
 _ASSUMED_DTYPE = (
     "the configuration gives no dtype, so the weights were taken to be float32; "
@@ -20,7 +19,7 @@ _ASSUMED_DTYPE = (
 )
 
 
-def _find_weights(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _find_weights(call: Call, arguments: Arguments) -> Any:
     is_adapter = (arguments.get("transformers_explicit_filename") or "").startswith("adapter_model")
     if is_adapter or arguments["pretrained_model_name_or_path"] is None:
         return call()
@@ -31,18 +30,18 @@ def _find_weights(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     return ([NO_FILE], None) if absent_weights.is_on() else absent_weights.naming_the_flag(call)
 
 
-def _is_absent(arguments: dict[str, Any]) -> bool:
+def _is_absent(arguments: Arguments) -> bool:
     return NO_FILE in (arguments["checkpoint_files"] or ())
 
 
-def _choose_dtype(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _choose_dtype(call: Call, arguments: Arguments) -> Any:
     if _is_absent(arguments) and arguments["dtype"] == "auto" and arguments["config"].dtype is None:
         current().runtime.note("estimate", "warning", _ASSUMED_DTYPE)
         arguments["dtype"] = torch.float32
     return call()
 
 
-def _load(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _load(call: Call, arguments: Arguments) -> Any:
     if _is_absent(arguments):
         model = arguments["model"]
         layouts = absent_weights.stored_layouts(model, arguments["load_config"].hf_quantizer)
@@ -56,7 +55,7 @@ def _load(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     return call()
 
 
-def _refuse_old_release(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+def _refuse_old_release(call: Call, arguments: Arguments) -> Any:
     if absent_weights.is_on():
         raise absent_weights.refusal("this release of transformers")
     return call()
