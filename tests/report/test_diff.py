@@ -149,6 +149,7 @@ def finding(kind):
         ({"devices": [device({"train.py:1": 100}, gpu="l4")]}, "on l4"),
         ({"devices": [device({"a:1": 100}), device({"a:1": 100}, "cuda:1")]}, "number of GPUs"),
         ({"step": None}, "no steady step"),
+        ({"step": {"seconds": 1, "by_line": [], "kind": "loop"}}, "kind of step"),
     ],
 )
 def test_no_gate_passes_on_what_was_not_compared(diff, changes, reason):
@@ -156,6 +157,16 @@ def test_no_gate_passes_on_what_was_not_compared(diff, changes, reason):
         status, lines = diff(*pair, "--max-growth", "1000")
         assert status == 1
         assert any(line.startswith("Not compared") and reason in line for line in lines)
+
+
+def test_a_new_leak_and_another_batch_are_told(diff):
+    old, new = (
+        report(step={"seconds": 1, "by_line": [], "samples": n + 8, "growth_bytes": n * MIB})
+        for n in (0, 8)
+    )
+    text = " ".join(diff(old, new)[1])
+    assert "memory grows by 8.00 MiB each step" in text
+    assert "from 8 samples to 16" in text
 
 
 def test_the_whole_run_stands_for_a_step_that_neither_has(diff):

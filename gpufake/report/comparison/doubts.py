@@ -68,5 +68,7 @@ def about_times(old: StoredReport, new: StoredReport) -> Iterator[str]:
         yield f"the times come from different models, {old.time_model} and {new.time_model}"
     elif bool(old.step) != bool(new.step):
         yield f"the {'new' if old.step else 'old'} run has no steady step"
+    elif old.step and new.step and old.step.kind != new.step.kind:
+        yield f"the kind of step went from {old.step.kind} to {new.step.kind}"
     elif not old.step and old.steps != new.steps:
         yield f"the number of optimizer steps went from {old.steps} to {new.steps}"

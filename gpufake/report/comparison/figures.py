@@ -68,6 +68,9 @@ def _add_memory(figure: Figure, old: StoredReport, new: StoredReport, lines: Lin
     figure.shares[f"{change(worst).label} by line"] = by_line(was, now, lines)
     _add_modules(figure, "activations at the peak", old, new, lambda each: each.peak_bytes)
     _add_modules(figure, "saved activations", old, new, lambda each: each.saved_bytes)
+    if new.step and new.step.growth_bytes > (old.step.growth_bytes if old.step else 0):
+        leak = figure.format(new.step.growth_bytes)
+        figure.remarks.append(f"memory grows by {leak} each step, so a longer run peaks higher")
     if bool(old.modules) != bool(new.modules):
         figure.remarks.append(f"the {'new' if old.modules else 'old'} report has no modules")
 
@@ -81,6 +84,9 @@ def _add_time(figure: Figure, old: StoredReport, new: StoredReport, lines: LineM
         return
     if old.step and new.step:
         figure.totals = [Change(figure.name, old.step.seconds, new.step.seconds)]
+        for unit in ("samples", "tokens"):
+            if (was := getattr(old.step, unit)) and (now := getattr(new.step, unit)) and was != now:
+                figure.remarks.append(f"a step went from {was:,.0f} {unit} to {now:,.0f}")
         add_lines("step time by line", old.step.by_line, new.step.by_line)
         _add_modules(
             figure, "step time", old, new, lambda m: m.forward_seconds + m.backward_seconds
@@ -96,4 +102,6 @@ def _add_modules(
     figure: Figure, what: str, old: StoredReport, new: StoredReport, of: Callable[[Module], float]
 ) -> None:
     if old.modules and new.modules:
-        figure.shares[f"{what} by module"] = by_module(old.modules, new.modules, of)
+        changes = by_module(old.modules, new.modules, of)
+        if changes not in figure.shares.values():  # Often all that is saved is alive at the peak.
+            figure.shares[f"{what} by module"] = changes

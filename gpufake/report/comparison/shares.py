@@ -77,7 +77,7 @@ def by_module(
             alike[tuple("" if part.isdecimal() else part for part in path)].append(path)
     return _largest_first(
         Change(
-            ".".join(map(_folded, zip(*paths, strict=True))) or "(the model itself)",
+            ".".join(map(_folded, zip(*paths, strict=True))) or new[0].model,
             *(sum(side.get(path, 0) for path in paths) for side in (before, after)),
         )
         for paths in alike.values()

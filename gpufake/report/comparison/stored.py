@@ -50,6 +50,10 @@ class Device(Struct):
 class Step(Struct):
     seconds: Amount
     by_line: list[TimedLine]
+    kind: str | None = None
+    samples: Amount | None = None
+    tokens: Amount | None = None
+    growth_bytes: Annotated[float, Meta(ge=-1e30, le=1e30)] = 0
 
 
 class Time(Struct):
