@@ -68,7 +68,7 @@ Arguments = ChainMap[str, Any]
 
 
 def intercept(owner: Any, name: str, handler: Callable[[Call, Arguments], Any]) -> None:
-    """Like `wrap`. `handler(call, arguments)` gets them by name, and may change them for `call()`."""
+    """Like `wrap`. `handler(call, arguments)` has them by name, and may edit them for `call()`."""
     member = inspect.getattr_static(owner, name)
     original = getattr(member, "__func__", member)
     signature = inspect.signature(original)

@@ -167,9 +167,10 @@ def test_the_error_for_missing_weights_names_the_flag(folder):
         load_model(folder)
 
 
-def test_attention_from_the_hub_is_replaced_with_a_warning(folder, no_weights, machine):
+@pytest.mark.parametrize("name", ["kernels-community/flash-attn2", "flash_attention_2"])
+def test_attention_from_the_hub_is_replaced_with_a_warning(folder, no_weights, machine, name):
     pytest.importorskip("kernels")
-    model = load_model(folder, device_map=0, attn_implementation="kernels-community/flash-attn2")
+    model = load_model(folder, device_map=0, attn_implementation=name)
     model(torch.ones(1, 4, dtype=torch.long, device="cuda"))
     (warning,) = [each for each in machine.report().findings if each.severity == "warning"]
     assert "would fetch kernels-community/flash-attn2" in warning.message
@@ -188,6 +189,15 @@ def test_a_kernel_that_nothing_replaces_is_unsupported():
     pytest.importorskip("kernels")
     with pytest.raises(gpufake.UnsupportedError, match="finegrained-fp8"):
         transformers.integrations.hub_kernels.lazy_load_kernel("finegrained-fp8")
+
+
+def test_an_adapter_is_read_and_its_base_is_not(folder, no_weights):
+    peft = pytest.importorskip("peft")
+    adapted = peft.get_peft_model(load_model(folder), peft.LoraConfig(target_modules=["q_proj"]))
+    adapted.save_pretrained(folder / "adapter")
+    saved = adapted.base_model.model.model.layers[0].self_attn.q_proj.lora_A.default.weight
+    loaded = load_model(folder / "adapter").model.layers[0].self_attn.q_proj.lora_A.default.weight
+    assert torch.allclose(loaded.float(), saved, atol=1e-3)
 
 
 def test_a_pipeline_of_diffusers(tmp_path, monkeypatch):
@@ -219,19 +229,18 @@ def test_a_pipeline_asks_the_hub_for_no_weights(no_weights):
     assert list(filter_repo_objects(files, ignore_patterns=ignored)) == ["unet/config.json"]
 
 
-def test_the_flag_reaches_a_child_that_lacks_the_kernels_package(folder):
-    child = """
-        import sys
-        sys.modules["kernels"] = None
-        import transformers
-        transformers.AutoModelForCausalLM.from_pretrained(".", device_map="cuda")
-    """
-    write_script(folder, child, "child.py")
+def test_the_kernels_package_is_not_needed(folder, no_weights, machine, monkeypatch):
+    for module in (transformers.utils, transformers.modeling_utils):
+        monkeypatch.setattr(module, "is_kernels_available", lambda: False)
+    assert load_model(folder, device_map="cuda").device.type == "cuda"
+    assert "`kernels` package is missing" in str(machine.report())
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-weights",)])
+def test_the_flag_reaches_a_child(tmp_path, flags):
+    write_script(tmp_path, f"import os; print({NO_WEIGHTS_VARIABLE!r} in os.environ)", "child.py")
     source = "import subprocess, sys; subprocess.run([sys.executable, 'child.py'], check=True)"
-    run = run_source(folder, source, "--no-weights")
-    assert run.ending == ("ok", 0), run.err
-    parameters = 2 * 2048 * 256 + 2 * (4 * 256 * 256 + 3 * 256 * 1280 + 2 * 256) + 256
-    assert run.report["devices"][0]["peak_allocated"] >= 2 * parameters
+    assert run_source(tmp_path, source, *flags).out == f"{bool(flags)}\n"
 
 
 def test_fit_passes_the_flag_on_and_real_values_refuse_it(tmp_path):

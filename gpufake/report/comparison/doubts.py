@@ -63,7 +63,7 @@ def about_whole_runs(old: StoredReport, new: StoredReport) -> Iterator[str]:
 def about_times(old: StoredReport, new: StoredReport) -> Iterator[str]:
     if old.is_from_earlier_release != new.is_from_earlier_release:
         side = "old" if old.is_from_earlier_release else "new"
-        yield f"the {side} report is from an earlier release, with no step time and other predictions"
+        yield f"the {side} report is from an earlier release, which predicts time in another way"
     elif old.time_model != new.time_model:
         yield f"the times come from different models, {old.time_model} and {new.time_model}"
     elif bool(old.step) != bool(new.step):

@@ -9,7 +9,8 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
-from itertools import pairwise, product
+from itertools import pairwise, product, takewhile
+from operator import eq
 
 from gpufake.report.comparison.stored import Location, Place, StoredReport
 from gpufake.sites import installed_package
@@ -61,8 +62,8 @@ def _is_own(file: str) -> bool:
 
 def _short_names(files: Iterable[str]) -> dict[str, str]:
     """Without the folder of the checkout, or of the environment."""
-    folders = [each.split("/")[:-1] for each in files if _is_own(each) and os.path.isabs(each)]
-    root = "/".join(os.path.commonprefix(folders)) + "/"
+    folders = [os.path.dirname(each) for each in files if _is_own(each) and os.path.isabs(each)]
+    root = os.path.join(os.path.commonpath(folders), "") if folders else ""
     return {
         file: file.removeprefix(root) if _is_own(file) else file.rpartition("-packages/")[2]
         for file in files
@@ -71,8 +72,8 @@ def _short_names(files: Iterable[str]) -> dict[str, str]:
 
 def _same_files(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     def likeness(pair: tuple[str, str]) -> tuple[bool, int]:
-        shared_end = os.path.commonprefix([each.split("/")[::-1] for each in pair])
-        return old[pair[0]] == new[pair[1]], len(shared_end)
+        from_the_end = (reversed(each.split("/")) for each in pair)
+        return old[pair[0]] == new[pair[1]], sum(takewhile(bool, map(eq, *from_the_end)))
 
     def family(file: str, names: Mapping[str, str]) -> tuple[bool, str]:
         return _is_own(file), os.path.basename(file) if _is_own(file) else names[file]

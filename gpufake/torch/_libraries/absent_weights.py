@@ -1,6 +1,6 @@
 """What `--no-weights` gives a library's loader in place of a checkpoint.
 
-The loader runs as it is, so its order of allocations, its casts and its quantizing are the real ones.
+The loader runs as it is, so its allocations, casts and quantizing are the real ones.
 """
 
 from __future__ import annotations
