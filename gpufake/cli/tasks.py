@@ -17,6 +17,7 @@ from typing import Any
 from gpufake.cli.hooks import until_shutdown
 from gpufake.report.failures import Failure, failure_from, is_out_of_memory
 from gpufake.session import Machine
+from gpufake.sites import UNKNOWN_SITE, call_site, charge_thread_to
 from gpufake.torch._importing import when_imported
 
 
@@ -36,6 +37,7 @@ class Tasks:
         self._claim = until_shutdown(self._claim_now)
         os.register_at_fork(after_in_child=self._failed.clear)
         when_imported("concurrent.futures._base", self._watch_futures)
+        when_imported("concurrent.futures.thread", _charge_tasks_to_their_lines)
         when_imported("multiprocessing.pool", self._watch_pools)
         when_imported("asyncio.base_events", self._watch_loops)
 
@@ -110,6 +112,17 @@ class Tasks:
                 del holder  # Or the traceback closes a cycle, which keeps the task's arrays alive.
 
         setattr(owner, name, claiming)
+
+
+def _charge_tasks_to_their_lines(module: ModuleType) -> None:
+    """A library's thread has none of the user's lines on its stack, as when it loads weights."""
+    item = module._WorkItem
+    _precede(item, "__init__", lambda task, *_: setattr(task, "_gpufake_site", call_site()))
+    _precede(
+        item,
+        "run",
+        lambda task, *_: charge_thread_to(vars(task).get("_gpufake_site", UNKNOWN_SITE)),
+    )
 
 
 def _outcome(holder: object) -> _Outcome:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Final
 
 from gpufake.analysis.findings import WAITS_OF_A_LOOP, Finding
-from gpufake.analysis.steps.model import ModuleFigures, Step
+from gpufake.analysis.steps.model import Step
 from gpufake.report import steps
 from gpufake.report.formatting import counted, format_bytes, format_seconds
 from gpufake.report.tables import aligned, site_table
@@ -95,7 +95,7 @@ def breakdown(step: Step | None) -> Iterator[str]:
     rows = [each for each in by_time if each in shown]
     if rest := [each.amounts for each in parts if each not in shown]:
         sums = map(sum, zip(*rest, strict=True))
-        rows.append(ModuleFigures("", counted(len(rest), "other"), *sums))
+        rows.append(parts[0].with_amounts(counted(len(rest), "other"), sums))
     table = [["By module", "forward", "backward", "saved for backward", "held at the peak"]]
     for each in rows:
         times = map(format_seconds, (each.forward_seconds, each.backward_seconds))

@@ -136,8 +136,8 @@ def folded(modules: Sequence[ModuleFigures]) -> tuple[Folded, ...]:
             for group in groups
         )
         sums = map(sum, zip(*(each.amounts for each in members), strict=True))
-        whole = ModuleFigures(members[0].model, name or members[0].model, *sums)
-        return Folded(whole._replace(type=members[0].type), len(members), tuple(below))
+        first = members[0]
+        return Folded(first.with_amounts(name or first.model, sums), len(members), tuple(below))
 
     return tuple(fold([each], "") for each in modules if not each.name)
 
@@ -176,7 +176,7 @@ def main_parts(modules: Sequence[ModuleFigures]) -> list[ModuleFigures]:
         )
         own = [max(whole - sum(parts), 0) for whole, *parts in columns]
         if max(own) > _ROUNDING:
-            yield ModuleFigures(node.figures.model, f"{node.figures.name} itself", *own)
+            yield node.figures.with_amounts(f"{node.figures.name} itself", own)
 
     def needs_model(part: ModuleFigures) -> bool:
         is_unclear = len(roots) > 1 or not part.name[0].isalpha()

@@ -94,3 +94,14 @@ def test_pytorchs_error_is_known_when_it_comes_from_another_process(tmp_path, us
         with concurrent.futures.ProcessPoolExecutor(1) as pool: pool.submit(work){use}
     """
     assert run_source(tmp_path, source).ending == OUT_OF_MEMORY
+
+
+def test_a_library_s_task_has_the_line_that_submitted_it(tmp_path):
+    source = """\
+        import concurrent.futures, cupy
+        library = {"cupy": cupy}
+        exec(compile("load = lambda: cupy.ones(999)", "/x/site-packages/lib.py", "exec"), library)
+        kept = concurrent.futures.ThreadPoolExecutor().submit(library["load"]).result()
+    """
+    (holder,) = run_source(tmp_path, source).report["devices"][0]["peak_holders"]
+    assert (holder["line"], holder["caller"]["line"]) == (1, 4)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
@@ -50,6 +50,9 @@ class ModuleFigures(NamedTuple):
     def amounts(self) -> tuple[Any, ...]:
         """The fields that add up."""
         return self[2:7]
+
+    def with_amounts(self, name: str, amounts: Iterable[Any]) -> ModuleFigures:
+        return self._make([self.model, name, *amounts, self.type])
 
     @property
     def seconds(self) -> float:
