@@ -15,6 +15,7 @@ from gpufake.bench.scripts import run_side, script_table
 from gpufake.bench.tables import suite_table
 from gpufake.bench.workloads import FAMILIES
 from gpufake.cli.program import Program, path_program
+from gpufake.cli.stop_signals import keep_interrupts
 from gpufake.cli.usage import (
     EXIT_FAILED,
     EXIT_SIGNAL_BASE,
@@ -35,6 +36,7 @@ _EXIT_INTERRUPTED = EXIT_SIGNAL_BASE + signal.SIGINT
 
 
 def main(arguments: list[str]) -> int:
+    keep_interrupts()
     options = _parse(arguments)
     try:
         if options.show is not None:

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
@@ -33,6 +34,23 @@ def before_dying_of(
     signal.signal(number, _Handler(last_act, is_busy, library))
     if library is not None:
         library.gpufake_remind(number, patience)
+
+
+def interrupt_again() -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and every fake allocation has one.
+
+    Sent again from this thread, it would land in the hook that reports that, and be dropped too.
+    """
+    _thread.start_new_thread(os.kill, (os.getpid(), signal.SIGINT))
+
+
+def keep_interrupts() -> None:
+    show = sys.unraisablehook
+
+    def hook(details: sys.UnraisableHookArgs) -> None:
+        interrupt_again() if isinstance(details.exc_value, KeyboardInterrupt) else show(details)
+
+    sys.unraisablehook = hook
 
 
 class _Handler:

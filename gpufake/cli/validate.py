@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
+from gpufake.cli.stop_signals import keep_interrupts
 from gpufake.cli.usage import (
     EXIT_FAILED,
     EXIT_SIGNAL_BASE,
@@ -51,6 +52,7 @@ _DEFAULT_GPU = "h100"
 
 
 def main(arguments: list[str]) -> int:
+    keep_interrupts()
     options = _parse(arguments)
     try:
         if options.script:

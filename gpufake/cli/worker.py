@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import contextlib
 import faulthandler
@@ -23,7 +22,7 @@ from gpufake.cli.limits import Limits
 from gpufake.cli.mailbox import Letter
 from gpufake.cli.member import Member, with_room
 from gpufake.cli.recovery import Recovery
-from gpufake.cli.stop_signals import STOP_SIGNALS, before_dying_of
+from gpufake.cli.stop_signals import STOP_SIGNALS, before_dying_of, interrupt_again
 from gpufake.cli.supervisor import interruptions_held
 from gpufake.cli.tasks import Tasks
 from gpufake.cli.usage import EXIT_FAILED, EXIT_SIGNAL_BASE, EXIT_USAGE, UsageError
@@ -187,9 +186,7 @@ class Worker:
             return
         _free_if_skipped(details.exc_traceback)
         if self._main_is_running:
-            # Python drops a Ctrl-C that lands in a finaliser, and every fake allocation has one.
-            # Sent again from this thread, it would land in this hook and be dropped too.
-            _thread.start_new_thread(os.kill, (os.getpid(), signal.SIGINT))
+            interrupt_again()
         else:
             self._machine._failure = self._machine._explain(details.exc_value)
 

@@ -90,7 +90,8 @@ def _find(own_module: str, real_module: str, name: str) -> Any:
     if kind is None:
         if table.has_module(real_child):
             return load(table.own_name(real_child))
-        is_unlisted = names is None and not name.startswith("_")
+        # pickle asks every module for names such as `torch.strided`, and expects most to lack them.
+        is_unlisted = names is None and not name.startswith("_") and name not in sys.modules
         return stand_in(real_child, "function") if is_unlisted else _ABSENT
     if kind.startswith("@"):
         return load(table.own_name(kind[1:]))

@@ -106,6 +106,13 @@ class Folded(NamedTuple):
     members: int
     children: tuple[Folded, ...]
 
+    def itself(self) -> Iterator[ModuleFigures]:
+        """What it does outside its children, such as a loss, if that is anything."""
+        columns = zip(*(each.figures.amounts for each in (self, *self.children)), strict=True)
+        own = [whole - sum(parts) for whole, *parts in columns]
+        if any(own := [each * (each > _ROUNDING) for each in own]):
+            yield self.figures.with_amounts(f"{self.figures.name} itself", own)
+
 
 def folded(modules: Sequence[ModuleFigures]) -> tuple[Folded, ...]:
     """A tree for each model, whose root has the model's class for a name."""

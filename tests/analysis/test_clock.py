@@ -122,7 +122,7 @@ def test_small_launches_are_bound_by_the_host_at_the_profiles_own_pace():
     document = report.to_dict()
     assert document["predicted_seconds"] == pytest.approx(200 * 50e-6, rel=0.01)
     assert document["time"]["host_bound"]
-    assert "gpufake bench" in document["time"]["host_basis"]
+    assert "the profile" in document["time"]["host_basis"]
     (gpu,) = document["devices"]
     assert gpu["idle_share"] == pytest.approx(1 - gpu["kernel_seconds"] / 0.01, rel=0.01)
     assert "Bound by the host" in str(report)

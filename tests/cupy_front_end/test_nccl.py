@@ -309,3 +309,7 @@ def test_processes_get_verdicts(tmp_path, body, kind, ranks):
 def test_processes_cannot_share_a_gpu(tmp_path):
     run = run_ranks(tmp_path, "cp.cuda.Device(0).use()\nnccl.NcclCommunicator(2, ids[1], rank)")
     assert "NCCL_ERROR_INVALID_USAGE" in run.err
+
+
+def test_pickle_s_search_of_all_modules_passes_it_by():
+    assert not hasattr(cp.cuda.nccl, "numpy")

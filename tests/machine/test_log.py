@@ -47,7 +47,9 @@ def test_a_long_program_retains_nothing(step, monkeypatch):
     with gpufake.Machine() as machine:
         # The clock's history grows between its summaries, so both readings have to follow one.
         monkeypatch.setattr("gpufake.analysis.clock.analysis._EVENTS_BETWEEN_SUMMARIES", 0)
-        array = cp.empty((1024, 1024))
+        monkeypatch.setattr("gpufake.analysis.steps.analysis._KEPT_CALLS", 2)
+        machine._reporter.steps.restart()
+        array = cp.empty((8192, 8192))
 
         def retained():
             for _ in range(2000):

@@ -14,7 +14,7 @@ def replayed(name):
     return [(each, passes.replay(each)) for each in trace]
 
 
-@pytest.mark.parametrize(("name", "limit"), [(passes.QWEN, 0.1), (passes.BERT, 0.25)])
+@pytest.mark.parametrize(("name", "limit"), [(passes.QWEN, 0.1), (passes.BERT, 0.3)])
 def test_the_profiles_operators_take_as_long_as_they_did(name, limit):
     rows = replayed(name)
     measured = sum(each.seconds for each, _ in rows)

@@ -81,7 +81,9 @@ def test_a_library_s_line_keeps_the_user_s(launches):
     library["apply"](x)
     y = library["apply"](x)
     library["train"](y)
-    lines = dict.fromkeys((str(each[-1]).split(" > ")[1], each[-1].caller.source()) for each in launches)
+    lines = dict.fromkeys(
+        (str(each[-1]).split(" > ")[1], each[-1].caller.source()) for each in launches
+    )
     assert list(lines) == [
         ("layers.py:2", 'library["apply"](x)'),
         ("layers.py:2", 'y = library["apply"](x)'),
