@@ -178,12 +178,7 @@ def main_parts(modules: Sequence[ModuleFigures]) -> list[ModuleFigures]:
         for each in node.children:
             is_bulk = each.members > 1 and each.figures.seconds > _BULK * total
             yield from below(each, len(node.children) == 1 or (is_bulk and node.members == 1))
-        columns = zip(
-            node.figures.amounts, *(each.figures.amounts for each in node.children), strict=True
-        )
-        own = [max(whole - sum(parts), 0) for whole, *parts in columns]
-        if max(own) > _ROUNDING:
-            yield node.figures.with_amounts(f"{node.figures.name} itself", own)
+        yield from node.itself()
 
     def needs_model(part: ModuleFigures) -> bool:
         is_unclear = len(roots) > 1 or not part.name[0].isalpha()

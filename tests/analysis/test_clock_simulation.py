@@ -206,6 +206,9 @@ def test_memory_stays_flat():
     for _ in range(2):
         for _ in range(8):
             clock.consume(iter(entries))
+        clock.ledger.drop_before(
+            clock.ledger.call_count, clock.ledger.change_count, {*tables.plans}
+        )
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

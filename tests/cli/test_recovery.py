@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import shutil
 
 import pytest
 from support.command_line import run_source
@@ -84,7 +85,7 @@ def test_a_long_journal_is_read_and_deleted_as_it_grows(followed, monkeypatch):
 def test_a_journal_that_is_not_whole_gives_no_figures(followed, damage):
     machine, made = followed
     if damage == "no folder":
-        made.folder.rmdir()
+        shutil.rmtree(made.folder)
     for _ in range(5000):
         cp.exp(cp.empty(100_000))
     if damage == "overwritten":

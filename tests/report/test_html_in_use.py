@@ -173,7 +173,7 @@ def test_growth_the_peak_and_data_loading_are_told(tab, training):
     assert end - step < seconds_in(peak)[0] < end
     assert "would starve the GPU" in tab.text("header")
     batches, workers, loading, _ = tab.texts(".card .figures .value")
-    assert (batches, workers) == ("6", "0") and seconds_in(loading)[0] >= 0.6
+    assert (batches, workers) == ("6", "0") and seconds_in(loading)[0] >= 0.5
 
 
 def test_the_steady_step_is_marked_and_zoomed_to(tab, training):

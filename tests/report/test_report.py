@@ -8,6 +8,7 @@ import pytest
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake.machine.profiles import load_profile
 
 MIB = 2**20
 
@@ -83,7 +84,10 @@ def test_out_of_memory_names_the_request_and_the_holders():
         "with cp.cuda.Device(1):\n a = cp.empty(10 * 2**30, 'uint8')\n b = cp.empty(2**33, 'uint8')"
     )
     report = report_of(source, gpu="t4", gpus=2)
+    free = (t4 := load_profile("t4")).memory_bytes - t4.context_bytes - 10 * 2**30
     assert report.to_dict()["error"]["out_of_memory"] == {
+        "free": free,
+        "short": 2**33 - free,
         "device": "cuda:1",
         "location": at(3),
         "requested": 2**33,
@@ -107,13 +111,13 @@ def test_fragmentation_is_named_only_if_it_is_the_cause(request_gib, is_fragment
     assert ("The memory is fragmented: 10.00 GiB" in text) == is_fragmented
 
 
-@pytest.mark.parametrize(("request_mib", "seems_to_fit"), [(14_900, True), (15_000, False)])
-def test_the_context_is_named_if_the_request_seems_to_fit(request_mib, seems_to_fit):
+@pytest.mark.parametrize("request_mib", [14_900, 15_000])
+def test_the_context_is_named_so_that_the_figures_add_up(request_mib):
     text = str(
         report_of(f"int(cp.empty(1, int)[0])\ncp.empty({request_mib} << 20, 'u1')", gpu="t4")
     )
     assert "may be due to the placeholder read" in text
-    assert ("Not all of the GPU's 14.57 GiB" in text) == seems_to_fit
+    assert "Of the GPU's 14.57 GiB, the CUDA context takes" in text
 
 
 def test_an_error_after_a_placeholder_names_the_read():

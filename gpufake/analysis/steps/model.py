@@ -52,7 +52,7 @@ class ModuleFigures(NamedTuple):
         return self[2:7]
 
     def with_amounts(self, name: str, amounts: Iterable[Any]) -> ModuleFigures:
-        return self._make([self.model, name, *amounts, self.type])
+        return ModuleFigures._make([self.model, name, *amounts, self.type])
 
     @property
     def seconds(self) -> float:

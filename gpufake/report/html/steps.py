@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from gpufake.report.model import Report
 
 _MAX_CHILDREN: Final = 200
-_ROUNDING: Final = 1e-9
 #: A module that takes more of the step than this starts open.
 _OPEN_SHARE: Final = 0.5
 #: The tree's columns, by their field of `ModuleFigures`.
@@ -82,8 +81,7 @@ def _tree(step: Step) -> Markup:
         tag(
             "p.aside",
             "A row includes the modules inside it. Like layers are one row, with their sum.",
-            outside * (step.outside_seconds > _ROUNDING),
-        ),
+            outside * (step.outside_seconds >         ),
     )
 
 
@@ -102,20 +100,12 @@ def _branches(
         yield tag(
             "details",
             tag("summary.module", cells),
-            _branches([*node.children, *_itself(node)], step, columns, depth + 1),
+            _branches([*node.children, *(Folded(each, 1, ()) for each in node.itself())], step, columns, depth + 1),
             is_open=depth == 0 or share > _OPEN_SHARE,
         )
     if rest := by_time[_MAX_CHILDREN:]:
         seconds = format_time(sum(each.figures.seconds for each in rest))
         yield tag("p.aside", f"{len(rest):,} more take {seconds}. The JSON report lists them all.")
-
-
-def _itself(node: Folded) -> Iterator[Folded]:
-    """What a module does outside its children, such as a loss, so that the rows add up."""
-    columns = zip(*(each.figures.amounts for each in (node, *node.children)), strict=True)
-    own = [whole - sum(parts) for whole, *parts in columns]
-    if any(own := [each * (each > _ROUNDING) for each in own]):
-        yield Folded(ModuleFigures("", f"{node.figures.name} itself", *own), 1, ())
 
 
 def _name(node: Folded, depth: int) -> Markup:
