@@ -20,7 +20,7 @@ from gpufake.cli.arguments import find_program
 from gpufake.cli.children import Run
 from gpufake.cli.job_options import check_ranks
 from gpufake.cli.program import Program
-from gpufake.cli.shared_imports import import_ahead, reseed
+from gpufake.cli.shared_imports import import_for_ranks, reseed
 from gpufake.cli.usage import EXIT_FAILED
 from gpufake.machine import torchrun
 from gpufake.machine.ranks import link
@@ -115,7 +115,7 @@ def _run_ranks(
         process = subprocess.Popen(command_of(rank), env=os.environ | variables)
         return _Rank(process.poll, process.terminate)
 
-    can_fork = can_fork and import_ahead(program_of(0))
+    can_fork = can_fork and import_for_ranks(program_of(0))
     return _tend(partial(line.ask, "tend", launch), start)
 
 

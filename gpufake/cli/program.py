@@ -12,7 +12,7 @@ import shutil
 import sys
 import zipimport
 from dataclasses import dataclass
-from importlib.machinery import PathFinder, SourceFileLoader, SourcelessFileLoader
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -49,9 +49,6 @@ class Program:
     def source(self) -> bytes:
         """Empty if it cannot be found without running anything."""
         raise NotImplementedError
-
-    def has_own_module(self, name: str) -> bool:
-        return self.import_root is not None and bool(PathFinder.find_spec(name, [self.import_root]))
 
 
 @dataclass(frozen=True)

@@ -52,11 +52,10 @@ _OUTPUTS = ("report", "timeline", "html")
 
 def main(arguments: list[str]) -> int:
     """Returns in two processes: in the worker with the program's status, then with the run's."""
-    options, words = _parse(arguments)
+    options, words = parse(arguments)
     check_job_options(options)
     may_grow = options.gpus is None
-    if may_grow:
-        options.gpus = min(options.world_size or 1, torchrun.GPUS_PER_NODE)
+    options.gpus = gpu_count(options)
     try:
         settings = Settings(load_profile(options.gpu), options.gpus, options.values)
         accepted = list(map(Acceptance.parse, options.accept))
@@ -112,11 +111,13 @@ def main(arguments: list[str]) -> int:
         # What these imports make lives to the end, so searching it for garbage only takes time.
         gc.disable()
         from gpufake.cli.launcher import run_job
+        from gpufake.cli.shared_imports import resume
         from gpufake.cli.worker import Worker
 
         gc.freeze()
         gc.enable()
         worker = Worker(recovery, limits, gauges, shows_progress=line is not None)
+        resume()
         if options.record_requests is not None:
             from gpufake.fit.requests import Recorder
 
@@ -162,7 +163,7 @@ def main(arguments: list[str]) -> int:
     return exit_status(report, code) or (EXIT_USAGE if problems else 0)
 
 
-def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """gpufake's options, and the words from the script or `-m` on, which argparse never sees."""
     parser = Parser(
         "gpufake run",
@@ -196,6 +197,11 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     while end < len(arguments) and is_option(arguments[end]):
         end += 2 if arguments[end] in take_values else 1
     return parser.parse_args(arguments[:end]), arguments[end:]
+
+
+def gpu_count(options: argparse.Namespace) -> int:
+    default = min(options.world_size or 1, torchrun.GPUS_PER_NODE)
+    return int(default if options.gpus is None else options.gpus)
 
 
 def _check_output_paths(paths: dict[str, str], inputs: tuple[str, ...]) -> None:

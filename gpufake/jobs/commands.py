@@ -6,8 +6,6 @@ import hashlib
 import os
 import site
 import socket
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +14,8 @@ from typing import IO
 
 import gpufake
 from gpufake.jobs.errors import PoolError
-from gpufake.jobs.processes import OwnedProcess
+from gpufake.jobs.fork_servers import fork_command
+from gpufake.jobs.processes import OwnedProcess, python_command
 from gpufake.jobs.scope import POLL_SECONDS, Scope
 
 #: An argument that stands for a temporary file, whose content comes back as `Finished.output`.
@@ -24,12 +23,6 @@ from gpufake.jobs.scope import POLL_SECONDS, Scope
 OUTPUT = "\0output"
 #: A second such file, for `Finished.attachment`.
 ATTACHMENT = "\0attachment"
-# Files in the working folder must not shadow gpufake's imports. -P would see to that, but would
-# also keep the script's folder off the program's path. `gpufake run` replaces the inert entry.
-_START = """import sys
-if not sys.flags.safe_path: sys.path[0] = sys.executable
-from gpufake.cli import main
-sys.exit(main())"""
 _TAIL_BYTES = 64 << 10
 #: These change what the modelled GPU does, so a worker takes ours in place of its own.
 _SETTINGS = (
@@ -65,6 +58,7 @@ class Command:
     """`gpufake ARGUMENTS`, in the current folder.
 
     `needs` names files, such as the script, that a worker must have with the content they have now.
+    The runs of one pool share the program's imports, where that changes no result.
     """
 
     def __init__(self, arguments: Sequence[str], needs: Sequence[str] = ()) -> None:
@@ -75,6 +69,12 @@ class Command:
 
     def __call__(self, scope: Scope) -> Finished:
         self._check_files()
+        finished = self._attempt(scope, may_fork=True) or self._attempt(scope, may_fork=False)
+        assert finished is not None
+        return finished
+
+    def _attempt(self, scope: Scope, *, may_fork: bool) -> Finished | None:
+        """None if the process that it was forked from has died."""
         with (
             tempfile.TemporaryDirectory(prefix="gpufake-job-") as folder,
             tempfile.TemporaryFile() as stdout,
@@ -82,18 +82,22 @@ class Command:
         ):
             files = {OUTPUT: Path(folder, "output.json"), ATTACHMENT: Path(folder, "attachment")}
             arguments = [str(files.get(each, each)) for each in self._arguments]
-            process = OwnedProcess(
-                [sys.executable, "-c", _START, *arguments],
+            place = self._folder, self._environment()
+            forked = fork_command(scope, arguments, *place, (stdout, stderr)) if may_fork else None
+            process = forked or OwnedProcess(
+                [*python_command("gpufake.cli"), *arguments],
                 cwd=self._folder,
                 env=self._environment(),
                 stdout=stdout,
                 stderr=stderr,
             )
             try:
-                while not _ends_soon(process):
+                while not process.ends_within(POLL_SECONDS):
                     scope.check()
             finally:
                 process.end(gently=True)
+            if forked is not None and forked.is_lost:
+                return None
             written, attached = (f.read_bytes() if f.exists() else None for f in files.values())
             return Finished(process.returncode, written, _tail(stdout), _tail(stderr), attached)
 
@@ -127,14 +131,6 @@ def _digest(path: str) -> bytes | None:
             return hashlib.file_digest(file, "sha256").digest()
     except OSError:
         return None
-
-
-def _ends_soon(process: OwnedProcess) -> bool:
-    try:
-        process.wait(POLL_SECONDS)
-    except subprocess.TimeoutExpired:
-        return False
-    return True
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -58,6 +58,14 @@ class Scope:
         with self._changed:
             idle.append(resource)
 
+    def share(self, key: Hashable, make: Callable[[], _Resource]) -> _Resource:
+        """Something that jobs use at the same time. Others wait for `make`, so it must be quick."""
+        with self._changed:
+            if not (kept := self._idle.setdefault(key, [])):
+                kept.append(make())
+            resource: _Resource = kept[0]
+            return resource
+
     def close(self) -> None:
         """Returns when the jobs have ended, and all that they kept is closed."""
         with self._changed:
