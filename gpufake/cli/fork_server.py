@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import os
 import socket
@@ -14,13 +15,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from gpufake import cli
 from gpufake.cli import run, shared_imports
 from gpufake.cli.arguments import find_program
+from gpufake.cli.limiter import flush_files
 from gpufake.cli.program import Program
-from gpufake.cli.usage import UsageError
+from gpufake.cli.usage import EXIT_FAILED, UsageError
 from gpufake.file_layer.layer import RUN_VARIABLE
 from gpufake.installation import install
 from gpufake.jobs.fork_servers import ENDED, MISMATCH, REFUSED, STARTED
@@ -32,6 +34,7 @@ from gpufake.machine.settings import Settings
 _POLL_SECONDS = 0.01
 _OUTPUTS = (1, 2)
 _PROPERTIES = frozenset({"profile", "model", "memory_bytes", "compute_capability"})
+_exit = os._exit
 
 
 class _Needs(NamedTuple):
@@ -60,10 +63,11 @@ class _WatchedGpu(Gpu):
 
 
 def main() -> int:
-    """Returns in the worker of each run, so that the program ends as Python would end it."""
+    """Returns in the worker of each run, so that Python joins its threads and runs its handlers."""
     control = socket.socket(fileno=int(sys.argv[1]))
     control.setblocking(True)
-    atexit.register(gc.unfreeze)  # Or Triton lists, at exit, all that was never collected.
+    statuses = [EXIT_FAILED]
+    atexit.register(lambda: _leave(statuses[-1]))  # The first to be registered runs last.
     needs = _needs_of(sys.argv[2:])
     has_imports = needs is not None and _import_for(needs)
     for stream in (sys.stdout, sys.stderr):
@@ -72,13 +76,24 @@ def main() -> int:
     with control:
         arguments = _serve(control, needs, has_imports)
     supervisor = os.getpid()
-    status = cli.main(arguments)
-    if os.getpid() != supervisor:
-        return status
-    # It has no use for the libraries, which take most of a second to clear away.
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-    os._exit(status)
+    try:
+        statuses.append(cli.main(arguments))
+    except SystemExit as error:
+        if isinstance(error.code, int | None):
+            statuses.append(error.code or 0)
+        raise
+    if os.getpid() == supervisor:
+        _leave(statuses[-1])
+    return statuses[-1]
+
+
+def _leave(status: int) -> NoReturn:
+    """As a forked rank does. The report is out, and clearing the libraries away takes seconds."""
+    try:
+        flush_files()
+        ctypes.CDLL(None).fflush(None)
+    finally:
+        _exit(status & 0xFF)
 
 
 def _needs_of(arguments: list[str]) -> _Needs | None:

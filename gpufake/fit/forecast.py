@@ -79,7 +79,7 @@ class Forecast:
             elif event[0] == NCCL:
                 if not runtime.gpus[event[1]].lend_to_nccl(event[2]):
                     raise DeviceMemoryError
-            else:
+            elif event[0] == OPTIONS:
                 _, number, kind, device, options = event
                 if number not in allocators:
                     allocators[number] = _Allocator(kind, runtime.gpus[device])

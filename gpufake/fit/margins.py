@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from gpufake.fit.runs import FITS, Run
 from gpufake.fit.search import Search, crossing
+from gpufake.fit.survey import Survey
 
 
 def turns_on_estimate(search: Search) -> bool:
@@ -22,12 +23,14 @@ def turns_on_estimate(search: Search) -> bool:
     return last is None or ceiling.value <= last
 
 
-def largest_with_margin(search: Search, others: Iterable[Search]) -> int | None:
+def largest_with_margin(search: Survey, others: Iterable[Search]) -> int | None:
     """Read off a line between the runs on either side of the margin. `others` add small runs."""
     best = search.best
     if best is None or not best.is_tight:
         return None if best is None else best.value
     own = [run for run in search.runs if run.outcome == FITS]
+    if search.irregularity is not None:  # A value between two that fit may fail.
+        return max((run.value for run in own if not run.is_tight), default=None)
     tight = min((run for run in own if run.is_tight), key=lambda run: run.value)
     room = search.gpu.memory_bytes - search.gpu.context_bytes
     loose = [

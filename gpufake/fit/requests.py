@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpufake.machine import events
 from gpufake.sites import SITES
@@ -33,9 +33,19 @@ FREE = "free"
 EMPTY = "empty"
 #: [NCCL, device, bytes], which it takes from the driver or, if negative, gives back.
 NCCL = "nccl"
+#: [FOURIER, line], where a plan of cuFFT is first made. Its work area depends on factors.
+FOURIER = "fourier"
 #: Opens the label of a workspace that is freed at once, and that its taker can do without.
 OPTIONAL = "optional "
 CUPY, TORCH, DRIVER = "cupy", "torch", "driver"
+
+
+class Load(NamedTuple):
+    """The most that the requests with one label came to."""
+
+    alive: int
+    total: int
+    largest: int
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,30 @@ class Requests:
     def crowd(self) -> tuple[int, int]:
         """The most requests that were alive at once on a device, and their bytes."""
         return max(self.levels(self.sizes), default=(0, 0))
+
+    @cached_property
+    def fourier_sites(self) -> set[str]:
+        return {event[1] for event in self.events if event[0] == FOURIER}
+
+    @cached_property
+    def loads(self) -> dict[str, Load]:
+        """By label, leaving out the workspaces that their takers can do without."""
+        now: defaultdict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
+        most: dict[str, Load] = {}
+        live, remaining = {}, iter(self.sizes)
+        for event in self.events:
+            if event[0] == TAKE:
+                label, size = event[3], next(remaining)
+                if label.startswith(OPTIONAL):
+                    continue
+                load = Load(now[label][0] + 1, now[label][1] + size, size)
+                most[label] = Load(*map(max, load, most.get(label, load)))
+                if event[4]:  # A request that failed has no serial number.
+                    live[event[4]], now[label] = (label, size), load[:2]
+            elif event[0] == FREE and event[1] in live:
+                label, size = live.pop(event[1])
+                now[label] = now[label][0] - 1, now[label][1] - size
+        return most
 
     def levels(self, sizes: Iterable[int]) -> Iterator[tuple[int, int]]:
         """After each request, how many are alive on its device and their bytes, at these sizes."""
@@ -86,6 +120,7 @@ class Recorder:
         self._pid = os.getpid()
         self._room = MAX_EVENTS
         self._labels: set[str] = set()
+        self._fourier_sites: set[int] = set()
         self._most_alive = self._bytes = self._most_bytes = self._repeats = 0
         #: The bytes requested for each live storage.
         self._alive: dict[int, int] = {}
@@ -113,6 +148,10 @@ class Recorder:
             self._write(EMPTY, event.allocator)
         elif type(event) is events.Lend:
             self._write(NCCL, event.device, event.nbytes)
+        elif type(event) is events.Note and "cuFFT" in event.message:
+            if event.site not in self._fourier_sites:
+                self._fourier_sites.add(event.site)
+                self._write(FOURIER, str(SITES[event.site]))
 
     def _request(self, event: events.Request) -> None:
         if (latest := self._options[event.allocator]) != self._written.get(event.allocator):

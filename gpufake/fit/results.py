@@ -9,6 +9,7 @@ from gpufake.fit import runs
 from gpufake.fit.margins import largest_with_margin, turns_on_estimate
 from gpufake.fit.runs import Run
 from gpufake.fit.search import ALL_FIT, FOUND, NONE_FITS, UNFINISHED, Search
+from gpufake.fit.survey import Survey
 from gpufake.fit.sweep import Cell, Sweep
 from gpufake.report.formatting import format_bytes, format_seconds, plain_line, plain_text
 
@@ -73,6 +74,8 @@ def _cell_document(sweep: Sweep, cell: Cell) -> dict[str, Any]:
         "largest": best.value if best and is_settled(search) else None,
         "turns_on_estimate": turns_on_estimate(search),
         "largest_with_margin": largest_with_margin(search, sweep.others(cell)),
+        "smaller_values": search.smaller_values,
+        "fails_below": search.fails_below,
         "fits_at": best and best.value,
         "peak_allocated": best and best.peak_allocated,
         "peak_reserved": best and best.peak_reserved,
@@ -80,7 +83,7 @@ def _cell_document(sweep: Sweep, cell: Cell) -> dict[str, Any]:
         "memory_bytes": search.gpu.memory_bytes,
         "context_bytes": search.gpu.context_bytes,
         "nccl_bytes": search.nccl_bytes,
-        "caveats": [*_doubt(sweep, cell), *_caveats(search, name)],
+        "caveats": [*_gaps(search, name), *_doubt(sweep, cell), *_caveats(search, name)],
         "runs": [_run_document(run) for run in search.runs],
     }
 
@@ -89,8 +92,15 @@ def _run_document(run: Run) -> dict[str, Any]:
     return {key: value for key, value in vars(run).items() if key not in _INTERNAL}
 
 
-def _verdict(search: Search, name: str) -> str:
+def _verdict(search: Survey, name: str) -> str:
+    ending = _ending(search, name)
+    return f"{ending}; some smaller values do not fit" if search.fails_below else ending
+
+
+def _ending(search: Survey, name: str) -> str:
     status, ceiling = search.status, search.ceiling
+    if status == ALL_FIT and search.fails_below:
+        return "the top of the range fits"
     if status == ALL_FIT:
         return "everything in the range fits; raise its upper end to find the limit"
     if ceiling is None:
@@ -103,6 +113,25 @@ def _verdict(search: Search, name: str) -> str:
 
 def _account(run: Run, name: str) -> str:
     return f"{name}={run.value} {OUTCOMES[run.outcome]}: {run.detail}"
+
+
+def _gaps(search: Survey, name: str) -> Iterator[str]:
+    if search.best is None:
+        return
+    cause = search.irregularity and search.irregularity.cause
+    reason = f"Memory depends on the value's factors, since {cause}"
+    if failed := search.fails_below:
+        yield (
+            f"not every value below {search.best.value} fits: {name}={failed[0]} runs out of "
+            f"memory. {reason}. Run any other value before you rely on it"
+        )
+    elif cause:
+        yield f"a value below {search.best.value} may not fit. {reason}"
+    elif search.forecast_failure is not None:
+        yield (
+            f"a value below {search.best.value} may not fit: {name}={search.forecast_failure} "
+            "was not run, but is forecast to run out of memory through fragmentation"
+        )
 
 
 def _doubt(sweep: Sweep, cell: Cell) -> Iterator[str]:
@@ -191,7 +220,7 @@ def _remarks(sweep: Sweep) -> Iterator[str]:
     remarks: dict[tuple[str, str], list[str]] = {}
     for cell in sweep.cells:
         search, ceiling = cell.search, cell.search.ceiling
-        found = [("warning", text) for text in _doubt(sweep, cell)]
+        found = [("warning", text) for text in (*_gaps(search, name), *_doubt(sweep, cell))]
         found += [("note", text) for text in _caveats(search, name)]
         if ceiling is not None and search.status not in (FOUND, UNFINISHED):
             text = _account(ceiling, name)

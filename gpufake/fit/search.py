@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from math import ceil, isqrt
+from math import ceil, isqrt, log2
 
 from gpufake.fit.forecast import Forecast
 from gpufake.fit.runs import CAUGHT, CRASH, FITS, LOST, OUT_OF_MEMORY, UNCHECKED, Run
@@ -15,6 +15,7 @@ _SEED_OFFSETS = (2, 10)
 #: A third lies on the way to their estimate, since growth may be quadratic, and a value that is far
 #: too large may exhaust the host.
 _THIRD_SEED_LIMITS = (20, 65_537)
+_LEAST_ROUND_SEED = 32
 #: After this many runs the estimates have had their chance, and the rest is bisection.
 _ESTIMATED_RUNS = 12
 #: A forecast that needs more runs than this is a little off, and would creep across a narrow gap
@@ -69,6 +70,9 @@ class Search:
         low, high = self._bracket()
         if high - low > 1 and not self._has_given_up:
             return UNFINISHED
+        return self._ending()
+
+    def _ending(self) -> str:
         if self.ceiling is None:
             return ALL_FIT
         if self.ceiling.outcome == OUT_OF_MEMORY:
@@ -104,8 +108,18 @@ class Search:
         elif (index := self._estimate(donors)) is None:
             index = self._without_an_estimate()
         elif low == _SEED_OFFSETS[-1] and index > 2 * _THIRD_SEED_LIMITS[0]:
-            index = min(_THIRD_SEED_LIMITS[0] + isqrt(index) // 2, _THIRD_SEED_LIMITS[1])
+            index = self._third_seed(index)
         return self.values[min(max(index, low + 1), high - 1)]
+
+    def _third_seed(self, estimate: int) -> int:
+        """A power of two if one is near, so that a cheaper way with round sizes shows itself."""
+        index = min(_THIRD_SEED_LIMITS[0] + isqrt(estimate) // 2, _THIRD_SEED_LIMITS[1])
+        value = self.values[min(index, len(self.values) - 1)]
+        power = max(1 << round(log2(max(value, 1))), _LEAST_ROUND_SEED)
+        for each in (power, 2 * power):
+            if each in self.values and _SEED_OFFSETS[-1] < (at := self.values.index(each)):
+                return at if at < estimate else index
+        return index
 
     def _is_seed(self, run: Run) -> bool:
         return bisect_left(self.values, run.value) <= _SEED_OFFSETS[-1]

@@ -11,6 +11,7 @@ from gpufake.fit.grid import Grid, fill
 from gpufake.fit.requests import Requests
 from gpufake.fit.runs import CRASH, LOST, Run, run_from_report
 from gpufake.fit.search import Search
+from gpufake.fit.survey import Survey
 from gpufake.jobs import ATTACHMENT, OUTPUT, Command, Finished, JobLostError, Pool
 from gpufake.machine.profiles import GpuProfile
 
@@ -30,7 +31,7 @@ class Cell:
     #: As `--gpu` takes it.
     gpu_option: str
     fixed: Mapping[str, str]
-    search: Search
+    search: Survey
 
     def label(self) -> str:
         return " ".join([self.search.gpu.key, *(f"{k}={v}" for k, v in self.fixed.items())])
@@ -48,7 +49,7 @@ class Sweep:
         """`flags` and `program` are for `gpufake run`, and `needs` are the files that it reads."""
         self.grid, self.flags, self.program, self._needs = grid, flags, program, needs
         self._rows = [
-            [Cell(option, fixed, Search(grid.values, gpu)) for option, gpu in gpus.items()]
+            [Cell(option, fixed, Survey(grid.values, gpu)) for option, gpu in gpus.items()]
             for fixed in grid.combinations
         ]
         self.cells = [cell for row in self._rows for cell in row]

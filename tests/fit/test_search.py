@@ -10,7 +10,7 @@ from gpufake.errors import DeviceMemoryError
 from gpufake.fit import requests, runs
 from gpufake.fit.requests import Recorder, Requests
 from gpufake.fit.runs import Run
-from gpufake.fit.search import Search
+from gpufake.fit.survey import Survey
 from gpufake.machine.cupy_pool import CupyPool
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.torch_allocator.allocator import CachingAllocator
@@ -25,7 +25,7 @@ ROOM = L4.memory_bytes - L4.context_bytes
 
 
 def finish(run_at, values, gpu=L4, donors=()):
-    search = Search(values, gpu)
+    search = Survey(values, gpu)
     while (value := search.propose(donors)) is not None:
         assert value in values
         assert value not in [run.value for run in search.runs]
