@@ -5,6 +5,7 @@ If it does, it names the families of values that escape the cost. Within one, me
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,10 +37,12 @@ class Irregularity:
     cause: str
     #: Each is searched between the best value so far and the first failure of those before it.
     families: tuple[Family, ...]
+    #: Whether the run that failed bore the cost, so that a larger value may fit.
+    explains_failure: bool = True
 
 
 def find(runs: Sequence[Run], failed: Run, capacity: int) -> Irregularity | None:
-    """`failed` is the run just past the first boundary. It has no families if they cannot help."""
+    """`failed` is the run just past the first boundary."""
     runs = sorted((run for run in runs if run.requests.sizes), key=lambda run: run.value)
     least = capacity // _LEAST_SHARE
     for site in sorted(failed.requests.fourier_sites):
@@ -51,12 +54,12 @@ def find(runs: Sequence[Run], failed: Run, capacity: int) -> Irregularity | None
         return None
     dip = max(dips, key=lambda each: (failed.value in each.costly, each.most_bytes))
     cause = f"{_short(dip.label)} takes more for {max(dip.costly)} than its size explains"
-    family = _loosest_family(dip.cheap, dip.costly) if failed.value in dip.costly else None
-    return Irregularity(cause, () if family is None else (family,))
+    family = _loosest_family(dip.cheap, dip.costly)
+    return Irregularity(cause, () if family is None else (family,), failed.value in dip.costly)
 
 
 def _short(label: str) -> str:
-    return label.rpartition("/")[2].partition(" ")[0]
+    return re.sub(r"(:\d+) \w+ \d+$", r"\1", label)
 
 
 def _lengths_vary(runs: list[Run], site: str, least: int) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import chain
 
 from gpufake.fit.runs import FITS, Run
 from gpufake.fit.search import Search, crossing
@@ -29,8 +30,6 @@ def largest_with_margin(search: Survey, others: Iterable[Search]) -> int | None:
     if best is None or not best.is_tight:
         return None if best is None else best.value
     own = [run for run in search.runs if run.outcome == FITS]
-    if search.irregularity is not None:  # A value between two that fit may fail.
-        return max((run.value for run in own if not run.is_tight), default=None)
     tight = min((run for run in own if run.is_tight), key=lambda run: run.value)
     room = search.gpu.memory_bytes - search.gpu.context_bytes
     loose = [
@@ -43,7 +42,12 @@ def largest_with_margin(search: Survey, others: Iterable[Search]) -> int | None:
         return None
     value = crossing((max(loose), (tight.value, _wanted(search, tight))), room)
     index = bisect_right(search.values, max(loose)[0] if value is None else value)
-    return search.values[index - 1]
+    if (irregularity := search.irregularity) is None:
+        return search.values[index - 1]
+    # A value between two that fit may fail, unless it is of a family that escapes the cost.
+    members = (family(search.values[:index]) for family in irregularity.families[:1] if index)
+    known = [run.value for run in own if not run.is_tight]
+    return max(chain(known, *(each[-1:] for each in members)), default=None)
 
 
 def _wanted(search: Search, run: Run) -> int:

@@ -33,7 +33,7 @@ FREE = "free"
 EMPTY = "empty"
 #: [NCCL, device, bytes], which it takes from the driver or, if negative, gives back.
 NCCL = "nccl"
-#: [FOURIER, line], where a plan of cuFFT is first made. Its work area depends on factors.
+#: [FOURIER, line], where cuFFT's work area is first estimated. It depends on a length's factors.
 FOURIER = "fourier"
 #: Opens the label of a workspace that is freed at once, and that its taker can do without.
 OPTIONAL = "optional "
@@ -148,8 +148,8 @@ class Recorder:
             self._write(EMPTY, event.allocator)
         elif type(event) is events.Lend:
             self._write(NCCL, event.device, event.nbytes)
-        elif type(event) is events.Note and "cuFFT" in event.message:
-            if event.site not in self._fourier_sites:
+        elif type(event) is events.Note and event.kind == "estimate":
+            if event.site not in self._fourier_sites and "fft" in event.message.lower():
                 self._fourier_sites.add(event.site)
                 self._write(FOURIER, str(SITES[event.site]))
 

@@ -80,6 +80,7 @@ def _cell_document(sweep: Sweep, cell: Cell) -> dict[str, Any]:
         "peak_allocated": best and best.peak_allocated,
         "peak_reserved": best and best.peak_reserved,
         "predicted_seconds": best and best.predicted_seconds,
+        "step": best and best.step,
         "memory_bytes": search.gpu.memory_bytes,
         "context_bytes": search.gpu.context_bytes,
         "nccl_bytes": search.nccl_bytes,
@@ -171,8 +172,9 @@ def _caveats(search: Search, name: str) -> list[str]:
 def table(sweep: Sweep) -> str:
     name = sweep.grid.name
     heading = ["GPU", *sweep.grid.combinations[0], f"largest {name}"]
-    heading += ["allocated", "reserved", "usable", "time", "runs", ""]
-    rows = [heading, *([plain_line(text) for text in _row(cell, name)] for cell in sweep.cells)]
+    has_step = any(cell.search.best and cell.search.best.step for cell in sweep.cells)
+    heading += ["allocated", "reserved", "usable", "time", *["throughput"] * has_step, "runs", ""]
+    rows = [heading, *(list(map(plain_line, _row(cell, name, has_step))) for cell in sweep.cells)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     labels = 1 + len(sweep.grid.combinations[0])
     lines = [
@@ -185,7 +187,7 @@ def table(sweep: Sweep) -> str:
     return "\n".join([*lines, "", _legend(sweep), *map(plain_text, _remarks(sweep))])
 
 
-def _row(cell: Cell, name: str) -> list[str]:
+def _row(cell: Cell, name: str, has_step: bool) -> list[str]:
     search, best = cell.search, cell.search.best
     largest = "none" if search.status == NONE_FITS else "unknown"
     allocated = reserved = seconds = "-"
@@ -195,8 +197,18 @@ def _row(cell: Cell, name: str) -> list[str]:
         allocated, reserved = format_bytes(best.peak_allocated), format_bytes(best.peak_reserved)
         seconds = format_seconds(best.predicted_seconds)
     figures = [largest, allocated, reserved, format_bytes(search.capacity), seconds]
+    figures += [_throughput(best)] * has_step
     labels = [search.gpu.key, *cell.fixed.values()]
     return [*labels, *figures, str(len(search.runs)), _verdict(search, name)]
+
+
+def _throughput(run: Run | None) -> str:
+    if run is None or run.step is None or not run.step["seconds"]:
+        return "-"
+    rates = {unit: run.step[f"{unit}_per_second"] for unit in ("tokens", "samples")}
+    unit = next((unit for unit, rate in rates.items() if rate), "steps")
+    rate = rates.get(unit) or 1 / run.step["seconds"]
+    return f"{rate:,.0f} {unit}/s" if rate >= 100 else f"{rate:.3g} {unit}/s"
 
 
 def _legend(sweep: Sweep) -> str:

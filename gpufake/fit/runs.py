@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,7 @@ UNCHECKED = "unchecked"
 LOST = "lost"
 
 _FROM_MARGIN = ("spare_bytes", "margin_bytes", "nccl_bytes", "refused_workspace_bytes")
+_FROM_STEP = ("kind", "seconds", "samples_per_second", "tokens_per_second")
 _CAVEATS = {
     "placeholder": "the program read placeholder values, and real ones may lead it elsewhere",
     "child-process": "where processes share a GPU, their peaks are taken to coincide",
@@ -59,6 +61,8 @@ class Run:
     margin_bytes: int = 0
     nccl_bytes: int = 0
     refused_workspace_bytes: int = 0
+    #: The speed of the steady step, if the run fits and has one.
+    step: Mapping[str, Any] | None = None
 
 
 def run_from_report(value: int, report: dict[str, Any], output: str, requests: Requests) -> Run:
@@ -66,6 +70,7 @@ def run_from_report(value: int, report: dict[str, Any], output: str, requests: R
     failed = (report["error"] or {}).get("out_of_memory") if outcome == OUT_OF_MEMORY else None
     margins = filter(None, (device.get("margin") for device in report["devices"]))
     margin: dict[str, Any] = max(margins, key=_tightness, default={})
+    step = report.get("step")
     return Run(
         value,
         outcome,
@@ -80,6 +85,7 @@ def run_from_report(value: int, report: dict[str, Any], output: str, requests: R
         bool(report["error"] and report["error"]["traceback"]),
         requests,
         bool(failed["is_near_miss"] if failed else outcome == FITS and margin.get("is_tight")),
+        step={key: step[key] for key in _FROM_STEP} if step and outcome == FITS else None,
         **{key: margin.get(key, 0) for key in _FROM_MARGIN},
     )
 

@@ -74,7 +74,8 @@ class Survey(Search):
     def _beyond(self, failed: Run) -> int | None:
         """The next value to run. It is worked out anew, since each run may change the families."""
         low, high = failed.value, self.values[-1] + 1
-        for family in self.irregularity.families if self.irregularity else ():
+        found = self.irregularity
+        for family in found.families if found is not None and found.explains_failure else ():
             values = between(self.values, low, high)
             if not values or not (members := family(values)):
                 continue

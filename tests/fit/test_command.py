@@ -185,3 +185,21 @@ def test_bad_usage_is_refused_before_any_run(tmp_path, monkeypatch, capsys, word
     monkeypatch.chdir(write_script(tmp_path, HEAD).parent)
     assert main(["fit", *words.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_it_says_when_a_smaller_value_does_not_fit(tmp_path):
+    source = HEAD + f"x = {GIB}\nif n % 4: y = {GIB}"
+    done, report = fit(tmp_path, source, "--vary n=1..4096 --gpu h100")
+    (result,) = report["results"]
+    assert result["largest"] == room("h100") // 2**30 // 4 * 4
+    assert (result["smaller_values"], result["fails_below"][0]) == ("some-fail", 41)
+    assert "not every value below 76 fits: n=41 runs out of memory" in done.stderr
+
+
+def test_the_throughput_is_that_of_a_run_at_the_answer(tmp_path):
+    source = HEAD + f"x = {GIB}\nfor _ in range(20):\n    x += 1"
+    done, report = fit(tmp_path, source, "--vary n=2,30 --gpu l4")
+    gpufake(tmp_path, "run", "--gpu=l4", "--report=report.json", "program.py", "2")
+    seconds = read_report(tmp_path)["step"]["seconds"]
+    assert report["results"][0]["step"]["seconds"] == seconds
+    assert f"{1 / seconds:.3g} steps/s" in done.stderr

@@ -161,6 +161,11 @@ def test_validation_is_the_same_on_a_cluster_that_loses_a_worker(tmp_path, doome
     assert "gpufake.validate.oracles.plain_numpy" not in modules
 
 
+def _is_running_a_job(worker):
+    """An idle worker may have a fork server, but that has no children."""
+    return any(process.ppid() != worker.pid for process in descendants(worker.pid))
+
+
 def test_a_sweep_is_the_same_on_a_cluster_that_loses_a_worker(tmp_path, doomed):
     write_script(tmp_path, HANGS_ONCE)
     fit = ["fit", "--vary", "n=1..64", "--gpu", "l4", "--write=hang", "--report", "report.json"]
@@ -172,7 +177,7 @@ def test_a_sweep_is_the_same_on_a_cluster_that_loses_a_worker(tmp_path, doomed):
     (tmp_path / "hang").touch()
     with subprocess.Popen([*GPUFAKE, *fit, "--scheduler", doomed.address, *program]) as run:
         wait_until(lambda: not (tmp_path / "hang").exists())
-        (worker,) = [each for each in doomed.workers if descendants(each.pid)]
+        (worker,) = [each for each in doomed.workers if _is_running_a_job(each)]
         orphans = descendants(worker.pid)
         worker.kill()
         assert run.wait(60) == 0
