@@ -66,8 +66,10 @@ def main() -> int:
     """Returns in the worker of each run, so that Python joins its threads and runs its handlers."""
     control = socket.socket(fileno=int(sys.argv[1]))
     control.setblocking(True)
-    statuses = [EXIT_FAILED]
-    atexit.register(lambda: _leave(statuses[-1]))  # The first to be registered runs last.
+    # The first handler to be registered runs last. A rank, or a program at a limit, runs the
+    # handlers before there is a status here, and then exits by itself.
+    statuses: list[int] = []
+    atexit.register(lambda: _leave(statuses[0]) if statuses else None)
     needs = _needs_of(sys.argv[2:])
     has_imports = needs is not None and _import_for(needs)
     for stream in (sys.stdout, sys.stderr):
@@ -79,12 +81,11 @@ def main() -> int:
     try:
         statuses.append(cli.main(arguments))
     except SystemExit as error:
-        if isinstance(error.code, int | None):
-            statuses.append(error.code or 0)
+        statuses.append((error.code or 0) if isinstance(error.code, int | None) else EXIT_FAILED)
         raise
     if os.getpid() == supervisor:
-        _leave(statuses[-1])
-    return statuses[-1]
+        _leave(statuses[0])
+    return statuses[0]
 
 
 def _leave(status: int) -> NoReturn:

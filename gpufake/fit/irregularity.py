@@ -43,19 +43,27 @@ class Irregularity:
 
 def find(runs: Sequence[Run], failed: Run, capacity: int) -> Irregularity | None:
     """`failed` is the run just past the first boundary."""
-    runs = sorted((run for run in runs if run.requests.sizes), key=lambda run: run.value)
-    least = capacity // _LEAST_SHARE
+    runs, least = _recorded(runs), capacity // _LEAST_SHARE
     for site in sorted(failed.requests.fourier_sites):
         if _lengths_vary(runs, site, least):
             cause = f"the work area of the FFT at {_short(site)} is larger for large prime factors"
             return Irregularity(cause, (_without_factors_above_5, _even_without_bluestein))
-    dips = [each for each in _dips(runs) if each.most_bytes >= least]
-    if not dips:
+    if not (dips := list(_dips(runs, least))):
         return None
     dip = max(dips, key=lambda each: (failed.value in each.costly, each.most_bytes))
     cause = f"{_short(dip.label)} takes more for {max(dip.costly)} than its size explains"
     family = _loosest_family(dip.cheap, dip.costly)
     return Irregularity(cause, () if family is None else (family,), failed.value in dip.costly)
+
+
+def cheap_values(runs: Sequence[Run], capacity: int) -> set[int]:
+    """Those that asked for less than both smaller and larger values did."""
+    dips = _dips(_recorded(runs), capacity // _LEAST_SHARE)
+    return {value for dip in dips for value in dip.cheap}
+
+
+def _recorded(runs: Sequence[Run]) -> list[Run]:
+    return sorted((run for run in runs if run.requests.sizes), key=lambda run: run.value)
 
 
 def _short(label: str) -> str:
@@ -105,8 +113,10 @@ class _Dip:
     most_bytes: int
 
 
-def _dips(runs: list[Run]) -> Iterator[_Dip]:
+def _dips(runs: list[Run], least: int) -> Iterator[_Dip]:
     for label in sorted({label for run in runs for label in run.requests.loads}):
+        if (most := max(_load(run, label).total for run in runs)) < least:
+            continue
         cheap, costly = [], set()
         for run in (each for each in runs if each.outcome == FITS):
             above = [other.value for other in runs if _exceeds(other, run, label)]
@@ -114,7 +124,6 @@ def _dips(runs: list[Run]) -> Iterator[_Dip]:
                 cheap.append(run.value)
                 costly.update(above)
         if cheap:
-            most = max(_load(run, label).total for run in runs)
             yield _Dip(label, cheap, sorted(costly.difference(cheap)), most)
 
 

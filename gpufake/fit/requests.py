@@ -149,9 +149,12 @@ class Recorder:
         elif type(event) is events.Lend:
             self._write(NCCL, event.device, event.nbytes)
         elif type(event) is events.Note and event.kind == "estimate":
-            if event.site not in self._fourier_sites and "fft" in event.message.lower():
-                self._fourier_sites.add(event.site)
-                self._write(FOURIER, str(SITES[event.site]))
+            self._estimate(event)
+
+    def _estimate(self, note: events.Note) -> None:
+        if note.site not in self._fourier_sites and "fft" in note.message.lower():
+            self._fourier_sites.add(note.site)
+            self._write(FOURIER, str(SITES[note.site]))
 
     def _request(self, event: events.Request) -> None:
         if (latest := self._options[event.allocator]) != self._written.get(event.allocator):

@@ -50,6 +50,8 @@ class Search:
         self.ceiling: Run | None = None
         self._early_crashes: list[Run] = []
         self._has_given_up = False
+        #: Values whose runs took a way of their own, and would mislead a forecast of the others.
+        self._exceptions: set[int] = set()
 
     @property
     def capacity(self) -> int:
@@ -192,7 +194,10 @@ class Search:
         for references in ("best", "ceiling"):
             for sources in ((*donors, self), (self,)) if donors else ((self,),):
                 runs = {
-                    r.value: r.requests for each in sources for r in each.runs if r.requests.sizes
+                    run.value: run.requests
+                    for each in sources
+                    for run in each.runs
+                    if run.requests.sizes and run.value not in each._exceptions
                 }
                 for search in reversed(sources):
                     reference = getattr(search, references)

@@ -56,6 +56,7 @@ class Survey(Search):
     def add(self, run: Run) -> None:
         if self._first_failure is None:
             super().add(run)
+            self._exceptions = irregularity.cheap_values(self.runs, self.capacity)
             if self.status not in (FOUND, NONE_FITS) or self.ceiling is None:
                 return
             self._first_failure = self.ceiling, len(self.runs)
@@ -88,8 +89,9 @@ class Survey(Search):
             return None
         # As ever, the answer rests on a run of the next value too.
         rest = between(self.values, low if low > failed.value else self.best.value, high)
-        search = self._among(rest)
-        return search.propose() if search.runs else next(iter(rest), None)
+        if rest and all(run.value != rest[0] for run in self.runs):
+            return rest[0]
+        return self._among(rest).propose() if rest else None
 
     def _among(self, values: Sequence[int]) -> Search:
         search = Search(values, self.gpu)

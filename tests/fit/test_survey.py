@@ -1,12 +1,12 @@
 """Programs whose memory depends on a value's factors. Brute force gives the expected answers."""
 
+import gc
 from dataclasses import replace
 
 import pytest
 
 import gpufake.cupy as cp
 from gpufake import Machine
-from gpufake.errors import DeviceMemoryError
 from gpufake.fit import runs
 from gpufake.fit.requests import Recorder, Requests
 from gpufake.fit.runs import Run
@@ -19,21 +19,23 @@ T4 = load_profile("t4")
 
 
 @pytest.fixture
-def run_at(tmp_path):
+def run_at(tmp_path, monkeypatch):
+    monkeypatch.setattr(gc, "collect", int)  # The pool's collection would take most of the time.
+
     def run(program, value, gpu, records=True):
         (path := tmp_path / "requests").write_text("")
-        outcome = runs.FITS
+        outcome, needed = runs.FITS, None
         with Machine(gpu) as machine:
             machine._log.watchers += [Recorder(str(path))] * records
-            cp.get_default_memory_pool().collects_garbage = False
             try:
                 program(value)
-            except DeviceMemoryError:
-                outcome = runs.OUT_OF_MEMORY
+            except cp.cuda.memory.OutOfMemoryError as error:
+                outcome, needed = runs.OUT_OF_MEMORY, sum(error._sizes[:2])
             machine._log.watchers.clear()
             peak = machine.peak_bytes()
             cp.fft.config.get_plan_cache().clear()
-        return Run(value, outcome, peak_allocated=peak, requests=Requests.parse(path.read_text()))
+        requests = Requests.parse(path.read_text())
+        return Run(value, outcome, peak_allocated=peak, needed=needed, requests=requests)
 
     return run
 
