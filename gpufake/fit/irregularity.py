@@ -9,6 +9,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from itertools import pairwise
 from math import gcd
@@ -42,7 +43,7 @@ class Irregularity:
 
 
 def find(runs: Sequence[Run], failed: Run, capacity: int) -> Irregularity | None:
-    """`failed` is the run just past the first boundary."""
+    """`failed` is the run just past the first boundary or, with no boundary, the largest."""
     runs, least = _recorded(runs), capacity // _LEAST_SHARE
     for site in sorted(failed.requests.fourier_sites):
         if _lengths_vary(runs, site, least):
@@ -80,13 +81,18 @@ def _lengths_vary(runs: list[Run], site: str, least: int) -> bool:
     }
     whole = [run for run in runs if run.outcome == FITS]
     if len(whole) < 2:
-        return bool(labels)
+        return any(len(_bytes_per_value(runs, label)) > 1 for label in labels)
     spectra = [label for label in labels if "complex" in label.removeprefix(site)]
     for one, other in pairwise(run for run in whole if run.value >= _SHORT):
         is_alike = all(_load(one, each) == _load(other, each) for each in spectra)
         if spectra and is_alike and other.value > one.value + 1:
             return False  # The program pads its lengths.
     return not all(_is_straight(runs, whole, label) for label in labels)
+
+
+def _bytes_per_value(runs: list[Run], label: str) -> set[Fraction]:
+    sizes = ((_load(run, label).largest, run.value) for run in runs)
+    return {Fraction(size, value) for size, value in sizes if size and value}
 
 
 def _is_straight(runs: list[Run], whole: list[Run], label: str) -> bool:

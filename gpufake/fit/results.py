@@ -100,7 +100,7 @@ def _verdict(search: Survey, name: str) -> str:
 
 def _ending(search: Survey, name: str) -> str:
     status, ceiling = search.status, search.ceiling
-    if status == ALL_FIT and search.fails_below:
+    if status == ALL_FIT and search.irregularity is not None:
         return "the top of the range fits"
     if status == ALL_FIT:
         return "everything in the range fits; raise its upper end to find the limit"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gpufake.fit import irregularity
 from gpufake.fit.irregularity import Irregularity, between
 from gpufake.fit.runs import FITS, OUT_OF_MEMORY, Run
-from gpufake.fit.search import FOUND, NONE_FITS, UNFINISHED, Search
+from gpufake.fit.search import ALL_FIT, FOUND, NONE_FITS, UNFINISHED, Search
 from gpufake.machine.profiles import GpuProfile
 
 MAX_FURTHER_RUNS = 24
@@ -57,6 +57,8 @@ class Survey(Search):
         if self._first_failure is None:
             super().add(run)
             self._exceptions = irregularity.cheap_values(self.runs, self.capacity)
+            if self.status == ALL_FIT:
+                self.irregularity = irregularity.find(self.runs, run, self.capacity)
             if self.status not in (FOUND, NONE_FITS) or self.ceiling is None:
                 return
             self._first_failure = self.ceiling, len(self.runs)

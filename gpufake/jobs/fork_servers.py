@@ -78,7 +78,7 @@ class _Server:
             )
 
     def hand_over(self, line: socket.socket, outputs: Sequence[IO[bytes]]) -> None:
-        socket.send_fds(self._socket, [b"."], [each.fileno() for each in (line, *outputs)])
+        socket.send_fds(self._socket, [b"."], [line.fileno(), *(f.fileno() for f in outputs)])
 
     def close(self) -> None:
         self._socket.close()

@@ -95,8 +95,14 @@ def test_a_range_whose_bottom_fails_and_whose_top_fits(run_at):
     assert (survey.status, survey.best.value, survey.fails_below[0]) == ("all-fit", 864, 821)
 
 
+def test_a_top_that_fits_does_not_vouch_for_the_values_below(run_at):
+    survey = finish(Survey(range(1, 865), T4), run_at, lambda n: cp.fft.rfftn(cp.empty((n,) * 3, "f")))
+    assert (survey.best.value, survey.smaller_values) in ((864, "may-fail"), (864, "some-fail"))
+
+
 MONOTONE = {
     "a batch of FFTs": lambda n: cp.fft.rfft(cp.empty((n, 100_003), "float32")),
+    "one batch of FFTs": lambda n: cp.fft.rfft(cp.empty((n, 3000, 100_003), "float32")),
     "frames": lambda n: cp.fft.rfft(cp.empty((1 + n // 256, 1022), "float32")),
     "a padded FFT": lambda n: cp.fft.fft(cp.empty((2**20, padded_length(n)), "complex64")),
     "a cliff": lambda n: (rows(n), cp.empty(2**40, "uint8") if n > 300 else None),
