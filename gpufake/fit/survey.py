@@ -112,7 +112,9 @@ class Survey(Search):
         has_run = {run.value for run in self.runs}
         failing = (each for each in below[::-1] if each not in has_run and not forecast.fits(each))
         found = next(failing, None)
-        return found if found is not None and forecast.fits(self.best.value) else None
+        # If the live bytes alone are too many, the sizes have been misjudged.
+        is_credible = found is not None and forecast.could_fit(found)
+        return found if is_credible and forecast.fits(self.best.value) else None
 
 
 def _value(run: Run) -> int:

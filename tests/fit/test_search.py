@@ -170,6 +170,15 @@ def test_replays_see_through_rounding_and_fragmentation(allocator, power, tmp_pa
             assert len(search.runs) <= most_runs
 
 
+@pytest.mark.parametrize("seed", [26, 30])
+def test_a_smaller_value_that_fragmentation_fails_is_foretold(seed, tmp_path):
+    run_at = recorded(pattern(seed, 2), ALLOCATORS["torch"], tmp_path / "requests")
+    search = finish(run_at, range(1, 10**11))
+    assert (search.smaller_values, len(search.runs)) == ("may-fail", 5)
+    assert search.forecast_failure < search.best.value
+    assert run_at(search.forecast_failure, L4).outcome == runs.OUT_OF_MEMORY
+
+
 ROUNDED = {
     "frames": lambda n: (n + 2048) // 256 * 2064,
     "batches": lambda n: -(-n // 100) * 4096,

@@ -96,7 +96,9 @@ def test_a_range_whose_bottom_fails_and_whose_top_fits(run_at):
 
 
 def test_a_top_that_fits_does_not_vouch_for_the_values_below(run_at):
-    survey = finish(Survey(range(1, 865), T4), run_at, lambda n: cp.fft.rfftn(cp.empty((n,) * 3, "f")))
+    survey = finish(
+        Survey(range(1, 865), T4), run_at, lambda n: cp.fft.rfftn(cp.empty((n,) * 3, "f"))
+    )
     assert (survey.best.value, survey.smaller_values) in ((864, "may-fail"), (864, "some-fail"))
 
 
