@@ -9,7 +9,7 @@ import contextlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ MAX_EVENTS = 100_000
 #: After this many requests with no new label and no new peak, in number or bytes, the program is
 #: taken to repeat itself. Recording pauses until it does something new, to leave room for that.
 MAX_REPEATS = 10_000
+#: After this many events, those that bring nothing new are written in batches.
+_WRITTEN_AT_ONCE, _BATCH = 2000, 256
 
 #: [OPTIONS, allocator, kind, device, options], before its first use and when they change.
 OPTIONS = "options"
@@ -113,13 +115,14 @@ class Requests:
 
 
 class Recorder:
-    """A watcher of the log. It writes requests as they happen, so that any ending keeps them."""
+    """A watcher of the log. It writes what is new at once, so that any ending keeps that."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._pid = os.getpid()
         self._room = MAX_EVENTS
-        self._labels: set[str] = set()
+        self._labels: dict[tuple[object, ...], str] = {}
+        self._unwritten: list[str] = []
         self._fourier_sites: set[int] = set()
         self._most_alive = self._bytes = self._most_bytes = self._repeats = 0
         #: The bytes requested for each live storage.
@@ -129,6 +132,15 @@ class Recorder:
         #: Of each allocator: the latest, and the latest that were written.
         self._options: dict[int, events.Configure] = {}
         self._written: dict[int, events.Configure] = {}
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            events.Allocate: self._request,
+            events.Refuse: self._request,
+            events.Free: self._free,
+            events.Configure: self._configure,
+            events.EmptyCache: self._empty,
+            events.Lend: self._lend,
+            events.Note: self._note,
+        }
 
     def follow_first_rank(self) -> None:
         """In a process that has just been forked to be a rank."""
@@ -136,56 +148,76 @@ class Recorder:
             self._pid = os.getpid()
 
     def __call__(self, event: events.Event) -> None:
-        if type(event) is events.Free and event.storage in self._alive:
-            self._bytes -= self._alive.pop(event.storage)
+        if (handle := self._handlers.get(type(event))) is not None:
+            handle(event)
+
+    def _free(self, event: events.Free) -> None:
+        if (nbytes := self._alive.pop(event.storage, None)) is not None:
+            self._bytes -= nbytes
             if self._withheld.pop(event.storage, None) is None:
                 self._write(FREE, event.storage)
-        elif isinstance(event, events.Request) and event.allocator in self._options:
-            self._request(event)
-        elif type(event) is events.Configure:
-            self._options[event.allocator] = event
-        elif type(event) is events.EmptyCache and event.allocator in self._written:
-            self._write(EMPTY, event.allocator)
-        elif type(event) is events.Lend:
-            self._write(NCCL, event.device, event.nbytes)
-        elif type(event) is events.Note and event.kind == "estimate":
-            self._estimate(event)
 
-    def _estimate(self, note: events.Note) -> None:
-        if note.site not in self._fourier_sites and "fft" in note.message.lower():
+    def _configure(self, event: events.Configure) -> None:
+        self._options[event.allocator] = event
+
+    def _empty(self, event: events.EmptyCache) -> None:
+        if event.allocator in self._written:
+            self._write(EMPTY, event.allocator)
+
+    def _lend(self, event: events.Lend) -> None:
+        self._write(NCCL, event.device, event.nbytes)
+        self._flush()
+
+    def _note(self, note: events.Note) -> None:
+        is_fourier = note.kind == "estimate" and "fft" in note.message.lower()
+        if is_fourier and note.site not in self._fourier_sites:
             self._fourier_sites.add(note.site)
             self._write(FOURIER, str(SITES[note.site]))
+            self._flush()
 
     def _request(self, event: events.Request) -> None:
-        if (latest := self._options[event.allocator]) != self._written.get(event.allocator):
+        """It runs for every allocation of the program, so the usual way through is short."""
+        if (latest := self._options.get(event.allocator)) is None:
+            return
+        if latest is not self._written.get(event.allocator):
             self._written[event.allocator] = latest
             self._write(OPTIONS, latest.allocator, latest.kind, latest.device, latest.options)
-        label = OPTIONAL * event.is_optional + str(SITES[event.site])
-        label += "" if event.shape is None else f" {event.dtype} {len(event.shape)}"
+        shape, nbytes, alive = event.shape, event.requested, self._alive
+        key = event.site, event.is_optional, event.dtype, None if shape is None else len(shape)
+        is_new = False
+        if (label := self._labels.get(key)) is None:
+            label = OPTIONAL * event.is_optional + str(SITES[event.site])
+            label += "" if shape is None else f" {event.dtype} {len(shape)}"
+            self._labels[key], is_new = label, True
+        if len(alive) > self._most_alive:
+            self._most_alive, is_new = len(alive), True
+        if self._bytes + nbytes > self._most_bytes:
+            self._most_bytes, is_new = self._bytes + nbytes, True
+        self._repeats = 0 if is_new else self._repeats + 1
         serial = event.storage if type(event) is events.Allocate else 0
-        self._take(event.allocator, event.stream, label, serial, event.requested)
-        if serial:
-            self._alive[serial] = event.requested
-            self._bytes += event.requested
-
-    def _take(self, number: int, stream: int, label: str, serial: int, nbytes: int) -> None:
-        total = self._bytes + nbytes
-        is_peak = len(self._alive) > self._most_alive or total > self._most_bytes
-        self._repeats = 0 if is_peak or label not in self._labels else self._repeats + 1
-        self._labels.add(label)
-        self._most_alive = max(self._most_alive, len(self._alive))
-        self._most_bytes = max(self._most_bytes, total)
-        self._withheld[serial] = (TAKE, number, stream, label, serial, nbytes)
+        self._withheld[serial] = (TAKE, event.allocator, event.stream, label, serial, nbytes)
         if self._repeats <= MAX_REPEATS:
             # Another thread or the collector may free one meanwhile.
             for each in list(self._withheld):
-                if event := self._withheld.pop(each, None):
-                    self._write(*event)
+                if withheld := self._withheld.pop(each, None):
+                    self._write(*withheld)
+        if is_new or not serial:
+            self._flush()
+        if serial:
+            alive[serial] = nbytes
+            self._bytes += nbytes
 
     def _write(self, *event: object) -> None:
-        if self._room <= 0 or os.getpid() != self._pid:
+        if self._room <= 0:
             return
         self._room -= 1
-        # No descriptor is kept, since the program may close it and reuse its number.
-        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as file:
-            file.write(json.dumps(event).encode() + b"\n")
+        self._unwritten.append(json.dumps(event) + "\n")
+        if len(self._unwritten) >= _BATCH or MAX_EVENTS - self._room <= _WRITTEN_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        lines, self._unwritten = self._unwritten, []
+        if lines and os.getpid() == self._pid:
+            # No descriptor is kept, since the program may close it and reuse its number.
+            with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as file:
+                file.write("".join(lines).encode())

@@ -108,7 +108,8 @@ class Survey(Search):
         if self.best is None or (forecast := next(self._forecasts(()), None)) is None:
             return None
         at = bisect_left(self.values, self.best.value)
-        below = self.values[max(at - min(_LOOK_BEHIND, forecast.affordable_replays), 0) : at]
+        count = min(_LOOK_BEHIND, forecast.affordable_replays // 4)
+        below = self.values[max(at - count, 0) : at]
         has_run = {run.value for run in self.runs}
         failing = (each for each in below[::-1] if each not in has_run and not forecast.fits(each))
         found = next(failing, None)
