@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import chain
 
 from gpufake.fit.runs import FITS, Run
 from gpufake.fit.search import Search, crossing
+from gpufake.fit.survey import Survey
 
 
 def turns_on_estimate(search: Search) -> bool:
@@ -22,7 +24,7 @@ def turns_on_estimate(search: Search) -> bool:
     return last is None or ceiling.value <= last
 
 
-def largest_with_margin(search: Search, others: Iterable[Search]) -> int | None:
+def largest_with_margin(search: Survey, others: Iterable[Search]) -> int | None:
     """Read off a line between the runs on either side of the margin. `others` add small runs."""
     best = search.best
     if best is None or not best.is_tight:
@@ -40,7 +42,12 @@ def largest_with_margin(search: Search, others: Iterable[Search]) -> int | None:
         return None
     value = crossing((max(loose), (tight.value, _wanted(search, tight))), room)
     index = bisect_right(search.values, max(loose)[0] if value is None else value)
-    return search.values[index - 1]
+    if (irregularity := search.irregularity) is None:
+        return search.values[index - 1]
+    # A value between two that fit may fail, unless it is of a family that escapes the cost.
+    members = (family(search.values[:index]) for family in irregularity.families[:1] if index)
+    known = [run.value for run in own if not run.is_tight]
+    return max(chain(known, *(each[-1:] for each in members)), default=None)
 
 
 def _wanted(search: Search, run: Run) -> int:

@@ -10,7 +10,7 @@ from gpufake.errors import DeviceMemoryError
 from gpufake.fit import requests, runs
 from gpufake.fit.requests import Recorder, Requests
 from gpufake.fit.runs import Run
-from gpufake.fit.search import Search
+from gpufake.fit.survey import Survey
 from gpufake.machine.cupy_pool import CupyPool
 from gpufake.machine.profiles import load_profile
 from gpufake.machine.torch_allocator.allocator import CachingAllocator
@@ -25,7 +25,7 @@ ROOM = L4.memory_bytes - L4.context_bytes
 
 
 def finish(run_at, values, gpu=L4, donors=()):
-    search = Search(values, gpu)
+    search = Survey(values, gpu)
     while (value := search.propose(donors)) is not None:
         assert value in values
         assert value not in [run.value for run in search.runs]
@@ -168,6 +168,15 @@ def test_replays_see_through_rounding_and_fragmentation(allocator, power, tmp_pa
             assert run_at(search.best.value, search.gpu).outcome == runs.FITS
             assert run_at(search.best.value + 1, search.gpu).outcome == runs.OUT_OF_MEMORY
             assert len(search.runs) <= most_runs
+
+
+@pytest.mark.parametrize("seed", [26, 30])
+def test_a_smaller_value_that_fragmentation_fails_is_foretold(seed, tmp_path):
+    run_at = recorded(pattern(seed, 2), ALLOCATORS["torch"], tmp_path / "requests")
+    search = finish(run_at, range(1, 10**11))
+    assert (search.smaller_values, len(search.runs)) == ("may-fail", 5)
+    assert search.forecast_failure < search.best.value
+    assert run_at(search.forecast_failure, L4).outcome == runs.OUT_OF_MEMORY
 
 
 ROUNDED = {
