@@ -12,6 +12,7 @@ from gpufake.cli.usage import EXIT_USAGE, Parser, UsageError, complain
 _COMMANDS = {
     "run": "run a program on a modelled GPU, and report what the GPU would have done",
     "fit": "find the largest value of an argument with which a program fits each GPU",
+    "advise": "try changes to a program, and rank them by step time and peak memory",
     "validate": "check the rules, or one program, against real execution",
     "bench": "measure a real GPU, and write a profile that calibrates the predictions",
     "describe": "list the arrays in a description, or in a .npy, .npz or .safetensors file",

@@ -15,6 +15,7 @@ import traceback
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from gpufake.advise.survey import survey_if_asked
 from gpufake.analysis.findings import Finding
 from gpufake.cli import children, clocks, launcher
 from gpufake.cli.children import Run
@@ -62,6 +63,7 @@ def inherit() -> None:
             launch, line.rank, size = map(int, place.split(","))
             line.launch = launch, line.rank, size
     _import_hook.install_import_hook()
+    survey_if_asked(machine._log)
 
 
 class Child:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
 import os
-import shutil
-import signal
 import sys
 
 from gpufake.cli.arguments import (
@@ -17,6 +14,7 @@ from gpufake.cli.arguments import (
     find_program,
     is_option,
 )
+from gpufake.cli.batches import Interruption, show_progress
 from gpufake.cli.usage import (
     EXIT_FAILED,
     EXIT_SIGNAL_BASE,
@@ -36,16 +34,15 @@ from gpufake.jobs import PoolError, open_pool
 from gpufake.machine.profiles import GpuProfile, load_profile
 from gpufake.machine.settings import VALUE_MODES
 from gpufake.report.files import write_output
-from gpufake.report.formatting import counted, plain_line
+from gpufake.report.formatting import counted
 
 _PASSED_ON = ("gpus", "world_size", "ranks", "values", "max_steps", "timeout")
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(arguments: list[str]) -> int:
     options, words = _parse(arguments)
     sweep = _plan(options, words)
-    interruption, status_line = _Interruption(), _StatusLine(sweep)
+    interruption, status_line = Interruption(), _StatusLine(sweep)
     ending = problem = None
     try:
         with interruption, open_pool(options.scheduler, options.jobs) as pool:
@@ -157,33 +154,9 @@ def _exit_status(sweep: Sweep) -> int:
     return 0 if is_answered else EXIT_FAILED
 
 
-class _Interruption:
-    """The first signal stops the sweep. Later ones are dropped, or they would cost its results."""
-
-    def __init__(self) -> None:
-        self.number: int = signal.SIGINT
-        self._is_armed = True
-
-    def __enter__(self) -> None:
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._stop)
-
-    def __exit__(self, *exception: object) -> None:
-        self._is_armed = False
-
-    def _stop(self, number: int, frame: object) -> None:
-        if self._is_armed:
-            self._is_armed, self.number = False, number
-            raise KeyboardInterrupt
-
-
 class _StatusLine:
-    """One line on a terminal, and nothing in a log."""
-
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._is_terminal = sys.stderr is not None and sys.stderr.isatty()
 
     def show_run(self, cell: Cell, run: Run) -> None:
         outcome = results.OUTCOMES[run.outcome]
@@ -194,12 +167,7 @@ class _StatusLine:
         done = sum(search.status != UNFINISHED for search in searches)
         runs = counted(sum(len(search.runs) for search in searches), "run")
         line = f"fit: {done} of {len(searches)} done, {runs}; {news}"
-        self._write(plain_line(line, shutil.get_terminal_size().columns - 1))
+        show_progress(line)
 
     def clear(self) -> None:
-        self._write("")
-
-    def _write(self, line: str) -> None:
-        if self._is_terminal:
-            with contextlib.suppress(OSError):  # The terminal may have hung up.
-                print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+        show_progress("")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import importlib.util
+import io
 import marshal
 import os
 import re
@@ -107,7 +108,7 @@ def path_program(path: str, arguments: list[str]) -> Program:
     if path and (os.path.isdir(path) or _is_zip(path)):
         return _Module(argv, absolute, "__main__")
     try:
-        with open(path, "rb") as file:
+        with io.open_code(path) as file:
             content = file.read()
     except OSError as error:
         problem = f"cannot open the script {path!r}: {error.strerror}"

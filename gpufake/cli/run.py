@@ -10,7 +10,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -62,9 +62,13 @@ def main(arguments: list[str]) -> int:
         gates = Gates(options.max_memory, parse_kinds(options.fail_on), accepted)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    if options.trial is not None:
+        from gpufake.advise import trial
+
+        settings = trial.begin(options.trial, options.trial_notes, settings)
     program = find_program(words)
     paths = {name: path for name in _OUTPUTS if (path := getattr(options, name)) is not None}
-    _check_output_paths(paths, inputs=(program.argv[0], options.gpu))
+    check_output_paths(paths, inputs=(program.argv[0], options.gpu))
     if options.network is not None:
         os.environ[torchrun.NETWORK_VARIABLE] = str(options.network)
     if not hasattr(os, "fork"):
@@ -118,6 +122,10 @@ def main(arguments: list[str]) -> int:
         gc.enable()
         worker = Worker(recovery, limits, gauges, shows_progress=line is not None)
         resume()
+        if options.trial is not None:
+            from gpufake.advise.survey import survey_if_asked
+
+            survey_if_asked(worker.log)
         if options.record_requests is not None:
             from gpufake.fit.requests import Recorder
 
@@ -163,9 +171,14 @@ def main(arguments: list[str]) -> int:
     return exit_status(report, code) or (EXIT_USAGE if problems else 0)
 
 
-def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """gpufake's options, and the words from the script or `-m` on, which argparse never sees."""
-    parser = Parser(
+def parse(
+    arguments: list[str], parser: Parser | None = None, own_flags: Sequence[argparse.Action] = ()
+) -> tuple[argparse.Namespace, list[str]]:
+    """gpufake's options, and the words from the script or `-m` on, which argparse never sees.
+
+    A command that takes the same options gives its `parser`, and the flags that it has added.
+    """
+    parser = parser or Parser(
         "gpufake run",
         "Run a Python program on a modelled GPU, and report what the GPU would have done.\n"
         "Everything after SCRIPT, MODULE or a COMMAND such as torchrun belongs to the program.",
@@ -173,6 +186,7 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     add = parser.add_argument
     flags = [
+        *own_flags,
         add("--gpu", default="h100", help="a name from `gpufake gpus`, or a profile file (h100)"),
         add("--gpus", type=int, metavar="N", help="how many GPUs there are (1, or a node's ranks)"),
         *add_job_flags(parser),
@@ -190,6 +204,8 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         *add_flags(parser),
         add_write_flag(parser),
         add("--record-requests", help=argparse.SUPPRESS),  # For `gpufake fit` alone.
+        add("--trial", help=argparse.SUPPRESS),  # These two are for `gpufake advise` alone.
+        add("--trial-notes", help=argparse.SUPPRESS),
         add("--quiet", action="store_true", help="print only errors and placeholder reads"),
     ]
     take_values = {name for flag in flags if flag.nargs != 0 for name in flag.option_strings}
@@ -204,7 +220,7 @@ def gpu_count(options: argparse.Namespace) -> int:
     return int(default if options.gpus is None else options.gpus)
 
 
-def _check_output_paths(paths: dict[str, str], inputs: tuple[str, ...]) -> None:
+def check_output_paths(paths: dict[str, str], inputs: tuple[str, ...]) -> None:
     for name, path in paths.items():
         check_output_path(name, path, inputs)
     for one, other in combinations(paths, 2):
@@ -213,15 +229,16 @@ def _check_output_paths(paths: dict[str, str], inputs: tuple[str, ...]) -> None:
 
 
 def _new_folders(options: argparse.Namespace, limits: Limits) -> tuple[Mailbox, DryFiles]:
-    # A trial of `gpufake fit` runs beside others, and is often meant to run out of memory.
-    is_trial = options.record_requests is not None
+    # A trial of `fit` or `advise` runs beside others, and may be meant to run out of memory.
+    records = options.record_requests or options.trial_notes
+    is_trial = records is not None
     has_true_results = options.values == "real" and limits == Limits() and not is_trial
     try:
         files = DryFiles([os.sep] if has_true_results else options.write)
         mailbox = Mailbox(os.path.abspath(tempfile.mkdtemp(prefix="gpufake-")))
         with contextlib.suppress(OSError):
             Neighbours.prepare(mailbox.folder)
-        files.let_through(mailbox.folder, *[options.record_requests] * is_trial)
+        files.let_through(mailbox.folder, *[records] * is_trial)
         return mailbox, files
     except OSError as error:
         raise UsageError(f"cannot make a temporary folder ({error}); set TMPDIR") from None

@@ -87,6 +87,13 @@ class Sweep:
         return pool.submit(name, Command(arguments, self._needs))
 
 
+def raise_if_refused(finished: Finished) -> None:
+    """For a run that wrote no report."""
+    _, refusal, reason = finished.stderr.rpartition(_REFUSAL)
+    if refusal:
+        raise RunRefusedError(reason.strip())
+
+
 def _result(future: Future[Finished], value: int) -> Run:
     try:
         finished = future.result()
@@ -94,9 +101,7 @@ def _result(future: Future[Finished], value: int) -> Run:
         return Run(value, LOST, str(error))
     output = "\n".join(filter(None, map(_last_lines, (finished.stdout, finished.stderr))))
     if finished.output is None:
-        _, refusal, reason = finished.stderr.rpartition(_REFUSAL)
-        if refusal:
-            raise RunRefusedError(reason.strip())
+        raise_if_refused(finished)
         detail = f"the run ended with status {finished.status} and no report"
         return Run(value, CRASH, detail, output=output)
     requests = Requests.parse((finished.attachment or b"").decode())

@@ -43,5 +43,17 @@ def _load_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
+def _join_trial() -> None:
+    """Under `gpufake advise`, the edits must be in place before any of the program is read."""
+    from importlib.util import find_spec
+
+    if find_spec("gpufake") is not None:
+        from gpufake.advise.trial import join
+
+        join()
+
+
+if "GPUFAKE_TRIAL" in os.environ:
+    _join_trial()
 sys.meta_path.insert(0, _FirstImport())  # type: ignore[arg-type]
 _load_hidden_sitecustomize()
