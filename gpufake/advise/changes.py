@@ -12,7 +12,7 @@ from typing import Final
 
 from gpufake.advise import regions
 from gpufake.advise.program import Program
-from gpufake.advise.source import NotApplicableError
+from gpufake.advise.source import LAST_LINES, LINES, NotApplicableError
 from gpufake.advise.trial import Splice
 from gpufake.torch._survey.notes import Forward, Habit, Model, Optimizer
 
@@ -39,6 +39,7 @@ class Edit:
     #: As `--gpu` takes it.
     gpu: str | None = None
     remarks: tuple[str, ...] = ()
+    numerics: Numerics = Numerics.SAME
 
     def __add__(self, other: Edit) -> Edit:
         return Edit(
@@ -47,6 +48,7 @@ class Edit:
             self.arguments + other.arguments,
             other.gpu or self.gpu,
             tuple(dict.fromkeys(self.remarks + other.remarks)),
+            max(self.numerics, other.numerics),
         )
 
 
@@ -64,7 +66,7 @@ class Change:
     def plan(self, program: Program) -> Edit:
         if not (self.is_for_cupy or program.has(Habit.PYTORCH)):
             raise NotApplicableError("the program does not use PyTorch")
-        return Edit(remarks=(self.remark,)) + self.edit_for(program)
+        return Edit(remarks=(self.remark,), numerics=self.numerics) + self.edit_for(program)
 
 
 def _refuse_if(condition: object, reason: str) -> None:
@@ -102,8 +104,12 @@ def _to_each_model(
     imports: Iterable[str] = (),
     *,
     unwrapped: bool = False,
+    is_last: bool = False,
 ) -> Edit:
-    """`lines_for` gets the model, its name, and a name that is free for a loop's variable."""
+    """`lines_for` gets the model, its name, and a name that is free for a loop's variable.
+
+    With `is_last`, the lines follow those that other changes put at the same place.
+    """
     splices: list[Splice] = []
     done: set[tuple[str, str, tuple[str, ...]]] = set()
     for model in models:
@@ -113,7 +119,8 @@ def _to_each_model(
         if (key := (source.file, name, tuple(lines))) not in done:
             done.add(key)
             unit = source.indent_unit(statement)
-            splices += source.before(statement, [line.replace("\t", unit) for line in lines])
+            lines = [line.replace("\t", unit) for line in lines]
+            splices += source.before(statement, lines, LAST_LINES if is_last else LINES)
             splices += (each for module in imports for each in source.importing(module, statement))
     return _spliced(splices)
 
@@ -135,9 +142,14 @@ def _tf32(program: Program) -> Edit:
     return edit
 
 
+def _uses_autocast(program: Program) -> bool:
+    return program.has(Habit.AUTOCAST_IN_TRAINING) or (
+        program.has(Habit.AUTOCAST_IN_INFERENCE) and not program.trains
+    )
+
+
 def _autocast(program: Program) -> Edit:
-    habit = Habit.AUTOCAST_IN_TRAINING if program.trains else Habit.AUTOCAST_IN_INFERENCE
-    _refuse_if(program.has(habit), "the program already uses it")
+    _refuse_if(_uses_autocast(program), "the program already uses it")
     models = program.all(Model)
     _refuse_if(models and not any(e.is_float32 for e in models), "the weights are not float32")
     has_products = program.has(Habit.FLOAT32_PRODUCT) or program.has(Habit.TF32_PRODUCT)
@@ -172,15 +184,29 @@ def _compile(program: Program) -> Edit:
     _refuse_if(is_done, "the program already uses it")
     _refuse_if(program.gpu.compute_capability < _VOLTA, f"Triton does not serve {program.gpu.key}")
 
-    def lines(model: Model, name: str, block: str) -> list[str]:
-        if listed := re.fullmatch(r"(.*)\[\d+\]", model.called):
-            return [f"for {block} in {name}{listed[1]}:", f"\t{block}.compile()"]
-        return [f"{name}{model.called}.compile()"]
-
     flag = _trainer_flag(program, "transformers", "torch_compile", True)
     if flag is not None:
-        return flag + Edit(remarks=("With this flag, the Trainer also turns TF32 on.",))
-    return _to_each_model(program, program.models(), lines)
+        is_full_precision = program.has(Habit.FLOAT32_PRODUCT) and not _uses_autocast(program)
+        if is_full_precision and program.gpu.compute_capability >= _AMPERE:
+            remark = "With this flag, the Trainer also turns TF32 on."
+            flag += Edit(remarks=(remark,), numerics=Numerics.PRECISION)
+        return flag
+    models = program.models()
+    imports = ["torch"] * any(each.is_built_in for each in models)
+    return _to_each_model(program, models, _compiling_lines, imports, is_last=True)
+
+
+def _compiling_lines(model: Model, name: str, block: str) -> list[str]:
+    """In place, so the keys of `state_dict` stay, and `generate` calls the compiled form."""
+
+    def line(part: str) -> str:
+        if model.is_built_in:  # `Module.compile` would leave PyTorch's own code as it is.
+            return f"{part}.forward = torch.compile({part}.forward)"
+        return f"{part}.compile()"
+
+    if listed := re.fullmatch(r"(.*)\[\d+\]", model.called):
+        return [f"for {block} in {name}{listed[1]}:", f"\t{line(block)}"]
+    return [line(name + model.called)]
 
 
 def _checkpointing(program: Program) -> Edit:

@@ -12,7 +12,6 @@ from gpufake.machine.profiles import GpuProfile
 from gpufake.torch._survey.notes import (
     Alias,
     AnyNote,
-    Backward,
     Habit,
     Model,
     Place,
@@ -27,7 +26,7 @@ class Program:
     def __init__(self, notes: Sequence[AnyNote], gpu: GpuProfile) -> None:
         self._notes, self.gpu = notes, gpu
         self.source = cache(Source)
-        self.trains = bool(self.all(Backward))
+        self.trains = self.has(Habit.DIFFERENTIATING)
 
     def all(self, kind: type[_Note]) -> list[_Note]:
         return [each for each in self._notes if isinstance(each, kind)]

@@ -30,6 +30,8 @@ class Figures:
     predicted_seconds: float
     peak_allocated: int
     peak_reserved: int
+    #: Optimizer steps. None if the real time decided how many there were.
+    steps: int | None
 
     def time_ratio(self, baseline: Figures) -> float | None:
         """Of the steps, or of the whole runs if neither has one. Else they cannot be compared."""
@@ -62,8 +64,7 @@ class Result:
 
     @property
     def numerics(self) -> Numerics:
-        least = Numerics.ROUNDING if self.edit.gpu else Numerics.SAME
-        return max([least, *(each.numerics for each in self.changes)])
+        return Numerics.ROUNDING if self.edit.gpu else self.edit.numerics
 
     def ratios(self, baseline: Figures) -> tuple[float, float]:
         """Of time and of memory."""
@@ -84,11 +85,14 @@ class Result:
         """A run that did not do the baseline's work, or did it wrongly, has gained nothing."""
         if self.figures is None or baseline.figures is None:
             return self
+        steps = self.figures.steps, baseline.figures.steps
         loaded = {each.file for each in self.notes if isinstance(each, Loaded)}
         if unread := {each.file for each in self.edit.splices} - loaded:
             problem = f"the program did not load {min(unread)} in a way that lets it be edited"
         elif errors := self.errors - baseline.errors - {"max-memory"}:
             problem = f"the run has new errors: {', '.join(sorted(errors))}"
+        elif None not in steps and steps[0] != steps[1]:
+            problem = f"the run made {steps[0]} optimizer steps, and the unedited one {steps[1]}"
         elif baseline.figures.step_seconds and not self.figures.step_seconds:
             problem = "the run reached no steady step, so its time cannot be compared"
         else:
@@ -108,8 +112,9 @@ def result_of(changes: tuple[Change, ...], edit: Edit, finished: Finished) -> Re
     errors = frozenset(e["kind"] for e in report["findings"] if e["severity"] == "error")
     status, detail, caveats, figures = FAILED, run.detail, run.caveats, None
     if run.outcome == runs.FITS or (run.outcome == runs.TIMEOUT and step_seconds):
+        steps = None if run.outcome == runs.TIMEOUT else report["steps"]
         figures = Figures(
-            step_seconds, run.predicted_seconds, run.peak_allocated, run.peak_reserved
+            step_seconds, run.predicted_seconds, run.peak_allocated, run.peak_reserved, steps
         )
         status, detail = OK, ""
         if "max-memory" in errors:

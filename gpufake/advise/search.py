@@ -27,6 +27,8 @@ from gpufake.machine.profiles import GpuProfile, load_profile
 OTHER_GPUS = "gpu"
 #: Common GPUs, from the cheapest up.
 _LADDER = ("l4", "l40s", "a100-80", "h100", "h200", "b200", "b300")
+#: The changes that seldom cost time.
+_SPEEDERS = ("tf32", "autocast", "compile", "fused-optimizer")
 _ROOMY_BYTES = 16 << 40
 _Plan = tuple[tuple[Change, ...], Edit]
 
@@ -150,16 +152,23 @@ class Search:
         if not self.fitting():
             self._find_a_fit()
         if fitting := self.fitting():
-            self._combine_gains(figures, fitting[0].changes)
+            speeders = [each for each in self._short_of_memory() if each.name in _SPEEDERS]
+            self._combine_gains(figures, [*fitting[0].changes, *speeders])
+
+    def _short_of_memory(self) -> list[Change]:
+        """The changes that work, but by themselves do not make the program fit."""
+        short = (each for each in self.results if each.status in (OUT_OF_MEMORY, OVER_BUDGET))
+        return [each.changes[0] for each in short if len(each.changes) == 1]
 
     def _find_a_fit(self) -> None:
         """All that save memory at once, and then each is left out in turn, the dearest first."""
-        short = (OUT_OF_MEMORY, OVER_BUDGET)
-        savers = [e.changes[0] for e in self.results if e.changes and e.status in short]
-        savers = sorted((each for each in savers if each.saves_memory), key=lambda e: -e.numerics)
+        savers = [each for each in self._short_of_memory() if each.saves_memory]
+        savers.sort(key=lambda each: -each.numerics)  # Of a group, the one that saves the most.
         eager = [each for each in savers if each.name != "compile"]
         kept = next((each for each in (eager, savers) if self._fits(each)), [])
-        for change in sorted(kept, key=lambda each: each.name != "checkpointing"):
+        for change in sorted(
+            kept, key=lambda each: (each.name in _SPEEDERS, each.name != "checkpointing")
+        ):
             if self._fits(rest := [each for each in kept if each is not change]):
                 kept = rest
 

@@ -13,7 +13,7 @@ from gpufake.torch._survey.notes import Place
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # The order of insertions at one place.
-_IMPORT, _LINES, _HEADER, _INDENT, _EXPRESSION = range(5)
+_IMPORT, LINES, LAST_LINES, _HEADER, _INDENT, _EXPRESSION = range(6)
 
 
 class NotApplicableError(Exception):
@@ -88,14 +88,12 @@ class Source:
     def replace(self, start: int, end: int, text: str) -> list[Splice]:
         return [Splice(self.file, start, end, _EXPRESSION, text)]
 
-    def before(
-        self, statement: Statement, lines: Sequence[str], rank: int = _LINES
-    ) -> list[Splice]:
+    def before(self, statement: Statement, lines: Sequence[str], rank: int = LINES) -> list[Splice]:
         start, indent = self.span(statement.node)[0], self._indent(statement)
         text = "".join(f"{line}\n{indent}" for line in lines)
         return [*self._apart(statement), Splice(self.file, start, start, rank, text)]
 
-    def after(self, statement: Statement, line: str, rank: int = _LINES) -> list[Splice]:
+    def after(self, statement: Statement, line: str, rank: int = LINES) -> list[Splice]:
         end, following = self.span(statement.node)[1], statement.block[statement.index + 1 :]
         if not following or following[0].lineno != statement.node.end_lineno:
             end = self._starts[_last(statement.node)[0]] - 1  # Its comment stays with it.

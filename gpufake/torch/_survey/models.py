@@ -38,6 +38,7 @@ def describe(called: nn.Module, frames: list[FrameType]) -> Model | None:
     return Model(
         aliases,
         called=next(path for path, part in parts if part is called),
+        is_built_in=getattr(type(called).forward, "__module__", "").startswith("torch."),
         is_trained=any(each.requires_grad for each in model.parameters()),
         is_float32=max(sizes, key=sizes.__getitem__) is torch.float32,
         has_batch_norm=any(isinstance(part, nn.modules.batchnorm._BatchNorm) for _, part in parts),

@@ -31,6 +31,7 @@ class Habit(StrEnum):
     EAGER_PRODUCT = "eager product"
     AUTOCAST_IN_TRAINING = "autocast in training"
     AUTOCAST_IN_INFERENCE = "autocast in inference"
+    DIFFERENTIATING = "differentiating"
     COMPILING = "compiling"
     CHECKPOINTING = "checkpointing"
     EXPANDABLE_SEGMENTS = "expandable segments"
@@ -82,6 +83,8 @@ class Model(Note, frozen=True):
     aliases: tuple[Alias, ...]
     #: The part that the program called.
     called: str
+    #: Whether the `forward` of that part is one of PyTorch's own.
+    is_built_in: bool
     is_trained: bool
     is_float32: bool
     has_batch_norm: bool

@@ -70,6 +70,7 @@ class Observer:
                 self._write(model)
 
     def _on_backward(self, *_: object, **options: Any) -> None:
+        self._write(notes.Seen(Habit.DIFFERENTIATING))
         # `autograd.grad`, as in a gradient penalty, is part of the forward pass.
         if options.get("accumulate_grad") and torch._C._current_graph_task_id() < 0:
             self._write(notes.Backward(frames.stack_of(sys._getframe()), tuple(self._forwards)))
