@@ -213,19 +213,15 @@ def _checkpointing(program: Program) -> Edit:
     _refuse_if(not program.trains, "the program makes no backward pass")
     _refuse_if(program.has(Habit.CHECKPOINTING), "the program already uses it")
     models = [each for each in program.models() if each.is_trained]
-    if any(each.checkpointing_part is not None for each in models) and (
-        flag := _trainer_flag(program, "transformers", "gradient_checkpointing", True)
-    ):
-        return flag
-    own = [each for each in models if each.checkpointing_part is not None]
+    own = [each for each in models if each.checkpointing_method is not None]
+    if own and (trainers := program.trainers("transformers")):
+        return (
+            _trainer_flag(program, "transformers", trainers[0].checkpointing_flag, True) or Edit()
+        )
     others = [e for e in models if e not in own and (e.block_lists or e.blocks or e.chains)]
     _refuse_if(not own and not others, "the model has no repeated blocks")
     edit = _to_each_model(
-        program,
-        own,
-        lambda model, name, _: [
-            f"{name}{model.checkpointing_part}.gradient_checkpointing_enable()"
-        ],
+        program, own, lambda one, name, _: [f"{name}{one.checkpointing_method}()"]
     )
     edit += _to_each_model(program, others, _checkpointing_lines, ("functools", _CHECKPOINT))
     if any(each.has_batch_norm for each in own + others):

@@ -119,11 +119,8 @@ def _answer(search: Search, baseline: Result, reference: Result) -> Iterator[str
     if baseline.status == OUT_OF_MEMORY:
         yield f"The program does not fit on {gpu}."
     if figures is None:
-        yield f"There is no advice, since the unedited program's run ends as {reference.status}:"
-        yield f"  {reference.detail}"
-        return
-    if not figures.peak_reserved:
-        yield "There is no advice, since the program does not use the GPU."
+        yield "There is no advice, since the unedited program gives no figures to compare with."
+        yield f"{reference.status}: {reference.detail}"
         return
     if baseline.status == OUT_OF_MEMORY:
         yield f"With memory enough, {_in_words(figures)}."
@@ -140,7 +137,7 @@ def _answer(search: Search, baseline: Result, reference: Result) -> Iterator[str
             yield f"{lead} {each.name}: {_in_words(each.figures)}."
         best = None if best in fitting else best
     elif best is None:
-        yield "No edit that was tried is a gain."
+        yield "No edit that was tried makes it faster, or saves memory at no cost in time."
     if best is not None:
         yield f"The best is {best.name}: {_in_words(best.figures)}."
 

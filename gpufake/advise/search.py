@@ -68,7 +68,7 @@ class Search:
         if self.baseline.status == OUT_OF_MEMORY:
             # Only a run that gets to its end shows the backward pass and the optimizer.
             self.reference = self._survey((), _ROOMY_BYTES)
-        if (figures := self.reference.figures) is None or not figures.peak_reserved:
+        if (figures := self.reference.figures) is None:
             return
         self._plan(Program(self.reference.notes, self.gpu))
         singles: list[_Plan] = [((change,), edit) for change, edit in self._edits.items()]

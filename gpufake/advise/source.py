@@ -158,12 +158,9 @@ class Source:
 
     def _adding(self, call: ast.Call, keyword: str) -> list[Splice]:
         closing = self.span(call)[1] - 1
-        if call.keywords:
-            end = self.span(call.keywords[-1])[1]
-            return self.replace(end, end, f", {keyword}")
-        if not call.args:
+        if not (arguments := [*call.args, *call.keywords]):
             return self.replace(closing, closing, f"{keyword},")
-        start, end = self.span(call.args[-1])
+        start, end = self.span(max(arguments, key=_last))
         if end > closing:  # A lone generator shares the call's parentheses.
             return self.replace(start, start, "(") + self.replace(end, end, f", {keyword})")
         # The argument's own closing parentheses are not part of its node.

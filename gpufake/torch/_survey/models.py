@@ -16,6 +16,12 @@ from gpufake.torch._survey.notes import Alias, Model
 
 _LISTS = (nn.Sequential, nn.ModuleList)
 _SHORTEST_CHAIN = 6
+#: The newer name of transformers, its older one, and that of diffusers.
+_CHECKPOINTING = (
+    ("supports_gradient_checkpointing", "activation_checkpointing_enable"),
+    ("supports_gradient_checkpointing", "gradient_checkpointing_enable"),
+    ("_supports_gradient_checkpointing", "enable_gradient_checkpointing"),
+)
 _FORMATS = {4: "channels_last", 5: "channels_last_3d"}
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
@@ -43,7 +49,7 @@ def describe(called: nn.Module, frames: list[FrameType]) -> Model | None:
         is_float32=max(sizes, key=sizes.__getitem__) is torch.float32,
         has_batch_norm=any(isinstance(part, nn.modules.batchnorm._BatchNorm) for _, part in parts),
         is_data_parallel=isinstance(model, nn.parallel.DistributedDataParallel),
-        checkpointing_part=next((path for path, part in parts if _checkpoints_itself(part)), None),
+        checkpointing_method=next(_checkpointing_methods(parts), None),
         block_lists=tuple(path for path, is_list in repeated if is_list),
         blocks=tuple(path for path, is_list in repeated if not is_list),
         chains=tuple((path, len(part)) for path, part in parts if _is_chain(part)),  # type: ignore[arg-type]
@@ -84,8 +90,11 @@ def _parts(model: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
             pending += reversed(list(_children(part, path)))
 
 
-def _checkpoints_itself(module: nn.Module) -> bool:
-    return getattr(type(module), "supports_gradient_checkpointing", False) is True
+def _checkpointing_methods(parts: list[tuple[str, nn.Module]]) -> Iterator[str]:
+    for path, part in parts:
+        for flag, method in _CHECKPOINTING:
+            if getattr(type(part), flag, False) is True and hasattr(type(part), method):
+                yield f"{path}.{method}"
 
 
 def _is_chain(module: nn.Module) -> bool:

@@ -89,8 +89,8 @@ class Model(Note, frozen=True):
     is_float32: bool
     has_batch_norm: bool
     is_data_parallel: bool
-    #: The part with the `gradient_checkpointing_enable` of transformers.
-    checkpointing_part: str | None
+    #: The method with which a model of transformers or diffusers checkpoints its own blocks.
+    checkpointing_method: str | None
     #: Each is a sequence of repeated blocks, or else a single one of them.
     block_lists: tuple[str, ...]
     blocks: tuple[str, ...]
@@ -118,6 +118,8 @@ class Trainer(Note, frozen=True):
     #: The user's call of their constructor, if there is one.
     place: Place | None
     is_from_command_line: bool = False
+    #: Its name differs between releases of transformers.
+    checkpointing_flag: str = ""
 
 
 AnyNote = Seen | Loaded | Forward | Backward | Step | Model | Optimizer | Trainer

@@ -20,6 +20,7 @@ from gpufake.torch._survey.notes import Habit
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _CHECKPOINT_FILE = os.path.join("torch", "utils", "checkpoint.py")
+_CHECKPOINTING_FLAGS = ("activation_checkpointing", "gradient_checkpointing")
 _LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 
 
@@ -97,7 +98,9 @@ class Observer:
         def note(settings: object) -> None:
             callers = {each.f_code.co_name for each in frames.outwards(sys._getframe())}
             is_parsed = "parse_args_into_dataclasses" in callers
-            self._write(notes.Trainer("transformers", frames.construction_of(settings), is_parsed))
+            flag = next(name for name in _CHECKPOINTING_FLAGS if hasattr(settings, name))
+            place = frames.construction_of(settings)
+            self._write(notes.Trainer("transformers", place, is_parsed, flag))
 
         _before(module.TrainingArguments, "__post_init__", note)
 
