@@ -8,6 +8,7 @@ or a peak is more than 2% off, or a change failed.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
@@ -15,9 +16,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
+from gpufake.jobs import OUTPUT, Command, Pool, open_pool
+
+FOLDER = Path(__file__).resolve().parent / "advised"
 TOLERANCE = 0.02
-GPUFAKE = [sys.executable, "-m", "gpufake"]
 #: The words that come before each program's name.
 PROGRAMS = {
     "mlp": [],
@@ -34,16 +38,15 @@ PROGRAMS = {
 }
 
 
-def report_of(folder: Path, command: str, *words: str, **variables: str) -> dict:
-    (report := folder / "report.json").unlink(missing_ok=True)
-    arguments = [*GPUFAKE, command, "--report", report.name, *words]
-    done = subprocess.run(arguments, cwd=folder, env=os.environ | variables, capture_output=True)
-    if not report.exists():
-        sys.exit(done.stderr.decode())
-    return json.loads(report.read_text())
+def advice_for(script: Path, *words: str) -> dict:
+    command = [sys.executable, "-m", "gpufake", "advise", "--report=advice.json"]
+    done = subprocess.run([*command, *words, script.name], capture_output=True, text=True)
+    if not os.path.exists("advice.json"):
+        sys.exit(done.stderr)
+    return json.loads(Path("advice.json").read_text())
 
 
-def errors_of(change: dict, script: Path, words: list[str]) -> tuple[float, float]:
+def errors_of(pool: Pool, change: dict, script: Path, words: list[str]) -> tuple[float, float]:
     """By how much the edited script's step time and peak differ from the advised ones."""
     original = script.read_text()
     lines = original.split("\n")
@@ -54,7 +57,9 @@ def errors_of(change: dict, script: Path, words: list[str]) -> tuple[float, floa
     script.write_text("\n".join(lines))
     try:
         words = [*words, script.name, *change["arguments"]]
-        report = report_of(script.parent, "run", *words, **change["environment"])
+        with mock.patch.dict(os.environ, change["environment"]):
+            finished = pool.submit(script.name, Command(["run", "--report", OUTPUT, *words]))
+            report = json.loads(finished.result().output)
     finally:
         script.write_text(original)
     peak = max(device["peak_allocated"] for device in report["devices"])
@@ -64,16 +69,16 @@ def errors_of(change: dict, script: Path, words: list[str]) -> tuple[float, floa
 
 
 def check(name: str, skipped: str) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(shutil.copy(Path(__file__).parent / "advised" / f"{name}.py", folder))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), open_pool() as pool:
+        script = Path(shutil.copy(FOLDER / f"{name}.py", folder))
         words = PROGRAMS[name]
-        advice = report_of(script.parent, "advise", f"--skip={skipped}", *words, script.name)
+        advice = advice_for(script, f"--skip={skipped}", *words)
         failed = [each for each in advice["failed"] if each["status"] != "out-of-memory"]
         for change in failed:
             print(f"{name:16}{change['name']}: {change['status']}: {change['detail']}")
         is_right = bool(advice["changes"]) and not failed
         for change in advice["changes"]:
-            time, peak = errors_of(change, script, words)
+            time, peak = errors_of(pool, change, script, words)
             is_right &= max(abs(time), abs(peak)) <= TOLERANCE
             figures = f"step {time:+.2%}  peak {peak:+.2%}  {change['verdict']:10}"
             print(f"{name:16}{figures}{change['name']}", flush=True)

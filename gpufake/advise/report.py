@@ -14,6 +14,7 @@ from typing import Any, Final
 from gpufake.advise.changes import Edit, Numerics
 from gpufake.advise.results import (
     GAIN,
+    LEAST_EFFECT,
     OK,
     OUT_OF_MEMORY,
     OVER_BUDGET,
@@ -138,8 +139,16 @@ def _answer(search: Search, baseline: Result, reference: Result) -> Iterator[str
         best = None if best in fitting else best
     elif best is None:
         yield "No edit that was tried makes it faster, or saves memory at no cost in time."
-    if best is not None:
+    if best is None or best.figures is None:
+        return
+    if baseline.status != OK or best.ratios(figures)[0] < 1 - LEAST_EFFECT:
         yield f"The best is {best.name}: {_in_words(best.figures)}."
+    else:
+        peak, reserved = map(
+            format_bytes, (best.figures.peak_allocated, best.figures.peak_reserved)
+        )
+        yield "No edit that was tried makes it faster."
+        yield f"With {best.name}, the peak is {peak}, and {reserved} is reserved."
 
 
 def _in_words(figures: Figures | None) -> str:

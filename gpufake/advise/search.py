@@ -84,7 +84,9 @@ class Search:
             return []
 
         def rank(result: Result) -> tuple[object, ...]:
-            time, memory = result.ratios(figures)
+            assert result.figures is not None
+            time = result.ratios(figures)[0]
+            memory = result.figures.peak_allocated / max(figures.peak_allocated, 1)
             order = round(time, 2), round(memory, 2), len(result.changes), result.numerics
             return result.status != OK, result.edit.gpu is not None, *order
 

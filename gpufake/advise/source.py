@@ -138,7 +138,7 @@ class Source:
         self, call: ast.Call, settings: dict[str, str], without: Collection[str] = ()
     ) -> list[Splice]:
         splices, given = [], {each.arg: each for each in call.keywords}
-        arguments = sorted([*call.args, *call.keywords], key=_first)
+        arguments = _arguments(call)
         for keyword in (given[name] for name in without if name in given):
             start, end = self.span(keyword)
             if keyword is arguments[0]:
@@ -158,9 +158,9 @@ class Source:
 
     def _adding(self, call: ast.Call, keyword: str) -> list[Splice]:
         closing = self.span(call)[1] - 1
-        if not (arguments := [*call.args, *call.keywords]):
+        if not (arguments := _arguments(call)):
             return self.replace(closing, closing, f"{keyword},")
-        start, end = self.span(max(arguments, key=_last))
+        start, end = self.span(arguments[-1])
         if end > closing:  # A lone generator shares the call's parentheses.
             return self.replace(start, start, "(") + self.replace(end, end, f", {keyword})")
         # The argument's own closing parentheses are not part of its node.
@@ -202,6 +202,11 @@ def _statements(holder: ast.AST, parent: Statement | None) -> Iterator[Statement
                 yield from _statements(node, statement)
             elif isinstance(node, ast.ExceptHandler | ast.match_case):
                 yield from _statements(node, parent)
+
+
+def _arguments(call: ast.Call) -> list[ast.expr | ast.keyword]:
+    arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+    return sorted(arguments, key=_first)
 
 
 def _first(node: ast.stmt | ast.expr | ast.keyword) -> tuple[int, int]:

@@ -60,7 +60,8 @@ def read_source(file: str) -> str:
 
 
 def spliced(text: str, splices: Iterable[Splice]) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for splice in sorted(set(splices)):
         pieces += text[done : splice.start], splice.text
         done = max(done, splice.end)

@@ -4,9 +4,9 @@ import json
 from importlib.util import find_spec
 
 import pytest
+from support.command_line import gpufake, read_report, run_source, write_script
 
 from gpufake.advise.trial import Splice, Trial
-from support.command_line import gpufake, read_report, run_source, write_script
 
 needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="needs PyTorch")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import keyword
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from types import FrameType, ModuleType
 
 import torch
@@ -118,7 +118,7 @@ def _repeated(module: nn.Module, path: str) -> Iterator[tuple[str, bool]]:
         start = end
 
 
-def _kind(module: nn.Module) -> Hashable:
+def _kind(module: nn.Module) -> object:
     """None for what is no block: a single layer, or a mere list of blocks."""
     if isinstance(module, nn.ModuleList | nn.ModuleDict):
         return None
