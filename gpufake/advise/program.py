@@ -45,7 +45,7 @@ class Program:
 
     def models(self) -> list[Model]:
         if not (models := self.all(Model)):
-            raise NotApplicableError("the program calls no `nn.Module` with parameters")
+            raise NotApplicableError("no call of an `nn.Module` with parameters was found")
         return models
 
     def set_up_of(self, model: Model, *, unwrapped: bool = False) -> tuple[Source, Statement, str]:

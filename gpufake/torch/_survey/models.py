@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import keyword
 from collections import Counter
@@ -10,6 +11,7 @@ from types import FrameType, ModuleType
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from gpufake.torch._survey.frames import place_of, variables
 from gpufake.torch._survey.notes import Alias, Model
@@ -36,17 +38,24 @@ def describe(called: nn.Module, frames: list[FrameType]) -> Model | None:
     aliases = tuple(Alias(place_of(frame), text) for frame, text, each in named if each is model)
     parts = list(_parts(model, ""))
     sizes: Counter[torch.dtype] = Counter()
-    for parameter in model.parameters():
+    for parameter in itertools.filterfalse(is_lazy, model.parameters()):
         sizes[parameter.dtype] += parameter.numel()
     repeated = list(_repeated(model, ""))
-    weights = [part.weight for _, part in parts if isinstance(part, _CONVOLUTIONS)]
-    memory_format = _FORMATS.get(weights[0].dim()) if weights else None
+    convolutions = (part for _, part in parts if isinstance(part, _CONVOLUTIONS))
+    # Reading `weight` would launch the work of a parametrization.
+    weights = [
+        each
+        for part in convolutions
+        for each in part.parameters()
+        if not is_lazy(each) and each.dim() in _FORMATS
+    ]
+    memory_format = _FORMATS[weights[0].dim()] if weights else None
     return Model(
         aliases,
         called=next(path for path, part in parts if part is called),
-        is_built_in=getattr(type(called).forward, "__module__", "").startswith("torch."),
+        is_built_in=getattr(_forward_of(called), "__module__", "").startswith("torch."),
         is_trained=any(each.requires_grad for each in model.parameters()),
-        is_float32=max(sizes, key=sizes.__getitem__) is torch.float32,
+        is_float32=max(sizes, key=sizes.__getitem__, default=torch.float32) is torch.float32,
         has_batch_norm=any(isinstance(part, nn.modules.batchnorm._BatchNorm) for _, part in parts),
         is_data_parallel=isinstance(model, nn.parallel.DistributedDataParallel),
         checkpointing_method=next(_checkpointing_methods(parts), None),
@@ -97,8 +106,13 @@ def _checkpointing_methods(parts: list[tuple[str, nn.Module]]) -> Iterator[str]:
                 yield f"{path}.{method}"
 
 
+def _forward_of(module: nn.Module) -> object:
+    """That of a scripted module's class raises an error when it is looked up."""
+    return inspect.getattr_static(type(module), "forward")
+
+
 def _is_chain(module: nn.Module) -> bool:
-    is_plain = type(module).forward is nn.Sequential.forward
+    is_plain = _forward_of(module) is nn.Sequential.forward
     return is_plain and len(module._modules) >= _SHORTEST_CHAIN
 
 

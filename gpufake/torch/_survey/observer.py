@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -67,8 +68,10 @@ class Observer:
         module = call and frames.variables(call)["self"]
         if module is not None and id(module) not in self._described:
             self._described[id(module)] = module
-            if (model := models.describe(module, callers)) is not None:
-                self._write(model)
+            # A model that cannot be read gets no edits. The error must not become the program's.
+            with contextlib.suppress(Exception):
+                if (model := models.describe(module, callers)) is not None:
+                    self._write(model)
 
     def _on_backward(self, *_: object, **options: Any) -> None:
         self._write(notes.Seen(Habit.DIFFERENTIATING))
