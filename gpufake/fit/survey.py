@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gpufake.fit import irregularity
 from gpufake.fit.irregularity import Irregularity, between
 from gpufake.fit.runs import FITS, OUT_OF_MEMORY, Run
-from gpufake.fit.search import FOUND, NONE_FITS, UNFINISHED, Search
+from gpufake.fit.search import ALL_FIT, FOUND, NONE_FITS, UNFINISHED, Search
 from gpufake.machine.profiles import GpuProfile
 
 MAX_FURTHER_RUNS = 24
@@ -57,6 +57,8 @@ class Survey(Search):
         if self._first_failure is None:
             super().add(run)
             self._exceptions = irregularity.cheap_values(self.runs, self.capacity)
+            if self.status == ALL_FIT:
+                self.irregularity = irregularity.find(self.runs, run, self.capacity)
             if self.status not in (FOUND, NONE_FITS) or self.ceiling is None:
                 return
             self._first_failure = self.ceiling, len(self.runs)
@@ -110,7 +112,9 @@ class Survey(Search):
         has_run = {run.value for run in self.runs}
         failing = (each for each in below[::-1] if each not in has_run and not forecast.fits(each))
         found = next(failing, None)
-        return found if found is not None and forecast.fits(self.best.value) else None
+        # If the live bytes alone are too many, the sizes have been misjudged.
+        is_credible = found is not None and forecast.could_fit(found)
+        return found if is_credible and forecast.fits(self.best.value) else None
 
 
 def _value(run: Run) -> int:
