@@ -62,6 +62,8 @@ def errors_of(pool: Pool, change: dict, script: Path, words: list[str]) -> tuple
             report = json.loads(finished.result().output)
     finally:
         script.write_text(original)
+    if report["error"]:
+        print(report["error"]["message"])
     peak = max(device["peak_allocated"] for device in report["devices"])
     return report["step"]["seconds"] / change["step_seconds"] - 1, peak / change[
         "peak_allocated"

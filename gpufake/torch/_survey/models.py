@@ -36,6 +36,8 @@ def describe(called: nn.Module, frames: list[FrameType]) -> Model | None:
     holders = [each for _, _, each in named if any(part is called for part in each.modules())]
     model = called if any(each is called for each in holders) else next(iter(holders), called)
     aliases = tuple(Alias(place_of(frame), text) for frame, text, each in named if each is model)
+    if isinstance(called, nn.parallel.DistributedDataParallel) and _is_built_in(called.module):
+        called = called.module  # Compiling the wrapper would reach none of the user's code.
     parts = list(_parts(model, ""))
     sizes: Counter[torch.dtype] = Counter()
     for parameter in itertools.filterfalse(is_lazy, model.parameters()):
@@ -53,7 +55,7 @@ def describe(called: nn.Module, frames: list[FrameType]) -> Model | None:
     return Model(
         aliases,
         called=next(path for path, part in parts if part is called),
-        is_built_in=getattr(_forward_of(called), "__module__", "").startswith("torch."),
+        is_built_in=_is_built_in(called),
         is_trained=any(each.requires_grad for each in model.parameters()),
         is_float32=max(sizes, key=sizes.__getitem__, default=torch.float32) is torch.float32,
         has_batch_norm=any(isinstance(part, nn.modules.batchnorm._BatchNorm) for _, part in parts),
@@ -109,6 +111,10 @@ def _checkpointing_methods(parts: list[tuple[str, nn.Module]]) -> Iterator[str]:
 def _forward_of(module: nn.Module) -> object:
     """That of a scripted module's class raises an error when it is looked up."""
     return inspect.getattr_static(type(module), "forward")
+
+
+def _is_built_in(module: nn.Module) -> bool:
+    return getattr(_forward_of(module), "__module__", "").startswith("torch.")
 
 
 def _is_chain(module: nn.Module) -> bool:
