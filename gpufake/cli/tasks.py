@@ -1,4 +1,4 @@
-"""Finds the out-of-memory errors that a pool caught for the program, which never asked for them.
+"""Follows the program's tasks: their lines, and the out-of-memory errors that it never asked for.
 
 A task's exception waits in a holder, such as a `Future`. Only its description is kept here, since
 the exception would keep the task's arrays alive.

@@ -59,6 +59,11 @@ def test_a_group_keeps_its_options(nccl):
     assert backend_of(group).uid == backend_of(dist.group.WORLD).uid + 1
 
 
+def test_inductor_may_extend_the_timeout_after_a_hit_in_its_cache(nccl):
+    c10d._add_ephemeral_timeout_for_all_pgs(timedelta(seconds=5))
+    assert backend_of(dist.group.WORLD).options._timeout == timedelta(seconds=600)
+
+
 def test_a_timeout_can_be_changed(nccl):
     (getattr(dist, "set_timeout", None) or c10d._set_pg_timeout)(timedelta(seconds=30))
     assert backend_of(dist.group.WORLD).options._timeout == timedelta(seconds=30)

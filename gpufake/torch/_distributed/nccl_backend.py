@@ -130,6 +130,7 @@ def patch_backend() -> None:
         options=property(options),
         uid=property(lambda backend: _settings[backend].uid if backend in _settings else -1),
         _set_default_timeout=_set_timeout,
+        _add_ephemeral_timeout=do_nothing,
         _set_enable_nan_check=do_nothing,
         **{
             name: refusal(f"ProcessGroupNCCL.{name}", "NCCL is not loaded")
