@@ -15,7 +15,10 @@ pytorch_tests=(
     tests/torch_front_end tests/tracing/pytorch tests/kernels/test_torch_shim.py
     tests/validate/test_pytorch*.py
 )
-slow_tests=(tests/torch_front_end/test_{compiled_values,dry_runs,programs}.py)
+slow_tests=(
+    tests/torch_front_end/test_{compiled_values,dry_runs,jobs,kernel_times,no_weights}.py
+    tests/torch_front_end/test_{old_checkpoints,programs}.py
+)
 
 enter_cuda_environment() { enter_environment test-cuda '.[test-torch-cuda]'; }
 run_tests() { pytest --quiet --numprocesses 2 --dist worksteal "$@"; }

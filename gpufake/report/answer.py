@@ -101,7 +101,7 @@ def breakdown(step: Step | None) -> Iterator[str]:
         times = map(format_seconds, (each.forward_seconds, each.backward_seconds))
         table.append([each.name, *times, *map(format_bytes, (each.saved_bytes, each.peak_bytes))])
     yield from aligned([row if "backward" in step.phases else [*row[:2], row[4]] for row in table])
-    if step.outside_seconds > 1e-9:
+    if step.outside_seconds:
         yield f"  Work in no module takes {format_seconds(step.outside_seconds)}."
 
 

@@ -18,7 +18,6 @@ from gpufake.machine import torchrun
 from gpufake.machine.events import Collective, Launch, Record, Wait
 from gpufake.machine.runtime import current
 from gpufake.rules.plan import READ, UPDATE, WRITE
-from gpufake.torch._tensors import known
 
 RANKS = 4
 
@@ -137,8 +136,7 @@ def test_gathering_into_one_tensor(nccl, log):
     dist.gather_single(ones(2), whole, dst=0)
     dist.gather_single(ones(2), None, dst=1)
     assert [plan.name[6:] for plan in collectives(log())] == ["gather", "send"]
-    assert whole[:2].tolist() == [1, 1]
-    assert known(whole[2:]) is None
+    assert whole.tolist() == [1, 1] * RANKS  # The others mirror this rank.
 
 
 def test_reduce_scatter_does_not_look_at_strides(nccl, log):

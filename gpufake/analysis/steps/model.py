@@ -118,7 +118,7 @@ class Step:
     def outside_seconds(self) -> float:
         """Of the forward and backward phases, in no module."""
         passes = sum(each.seconds for name, each in self.phases.items() if name != "optimizer")
-        return max(passes - sum(each.seconds for each in self.modules if not each.name), 0.0)
+        return max(round(passes - sum(m.seconds for m in self.modules if not m.name), 12), 0.0)
 
     @property
     def samples_per_second(self) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Final
 
-from gpufake.analysis.steps.model import ModuleFigures, Step
+from gpufake.analysis.steps.model import Step
 from gpufake.report.formatting import format_bytes
 from gpufake.report.html.markup import Markup, bar, folded_table, table, tag
 from gpufake.report.html.places import Places
@@ -81,7 +81,8 @@ def _tree(step: Step) -> Markup:
         tag(
             "p.aside",
             "A row includes the modules inside it. Like layers are one row, with their sum.",
-            outside * (step.outside_seconds >         ),
+            outside * bool(step.outside_seconds),
+        ),
     )
 
 
@@ -100,7 +101,12 @@ def _branches(
         yield tag(
             "details",
             tag("summary.module", cells),
-            _branches([*node.children, *(Folded(each, 1, ()) for each in node.itself())], step, columns, depth + 1),
+            _branches(
+                [*node.children, *(Folded(each, 1, ()) for each in node.itself())],
+                step,
+                columns,
+                depth + 1,
+            ),
             is_open=depth == 0 or share > _OPEN_SHARE,
         )
     if rest := by_time[_MAX_CHILDREN:]:
