@@ -8,6 +8,7 @@ from random import Random
 
 import psutil
 import pytest
+import torch
 from support.collective_programs import correct_program, damage, groups_of, verdict
 from support.command_line import run, run_source, write_script
 
@@ -228,7 +229,9 @@ dist.all_reduce(x, group=dist.new_group([0, 1]))
 """
     done = run_source(tmp_path, PRELUDE + source, "--world-size", 2)
     (finding,) = done.findings("hang")
-    assert [each["line"] for each in finding["locations"]] == [11, 11]
+    # From 2.14, a group that is made locally also shifts the names of later ones.
+    line = 8 if torch.__version__ >= "2.14" else 11
+    assert [each["line"] for each in finding["locations"]] == [line, line]
     assert "every rank make every group" in done.err
 
 
