@@ -9,12 +9,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile
 from random import Random
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
 
 from gpufake.analysis.clock import course as clock
 from gpufake.analysis.findings import Finding
+from gpufake.analysis.history import rows
 from gpufake.analysis.history.levels import Levels
 from gpufake.analysis.history.model import (
     Access,
@@ -26,9 +27,9 @@ from gpufake.analysis.history.model import (
     Track,
     race_key,
 )
-from gpufake.analysis.history.spans import Spans
+from gpufake.analysis.history.spans import Spans, Table
 from gpufake.analysis.memory import DeviceMemory
-from gpufake.machine.events import Allocate, Event, Exhaust, Free, Label, Launch, Reserve
+from gpufake.machine.events import Event, Launch
 from gpufake.machine.log import Tables
 from gpufake.machine.streams import StreamKind
 from gpufake.rules.plan import Engine
@@ -75,7 +76,7 @@ class Recorder:
         self._arrows: list[Arrow] = []
         self._arrow_count = 0
         self._sampler = Random(0)
-        self._batch: list[clock.Course] = []
+        self._batch: list[tuple[bytes, bytes]] = []
         self._recent: deque[clock.Course] = deque(maxlen=_RECENT_CHUNKS)
         self._first_launches: dict[tuple[Site, str], Access] = {}
         self._races: dict[RaceKey, tuple[Access | None, Access | None]] = {}
@@ -87,7 +88,9 @@ class Recorder:
         for arrow in course.arrows:
             self._sample(arrow)
         self._recent.append(course)
-        self._batch.append(course)
+        self._batch.append(
+            (rows.span_rows(course.span_fields), rows.change_rows(course.change_fields))
+        )
         if len(self._batch) >= _BATCH_CHUNKS:
             self._catch_up()
 
@@ -130,19 +133,15 @@ class Recorder:
         )
 
     def _catch_up(self) -> None:
-        batch = clock.Course(self._captions)
-        for course in self._batch:
-            batch.span_fields += course.span_fields
-            batch.change_fields += course.change_fields
+        spans, changes = (np.frombuffer(b"".join(each[n] for each in self._batch)) for n in (0, 1))
         self._batch.clear()
-        if batch.span_fields:
-            self._add_spans(batch.span_fields)
-        self._add_changes(batch.change_fields)
+        if spans.size:
+            self._add_spans(spans.reshape(-1, rows.SPAN_COLUMNS).T)
+        self._add_changes(changes.reshape(-1, rows.CHANGE_COLUMNS).T)
 
-    def _add_spans(self, fields: list[Any]) -> None:
-        width, count = clock.SPAN_FIELDS, len(fields) // clock.SPAN_FIELDS
-        streams, captions, sites = (np.fromiter(fields[n::width], int, count) for n in (1, 2, 3))
-        starts, ends = (np.fromiter(fields[n::width], float, count) - self._origin for n in (4, 5))
+    def _add_spans(self, table: Table) -> None:
+        streams, captions, sites = numbers = table[:3].astype(int)
+        starts, ends = table[3:] - self._origin
         activity_of = [_ACTIVITIES.get(each.category, Activity.COPY) for each in self._captions]
         activities = np.array(activity_of)[captions]
         known, stream_at = np.unique(streams, return_inverse=True)
@@ -153,40 +152,22 @@ class Recorder:
         launches = np.flatnonzero((activities != Activity.WAIT) & (streams != clock.HOST))
         firsts = np.unique((sites * len(known) + stream_at)[launches], return_index=True)[1]
         room = _MAX_FIRST_LAUNCHES - len(self._first_launches)
-        for at in (np.sort(launches[firsts])[:room] * width).tolist():
-            span = clock.Span(*fields[at : at + width])
+        for at in np.sort(launches[firsts])[:room].tolist():
+            span = clock.Span(Event(), *numbers[:, at].tolist(), *table[3:, at].tolist())
             key = self._tables.sites[span.site], self._tracks[span.stream][1]
             if key not in self._first_launches:
                 self._first_launches[key] = self._access(span, is_exact=False)
 
-    def _add_changes(self, fields: list[Any]) -> None:
-        events: list[Event] = fields[:: clock.CHANGE_FIELDS]
-        clocks = (np.fromiter(fields[n :: clock.CHANGE_FIELDS], float, len(events)) for n in (1, 2))
-        times = np.maximum(np.maximum(*clocks) - self._origin, 0)
-        changes: list[int] = []
-        labels: list[int] = []
-        failures = {}
-        for at, event in enumerate(events):
-            if type(event) is Allocate:
-                changes += at, event.device, event.nbytes, 0, event.storage, event.site, -1
-            elif type(event) is Free:
-                role = -1 if event.role is None else event.role
-                changes += at, event.device, -event.nbytes, 0, 0, event.site, role
-            elif type(event) is Reserve:
-                changes += at, event.device, 0, event.nbytes, 0, 0, -1
-            elif type(event) is Label:
-                labels += event.device, event.storage, event.role, event.nbytes
-            elif type(event) is Exhaust:
-                failures[event.device] = at, event.nbytes
-        all_changes = np.fromiter(changes, np.int64, len(changes)).reshape(-1, 7).T
-        all_labels = np.fromiter(labels, np.int64, len(labels)).reshape(-1, 4).T
+    def _add_changes(self, table: Table) -> None:
+        times, numbers = np.maximum(table[-1] - self._origin, 0), table[:-1].astype(np.int64)
+        kinds, devices, nbytes, reserved = numbers[:4]
         for device, levels in enumerate(self._levels):
-            own = all_changes[:, all_changes[1] == device]
-            if device in failures:
-                at, nbytes = failures[device]
-                reserved = levels.reserved + int(own[3, own[0] < at].sum())
-                levels.failure = float(times[at]), int(nbytes), reserved
-            levels.add(times[own[0]], own[2:], all_labels[1:, all_labels[0] == device])
+            is_own = devices == device
+            changes, labels = is_own & (kinds == rows.CHANGE), is_own & (kinds == rows.LABEL)
+            for at in np.flatnonzero(is_own & (kinds == rows.FAILURE))[-1:]:
+                held = levels.reserved + int(reserved[:at][is_own[:at]].sum())
+                levels.failure = float(times[at]), int(nbytes[at]), held
+            levels.add(times[changes], numbers[2:, changes], numbers[:, labels][[4, 6, 2]])
 
     def _track(self, stream: int) -> int:
         if stream not in self._tracks:

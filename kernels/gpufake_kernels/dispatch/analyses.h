@@ -138,6 +138,44 @@ void extend(const Ref& list, std::initializer_list<PyObject*> items) {
   for (PyObject* item : items) Ref::check(PyList_Append(list, item));
 }
 
+Ref bytes_of(const std::vector<double>& numbers) {
+  auto* bytes = reinterpret_cast<const char*>(numbers.data());
+  return Ref::own(PyBytes_FromStringAndSize(bytes, numbers.size() * sizeof(double)));
+}
+
+// These two are in gpufake/analysis/history/rows.py.
+Ref span_rows(py::Arguments call) {
+  constexpr size_t kFields = 6;
+  std::vector<double> numbers;
+  size_t position = 0;
+  for (PyObject* field : Ref(call[0]).items()) {
+    if (position++ % kFields) numbers.push_back(PyLong_Check(field) ? PyLong_AsDouble(field) : real(field));
+  }
+  return bytes_of(numbers);
+}
+
+Ref change_rows(py::Arguments call) {
+  std::vector<double> numbers;
+  auto fields = Ref(call[0]).items();
+  for (size_t at = 0; at < fields.size(); at += 3) {
+    Ref event = fields[at];
+    bool is_new = event.is_instance_of(py::shared<"Allocate">());
+    if (is_new || event.is_instance_of(py::shared<"Free">())) {
+      Ref role = is_new ? Ref(Py_None) : event.get<"role">();
+      for (int64_t each : std::initializer_list<int64_t>{
+               0, event.number<"device">(), (is_new ? 1 : -1) * event.number<"nbytes">(), 0,
+               is_new ? event.number<"storage">() : 0, event.number<"site">(), role.is_none() ? -1 : role.integer()}) {
+        numbers.push_back(each);
+      }
+    } else {
+      Ref row = py::shared<"change_row">()(event);
+      for (PyObject* each : row.items()) numbers.push_back(real(each));
+    }
+    numbers.push_back(std::max(real(fields[at + 1]), real(fields[at + 2])));
+  }
+  return bytes_of(numbers);
+}
+
 // `Ledger.call` and `Ledger.change`, for many rows at once.
 class LedgerRows {
  public:
@@ -157,16 +195,11 @@ class LedgerRows {
   }
 
   void commit() {
-    append(ledger_.get<"calls">(), calls_);
-    append(ledger_.get<"changes">(), changes_);
+    ledger_.get<"calls">().call<"frombytes">(bytes_of(calls_));
+    ledger_.get<"changes">().call<"frombytes">(bytes_of(changes_));
   }
 
  private:
-  static void append(const Ref& array, const std::vector<double>& fields) {
-    auto* bytes = reinterpret_cast<const char*>(fields.data());
-    array.call<"frombytes">(Ref::own(PyBytes_FromStringAndSize(bytes, fields.size() * sizeof(double))));
-  }
-
   Ref ledger_;
   int64_t change_count_;
   std::vector<double> calls_, changes_;

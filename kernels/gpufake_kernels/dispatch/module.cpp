@@ -166,6 +166,8 @@ PyMethodDef shortcuts[] = {
     py::function<analyses::kinds_in>("_kinds_in"),
     py::function<analyses::count_memory>("MemoryAnalysis.consume"),
     py::function<analyses::follow_stream>("ClockAnalysis._follow"),
+    py::function<analyses::span_rows>("span_rows"),
+    py::function<analyses::change_rows>("change_rows"),
     py::function<analyses::add_up_path>("_add_up"),
     py::function<analyses::keep_launches>("Solo._follow"),
 };
