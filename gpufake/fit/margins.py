@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import chain
 
-from gpufake.fit.runs import FITS, Run
+from gpufake.fit.runs import FITS, SEED_STEPS, Run
 from gpufake.fit.search import Search, crossing
 from gpufake.fit.survey import Survey
 
@@ -37,6 +37,7 @@ def largest_with_margin(search: Survey, others: Iterable[Search]) -> int | None:
         for each in (search, *others)
         for run in each.runs
         if run.outcome == FITS and run.value < tight.value and _wanted(each, run) <= room
+        if not run.is_cut_short or tight.peak_step <= SEED_STEPS
     ]
     if not loose:
         return None

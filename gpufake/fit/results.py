@@ -15,7 +15,7 @@ from gpufake.report.formatting import format_bytes, format_seconds, plain_line, 
 
 FORMAT: Final = "gpufake-fit"
 VERSION: Final = 1
-_INTERNAL = ("requests", "has_traceback")
+_INTERNAL = ("requests", "has_traceback", "peak_step")
 
 OUTCOMES = {
     runs.FITS: "fits",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpufake.fit.requests import Requests
-from gpufake.report.gates import CANNOT_BE_CHECKED
+from gpufake.report.gates import CANNOT_BE_CHECKED, NO_STEP
 from gpufake.report.margins import AT_THEIR_HINTS
 
 FITS = "fits"
@@ -24,6 +24,9 @@ UNDECIDED = "undecided"
 UNCHECKED = "unchecked"
 #: The run never reported, through no fault of the program.
 LOST = "lost"
+
+#: A small value's run ends after these, in which two optimizers have their state for a whole turn.
+SEED_STEPS = 4
 
 _FROM_MARGIN = ("spare_bytes", "margin_bytes", "nccl_bytes", "refused_workspace_bytes")
 _FROM_STEP = ("kind", "seconds", "samples_per_second", "tokens_per_second")
@@ -63,10 +66,23 @@ class Run:
     refused_workspace_bytes: int = 0
     #: The speed of the steady step, if the run fits and has one.
     step: Mapping[str, Any] | None = None
+    #: The search itself ended the run early. It then guides forecasts, and settles nothing.
+    is_cut_short: bool = False
+    #: The optimizer step in which the peak came, counted from 1.
+    peak_step: int = 0
 
 
-def run_from_report(value: int, report: dict[str, Any], output: str, requests: Requests) -> Run:
+def run_from_report(
+    value: int, report: dict[str, Any], output: str, requests: Requests, is_brief: bool = False
+) -> Run:
+    """`is_brief` says that the search gave --max-steps, and not the user."""
+    is_cut_short = is_brief and report.get("limit") == "max-steps"
+    if is_brief:  # A program with no optimizer has simply run to its end.
+        findings = [each for each in report["findings"] if not each["message"].endswith(NO_STEP)]
+        report = {**report, "findings": findings}
     outcome, detail = _outcome(report)
+    if is_cut_short and any(each["kind"] == "few-steps" for each in report["findings"]):
+        outcome, detail = UNCHECKED, "it ended before each optimizer's second step"
     failed = (report["error"] or {}).get("out_of_memory") if outcome == OUT_OF_MEMORY else None
     margins = filter(None, (device.get("margin") for device in report["devices"]))
     margin: dict[str, Any] = max(margins, key=_tightness, default={})
@@ -86,6 +102,8 @@ def run_from_report(value: int, report: dict[str, Any], output: str, requests: R
         requests,
         bool(failed["is_near_miss"] if failed else outcome == FITS and margin.get("is_tight")),
         step={key: step[key] for key in _FROM_STEP} if step and outcome == FITS else None,
+        is_cut_short=is_cut_short,
+        peak_step=max(device["peak_step"] for device in report["devices"]),
         **{key: margin.get(key, 0) for key in _FROM_MARGIN},
     )
 

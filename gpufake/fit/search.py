@@ -44,12 +44,16 @@ class Search:
         """`values` ascend."""
         self.values = values
         self.gpu = gpu
+        self._begin()
+
+    def _begin(self) -> None:
         self.runs: list[Run] = []
         #: The largest value known to fit, and the smallest known not to run through.
         self.best: Run | None = None
         self.ceiling: Run | None = None
         self._early_crashes: list[Run] = []
         self._has_given_up = False
+        self._last_seed: int | None = None
         #: Values whose runs took a way of their own, and would mislead a forecast of the others.
         self._exceptions: set[int] = set()
 
@@ -64,11 +68,15 @@ class Search:
     @property
     def is_seeded(self) -> bool:
         """Whether its runs are enough for another GPU's search to start from."""
-        return len(self.runs) > len(_SEED_OFFSETS) or self.status != UNFINISHED
+        return len(self.runs) > len(_SEED_OFFSETS) or self._progress() != UNFINISHED
 
     @property
     def status(self) -> str:
         """One of this module's four, or the outcome of the run that is in the way."""
+        return UNFINISHED if self.best and self.best.is_cut_short else self._progress()
+
+    def _progress(self) -> str:
+        """The status, if runs that were cut short are believed."""
         low, high = self._bracket()
         if high - low > 1 and not self._has_given_up:
             return UNFINISHED
@@ -97,7 +105,7 @@ class Search:
 
     def propose(self, donors: Sequence[Search] = ()) -> int | None:
         """The next value to run, or None. `donors` search the same program on other GPUs."""
-        if self.status != UNFINISHED:
+        if self._progress() != UNFINISHED:
             return None
         low, high = self._bracket()
         if self.ceiling is not None and self.ceiling.outcome not in _SHORT_OF_MEMORY:
@@ -110,7 +118,8 @@ class Search:
         elif (index := self._estimate(donors)) is None:
             index = self._without_an_estimate()
         elif low == _SEED_OFFSETS[-1] and index > 2 * _THIRD_SEED_LIMITS[0]:
-            index = self._third_seed(index)
+            estimate, index = index, self._third_seed(index)
+            self._last_seed = self.values[index] if index < min(estimate, high) else None
         return self.values[min(max(index, low + 1), high - 1)]
 
     def _third_seed(self, estimate: int) -> int:
@@ -122,6 +131,13 @@ class Search:
             if each in self.values and _SEED_OFFSETS[-1] < (at := self.values.index(each)):
                 return at if at < estimate else index
         return index
+
+    def _is_for_slopes(self, value: int) -> bool:
+        """Whether the value that `propose` gave is one of the small ones that it starts with."""
+        low, high = self._bracket()
+        index = bisect_left(self.values, value)
+        is_small = index in _SEED_OFFSETS or value == self._last_seed
+        return is_small and low < index < high - 1 and self.ceiling is None
 
     def _is_seed(self, run: Run) -> bool:
         return bisect_left(self.values, run.value) <= _SEED_OFFSETS[-1]

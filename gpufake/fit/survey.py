@@ -9,7 +9,6 @@ from gpufake.fit import irregularity
 from gpufake.fit.irregularity import Irregularity, between
 from gpufake.fit.runs import FITS, OUT_OF_MEMORY, Run
 from gpufake.fit.search import ALL_FIT, FOUND, NONE_FITS, UNFINISHED, Search
-from gpufake.machine.profiles import GpuProfile
 
 MAX_FURTHER_RUNS = 24
 #: How many values below the answer are forecast, to see whether fragmentation fails one.
@@ -20,8 +19,8 @@ EXPECTED_TO_FIT, MAY_FAIL, SOME_FAIL = "expected-to-fit", "may-fail", "some-fail
 
 
 class Survey(Search):
-    def __init__(self, values: Sequence[int], gpu: GpuProfile) -> None:
-        super().__init__(values, gpu)
+    def _begin(self) -> None:
+        super()._begin()
         self.irregularity: Irregularity | None = None
         #: A value below the answer that the allocators' replay says will fail.
         self.forecast_failure: int | None = None
@@ -29,10 +28,9 @@ class Survey(Search):
         self._first_failure: tuple[Run, int] | None = None
         self._next: int | None = None
 
-    @property
-    def status(self) -> str:
+    def _progress(self) -> str:
         if self._first_failure is None:
-            return super().status
+            return super()._progress()
         return self._ending() if self._next is None else UNFINISHED
 
     @property
@@ -57,9 +55,9 @@ class Survey(Search):
         if self._first_failure is None:
             super().add(run)
             self._exceptions = irregularity.cheap_values(self.runs, self.capacity)
-            if self.status == ALL_FIT:
+            if self._progress() == ALL_FIT:
                 self.irregularity = irregularity.find(self.runs, run, self.capacity)
-            if self.status not in (FOUND, NONE_FITS) or self.ceiling is None:
+            if self._progress() not in (FOUND, NONE_FITS) or self.ceiling is None:
                 return
             self._first_failure = self.ceiling, len(self.runs)
         else:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from gpufake.fit.grid import Grid, fill
 from gpufake.fit.requests import Requests
-from gpufake.fit.runs import CRASH, LOST, Run, run_from_report
+from gpufake.fit.runs import CRASH, LOST, SEED_STEPS, Run, run_from_report
 from gpufake.fit.search import Search
-from gpufake.fit.survey import Survey
+from gpufake.fit.seeding import SeededSurvey
 from gpufake.jobs import ATTACHMENT, OUTPUT, Command, Finished, JobLostError, Pool
 from gpufake.machine.profiles import GpuProfile
 
@@ -31,7 +31,7 @@ class Cell:
     #: As `--gpu` takes it.
     gpu_option: str
     fixed: Mapping[str, str]
-    search: Survey
+    search: SeededSurvey
 
     def label(self) -> str:
         return " ".join([self.search.gpu.key, *(f"{k}={v}" for k, v in self.fixed.items())])
@@ -48,8 +48,12 @@ class Sweep:
     ) -> None:
         """`flags` and `program` are for `gpufake run`, and `needs` are the files that it reads."""
         self.grid, self.flags, self.program, self._needs = grid, flags, program, needs
+        cuts_short = not any(each.startswith("--max-steps") for each in flags)
         self._rows = [
-            [Cell(option, fixed, Survey(grid.values, gpu)) for option, gpu in gpus.items()]
+            [
+                Cell(option, fixed, SeededSurvey(grid.values, gpu, cuts_short=cuts_short))
+                for option, gpu in gpus.items()
+            ]
             for fixed in grid.combinations
         ]
         self.cells = [cell for row in self._rows for cell in row]
@@ -60,7 +64,7 @@ class Sweep:
             pending = {self._submit(pool, cell, value): (cell, value) for cell, value in proposals}
             for future in as_completed(pending):
                 cell, value = pending[future]
-                run = _result(future, value)
+                run = _result(future, value, cell.search.is_brief(value))
                 cell.search.add(run)
                 on_run(cell, run)
 
@@ -83,12 +87,13 @@ class Sweep:
         outputs = ["--report", OUTPUT, "--record-requests", ATTACHMENT]
         # As a gate, the run says whether any of the program's work went unseen.
         flags = ["--quiet", "--fail-on=unchecked", f"--gpu={cell.gpu_option}", *self.flags]
+        flags += [f"--max-steps={SEED_STEPS}"] * cell.search.is_brief(value)
         arguments = ["run", *flags, *outputs, *words]
         name = f"{self.grid.name}={value} on {cell.label()}"
         return pool.submit(name, Command(arguments, self._needs))
 
 
-def _result(future: Future[Finished], value: int) -> Run:
+def _result(future: Future[Finished], value: int, is_brief: bool) -> Run:
     try:
         finished = future.result()
     except JobLostError as error:
@@ -101,7 +106,7 @@ def _result(future: Future[Finished], value: int) -> Run:
         detail = f"the run ended with status {finished.status} and no report"
         return Run(value, CRASH, detail, output=output)
     requests = Requests.parse((finished.attachment or b"").decode())
-    return run_from_report(value, json.loads(finished.output), output, requests)
+    return run_from_report(value, json.loads(finished.output), output, requests, is_brief)
 
 
 def _last_lines(text: str) -> str:

@@ -111,6 +111,8 @@ class Pass(Event):
     #: Of its main input, or empty. Tokens are a matrix of integers.
     shape: tuple[int, ...]
     are_tokens: bool
+    #: The axis of that shape that counts samples.
+    batch_axis: int = 0
 
 
 class Optimize(Event):

@@ -50,6 +50,7 @@ KINDS: Final = (
 )
 #: In the message of an `unchecked` finding, the reason follows this.
 CANNOT_BE_CHECKED: Final = "cannot be checked, since "
+NO_STEP = "--max-steps was given and no optimizer step was taken"
 
 
 def parse_kinds(options: Iterable[str]) -> frozenset[str]:
@@ -145,7 +146,7 @@ def _unseen_work(report: Report) -> Iterator[_Gap]:
     elif not report.operations and not any(map(_has_allocated, report.devices)):
         yield "no operation ran on a GPU", ()
     elif _of_kind(report, "no-steps"):
-        yield "--max-steps was given and no optimizer step was taken", ()
+        yield NO_STEP, ()
 
 
 def _unseen_memory(report: Report) -> Iterator[_Gap]:

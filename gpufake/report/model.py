@@ -260,6 +260,7 @@ def _device(device: DeviceReport) -> dict[str, Any]:
         "kernel_seconds": device.kernel_seconds,
         "idle_share": device.idle_share,
         "peak_location": device.peak_site and device.peak_site.to_dict(),
+        "peak_step": device.peak_step,
         "peak_holders": _holders(device.peak_holders),
         "peak_formula": device.peak_formula,
         "live_formula": device.live_formula,

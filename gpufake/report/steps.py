@@ -93,8 +93,7 @@ def basis(step: Step) -> str:
             extremes = map(format_seconds, (step.shortest_seconds, step.longest_seconds))
             text += ", from {} to {}".format(*extremes)
     if step.batch is not None:
-        batches = step.batch.samples // max(step.batch.shape[0], 1)
-        inputs = "an input" if batches == 1 else f"{batches} inputs"
+        inputs = "an input" if step.batch.inputs == 1 else f"{step.batch.inputs} inputs"
         text += f", with {inputs} of shape {step.batch.shape}"
     return text
 

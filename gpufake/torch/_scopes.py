@@ -8,7 +8,13 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.nn import Module
+from torch.nn import (
+    Module,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -67,8 +73,20 @@ def _begin_pass(frame: FrameType) -> None:
         are_tokens = given is not None and len(shape) == 2 and given.dtype in _TOKEN_TYPES
     if not all(type(each) is int for each in shape):
         shape, are_tokens = (), False
-    is_training = bool(vars(module).get("training"))
-    ACTIVE.runtime.log.append(Pass(site.id, id(module), is_training, shape, are_tokens))
+    # A loss has nothing to train, and stays in training mode while a model is evaluated.
+    own = vars(module)
+    is_training = bool(own.get("training") and (own.get("_parameters") or own.get("_modules")))
+    axis = int(len(shape) == 3 and _takes_sequences_first(module))
+    ACTIVE.runtime.log.append(Pass(site.id, id(module), is_training, shape, are_tokens, axis))
+
+
+def _takes_sequences_first(module: Module) -> bool:
+    """Only PyTorch's own modules say so. Any other may transpose its input."""
+    if type(module) in (TransformerEncoder, TransformerDecoder):
+        module = next(iter(module._modules["layers"].children()), module)  # type: ignore[union-attr]
+    if type(module) in (TransformerEncoderLayer, TransformerDecoderLayer):
+        module = module._modules["self_attn"] or module
+    return vars(module).get("batch_first") is False
 
 
 def _main_input(given: object, depth: int = 3) -> torch.Tensor | None:

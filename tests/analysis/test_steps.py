@@ -206,3 +206,68 @@ def test_the_summary_leaves_out_waits_that_are_meant_or_happen_once():
     assert "host waits" not in str(report_of(overlapped, 5))
     assert "host waits" not in str(report_of(jacobi, 5))
     assert "host waits" in str(report_of(lambda n: [residual(cp.ones(8)) for _ in range(n)], 5))
+
+
+def one_line(turns):
+    u = cp.zeros(SIZE, "f")
+    for _ in range(turns):
+        u = cp.roll(u, 1) + cp.roll(u, -1) + cp.roll(u, 2)
+
+
+def one_operator(turns):
+    u, v = cp.zeros(SIZE, "f"), cp.zeros(SIZE, "f")
+    for _ in range(turns):
+        u = u + v + v + v
+
+
+def sweep(source, target):
+    cp.multiply(source, 2, out=target)
+
+
+def ping_pong(turns):
+    u, v = cp.zeros(SIZE, "f"), cp.zeros(SIZE, "f")
+    sweep(u, v)
+    for _ in range(turns):
+        sweep(u, v)
+        sweep(v, u)
+
+
+def after_a_longer_set_up(turns):
+    inputs = [cp.ones(SIZE, "f") * n for n in range(40)]
+    for _ in range(turns):
+        inputs[0] += inputs[1]
+
+
+def several_graphs(turns):
+    a, graphs = cp.zeros(SIZE, "f"), []
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        for launches in (1, 2, 5):
+            stream.begin_capture()
+            for _ in range(launches):
+                a += 1
+            graphs.append(stream.end_capture())
+        for graph in graphs * turns:
+            graph.launch()
+
+
+@pytest.mark.parametrize(
+    "program", [one_line, one_operator, ping_pong, after_a_longer_set_up, several_graphs]
+)
+def test_a_line_that_repeats_within_a_turn_or_before_the_loop_is_no_step(program):
+    test_a_step_takes_what_one_more_turn_adds(program)
+
+
+def test_growth_in_every_third_step_names_the_step_that_fails():
+    def sampling(turns):
+        u, frames = cp.zeros(SIZE, "f"), {}
+        for turn in range(turns):
+            u = u + 1
+            if turn % 3 == 0:
+                frames[turn] = u
+
+    (finding,) = growth_of(report_of(sampling, 20, "t4"))
+    assert finding.remarks[-1] == "keeps it in frames"
+    full = int(finding.message.split()[-1])
+    report_of(sampling, full - 6, "t4")
+    with pytest.raises(cp.cuda.memory.OutOfMemoryError):
+        report_of(sampling, full + 6, "t4")

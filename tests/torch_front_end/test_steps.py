@@ -184,3 +184,137 @@ def test_saved_bytes_are_the_tensors_that_autograd_keeps(recomputes):
     mlp = next(each for each in step.modules if each.name == "layers.1.mlp")
     # GELU keeps the first product's result, and the second product keeps GELU's.
     assert mlp.saved_bytes == (0 if recomputes else 2 * BATCH * LENGTH * 2048 * 4)
+
+
+def dense():
+    return nn.Sequential(nn.Linear(2048, 2048), nn.ReLU())
+
+
+def rows(count=4096):
+    return torch.ones(count, 2048)
+
+
+@torch.no_grad()
+def guided(steps):
+    model, x = dense().eval(), rows()
+    for _ in range(steps):
+        plain = model(x)
+        x = plain + 7 * (model(x) - plain)
+
+
+def pipelined(steps):
+    optimizer = torch.optim.SGD((model := dense()).parameters())
+    for _ in range(steps):
+        for loss in [model(each).sum() for each in rows().chunk(4)]:
+            loss.backward()
+        optimizer.step()
+
+
+def sequences_first(steps):
+    optimizer = torch.optim.SGD((model := nn.LSTM(64, 64)).parameters())
+    for _ in range(steps):
+        model(torch.ones(100, BATCH, 64))[0].sum().backward()
+        optimizer.step()
+
+
+def after_a_few_small_calls(steps):
+    model, x = nn.Linear(8, 8), torch.ones(4096, 4096)
+    for _ in range(3):
+        model(torch.ones(2, 8))
+    for _ in range(steps):
+        x = x @ x
+
+
+@torch.no_grad()
+def side_by_side(steps):
+    for device in range(2):
+        with torch.device("cuda", device):
+            model, x = dense().eval(), rows(2**15)
+        for _ in range(steps):
+            model(x)
+
+
+@pytest.mark.parametrize(
+    ("program", "samples"),
+    [(guided, 4096), (pipelined, 4096), (sequences_first, BATCH), (after_a_few_small_calls, None)],
+)
+def test_steps_of_other_shapes(program, samples):
+    test_a_step_takes_what_one_more_adds(program, {}, samples)
+
+
+def test_another_gpu_s_work_does_not_shorten_a_step():
+    def report(steps):
+        with gpufake.Machine(gpus=2) as machine, torch.device("cuda"):
+            side_by_side(steps)
+        return machine.report()
+
+    added = (report(40).predicted_seconds - report(20).predicted_seconds) / 20
+    assert report(20).step.seconds == pytest.approx(added, rel=0.05)
+
+
+def test_a_loop_that_prepares_a_model_is_no_step():
+    def program():
+        model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(6)))
+        for layer in model:
+            layer.weight.data.mul_(0.5)
+        model(rows())
+
+    assert report_of(program).step is None
+
+
+def test_the_loss_of_an_evaluation_is_apart_too():
+    def program(batches):
+        model, loss = dense(), nn.MSELoss()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(4):
+            loss(model.train()(rows()), rows()).backward()
+            optimizer.step()
+            with torch.no_grad():
+                for _ in range(batches):
+                    loss(model.eval()(x := rows(9000)), x)
+
+    step, plain = report_of(program, 5).step, report_of(program, 0).step
+    assert (step.seconds, step.batch) == (pytest.approx(plain.seconds, rel=0.05), plain.batch)
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[2, 3, 4, 5, *[6] * 12], [1] * 6, [40, *[1] * 60]],
+    ids=["a cropped context", "no prompt", "a prompt that has left the ledger"],
+)
+def test_decoding_counts_one_token_for_each_pass(lengths, monkeypatch):
+    monkeypatch.setattr(analysis, "_KEPT_CALLS", 256)
+
+    @torch.no_grad()
+    def decode():
+        model = Language().eval()
+        for length in lengths:
+            model(tokens(length))
+
+    step = report_of(decode).step
+    assert (step.kind, step.batch.tokens) == ("decoding", BATCH)
+
+
+def test_a_list_that_each_epoch_empties_is_no_growth():
+    def program(epochs):
+        optimizer = torch.optim.SGD((model := dense()).parameters())
+        for _ in range(epochs):
+            outputs = []
+            for _ in range(12):
+                outputs.append(model(rows()))
+                outputs[-1].sum().backward()
+                optimizer.step()
+
+    assert [report_of(program, n).step.growth_bytes for n in (1, 2)] == [4096 * 2048 * 4, 0]
+
+
+def test_a_running_sum_keeps_its_graphs():
+    def program():
+        model, x, total = dense(), rows(), 0
+        for _ in range(4):
+            loss = model(x).sum()
+            total = total + loss
+
+    (finding,) = (each for each in report_of(program).findings if each.kind == "memory-growth")
+    assert "grows by 32.00 MiB" in finding.message
+    assert finding.remarks[-1] == "keeps it in total"

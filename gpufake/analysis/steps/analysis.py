@@ -14,8 +14,9 @@ from gpufake.analysis.clock import ClockAnalysis
 from gpufake.analysis.clock.ledger import CALL_FIELDS
 from gpufake.analysis.memory import MemoryAnalysis
 from gpufake.analysis.steps import model
-from gpufake.analysis.steps.bounds import Bounds, evaluations, find_bounds, key_of, later_tokens
+from gpufake.analysis.steps.bounds import Bounds, evaluations, find_bounds, key_of
 from gpufake.analysis.steps.costs import Costs, totals
+from gpufake.analysis.steps.decoding import decoders, later_tokens
 from gpufake.analysis.steps.memory import Growth, StepMemory, growth
 from gpufake.analysis.steps.model import Apart, Batch, PhaseFigures, Step
 from gpufake.analysis.steps.modules import module_figures
@@ -49,6 +50,8 @@ class StepAnalysis:
         self._first: Steady | None = None
         self._trained: Steady | None = None
         self._dropped_marks: Counter[Hashable] = Counter()
+        #: The modules that were seen to decode, which their latest passes alone may not show.
+        self._decoders: set[int] = set()
         self._limit = 2 * _KEPT_CALLS
         self._latest: tuple[object, Steady | None] = None, None
 
@@ -64,6 +67,8 @@ class StepAnalysis:
         series: dict[Any, list[int]] = {}
         for mark in ledger.marks:
             series.setdefault(key_of(mark.event), []).append(mark.calls)
+        passes = {key[1] for key in series if key[0] is Pass}
+        self._decoders = (self._decoders & passes) | decoders(ledger.marks)
         needed = [calls[-_KEPT_MARKS:][0] for calls in series.values()]
         least = max(ledger.call_count - MAX_CALLS, ledger.dropped_calls)
         first = min([ledger.call_count - _KEPT_CALLS, *(n for n in needed if n >= least)])
@@ -96,17 +101,17 @@ class StepAnalysis:
     def _find(self) -> Steady | None:
         clock = self._clock
         window = Window(clock.ledger, clock.origin, clock.allocation_seconds)
-        if (bounds := find_bounds(window, self._tables.sites)) is None:
+        if (bounds := find_bounds(window, self._tables.sites, self._decoders)) is None:
             return None
         is_step = np.ones(len(window.calls), bool)
         evaluated = evaluations(window) if bounds.kind == model.TRAINING else []
         for low, high in evaluated:
             is_step[low:high] = False
-        sums = (
+        sums = [
             np.diff(np.r_[0, np.cumsum(each * is_step)][bounds.calls])
-            for each in (window.running + window.idle, window.busy)
-        )
-        lengths = np.maximum(*sums)
+            for each in (window.running + window.idle, window.busy, *window.alone)
+        ]
+        lengths = np.max(sums, axis=0)
         compared = _steady_turns(window, bounds, lengths, is_step)
         if not compared.size:
             return None
@@ -120,8 +125,8 @@ class StepAnalysis:
             apart = Apart(*(new or old for new, old in zip(apart, earlier, strict=True)))
         grown = growth(window, bounds.changes, 2 if bounds.kind == model.TRAINING else 3)
         step = replace(step, apart=apart, growth_bytes=sum(grown.by_site.values()) if grown else 0)
-        # A cache of keys and values ends with its answer.
-        return Steady(step, None if bounds.kind == model.DECODING else grown)
+        # A cache of keys and values ends with its answer, and a comprehension with its items.
+        return Steady(step, None if bounds.kind == model.DECODING or bounds.collects else grown)
 
     def _step(
         self, window: Window, bounds: Bounds, turn: int, is_step: Array, lengths: Array
@@ -170,8 +175,8 @@ class StepAnalysis:
     def _count(self, bounds: Bounds) -> int:
         key: Any = bounds.key
         if not self._clock.ledger.dropped_calls or isinstance(key[0], type):
-            return len(bounds.calls) + self._dropped_marks[key]
-        return self._clock.launches_of(*key)
+            return len(bounds.calls) + self._dropped_marks[key] // bounds.repeats
+        return self._clock.launches_of(*key) // bounds.repeats
 
 
 def _passes(window: Window, bounds: Bounds) -> list[Any]:
@@ -198,7 +203,9 @@ def _apart(
     apart = Apart(evaluation=float(np.median(batches)) if batches else None)
     start = int(bounds.calls[0])
     if bounds.kind == model.DECODING:
-        firsts = lengths[~later_tokens(_passes(window, bounds))[:-1]]
+        is_first = ~later_tokens(_passes(window, bounds))[:-1]
+        is_first[0] &= window.is_whole
+        firsts = lengths[is_first]
         apart = apart._replace(first_token=float(np.median(firsts)) if firsts.size else None)
     if not window.is_whole:
         return apart
@@ -214,7 +221,8 @@ def _apart(
 
 def _batch(window: Window, bounds: Bounds, low: int, high: int, is_step: Array) -> Batch | None:
     """A step takes another batch each time that it comes back to its first call of a model after a
-    backward pass. Its other calls, of a second model or of a cell in a loop, see the same samples.
+    backward pass, or if each such call has a backward pass of its own, as a pipeline's has. Its
+    other calls, of a second model or of a cell in a loop, see the same samples.
     """
     backward = np.r_[0, np.cumsum(window.phases == Phase.BACKWARD)]
     marks: list[Any] = [m for m in window.marks if low <= m.calls < high and is_step[m.calls]]
@@ -224,9 +232,11 @@ def _batch(window: Window, bounds: Bounds, low: int, high: int, is_step: Array) 
     first = passes[0].event
     alike = [m for m in passes if (m.event.module, m.event.site) == (first.module, first.site)]
     new = (m for before, m in pairwise(alike) if backward[m.calls] > backward[before.calls])
-    shapes = [first.shape, *(each.event.shape for each in new)]
-    samples = sum(each[0] for each in shapes)
+    is_backward = window.phases[low:high] == Phase.BACKWARD
+    has_own_backward = (np.diff(is_backward.astype(int), prepend=0) > 0).sum() == len(alike)
+    shapes = [each.event.shape for each in (alike if has_own_backward else (alike[0], *new))]
+    samples = sum(each[first.batch_axis] for each in shapes if len(each) > first.batch_axis)
     if bounds.kind == model.DECODING:
         return Batch(samples, samples, first.shape)
     tokens = sum(np.prod(each).item() for each in shapes) if first.are_tokens else None
-    return Batch(samples, tokens, first.shape)
+    return Batch(samples, tokens, first.shape, len(shapes))

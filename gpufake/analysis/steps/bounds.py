@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from gpufake.analysis.clock.ledger import Mark
+from gpufake.analysis.cost import family_of
+from gpufake.analysis.steps.decoding import decoders, lengths_of
 from gpufake.analysis.steps.model import DECODING, INFERENCE, LOOP, TRAINING
-from gpufake.analysis.steps.source import loop_around
+from gpufake.analysis.steps.source import loop_around, operators_at
 from gpufake.analysis.steps.window import KERNELS, Array, Window
 from gpufake.machine.events import Optimize, Pass, Replay
 from gpufake.machine.scopes import Phase
@@ -24,6 +26,10 @@ _NESTED: Final = 0.6
 #: In a loop, this share of the turns launch the same work.
 _ALIKE: Final = 0.6
 _MAX_CANDIDATES: Final = 64
+#: How often one turn may come to the same line.
+_MAX_PERIOD: Final = 16
+#: A model's calls only set up a later loop that takes this many times as long.
+_DWARFS: Final = 10
 
 
 class Bounds(NamedTuple):
@@ -34,6 +40,10 @@ class Bounds(NamedTuple):
     changes: Array
     #: What the steps are counted by: the events' key, or the site and name of a launch.
     key: Hashable
+    #: How many of those each step has.
+    repeats: int = 1
+    #: Whether the loop is a comprehension.
+    collects: bool = False
 
 
 def key_of(event: Any) -> Hashable:
@@ -42,7 +52,9 @@ def key_of(event: Any) -> Hashable:
     return (Pass, event.module) if type(event) is Pass else (Replay, event.site)
 
 
-def find_bounds(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
+def find_bounds(
+    window: Window, sites: Mapping[int, Site], known_decoders: Collection[int]
+) -> Bounds | None:
     series: defaultdict[Any, list[Mark]] = defaultdict(list)
     for mark in window.marks:
         series[key_of(mark.event)].append(mark)
@@ -56,7 +68,8 @@ def find_bounds(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
     def bounds(kind: str, marks: Sequence[Mark]) -> Bounds:
         calls, changes = np.array([each[1:] for each in marks]).T
         event: Any = marks[-1].event
-        return Bounds(kind, sites[event.site], calls, changes, key_of(event))
+        between = [m for m in series[key_of(event)] if marks[-2].calls < m.calls <= marks[-1].calls]
+        return Bounds(kind, sites[event.site], calls, changes, key_of(event), len(between) or 1)
 
     def span(marks: Sequence[Mark]) -> float:
         return _span(window, [each.calls for each in marks])
@@ -64,30 +77,77 @@ def find_bounds(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
     # What a graph replays calls no module and no optimizer.
     others = [each.calls for each in window.marks if type(each.event) is not Replay]
     replays, training = of(Replay, _LEAST_TURNS, max(others, default=0)), of(Optimize, 2)
-    if replays:
-        return bounds(LOOP, _outermost(replays, span))
+    if replays and _replays_take_over(window.marks):
+        marks = _outermost(replays, span)
+        return bounds(LOOP, marks[:: _graphs_in_a_turn(window, marks)])
     if training:
         return bounds(TRAINING, _outermost(training, span))
     if any(key[0] is Optimize for key in series):
         return None
-    if passes := of(Pass, _LEAST_TURNS):
-        if decoding := [each for each in passes if later_tokens(each).any()]:
-            return bounds(DECODING, max(decoding, key=span))
-        has_backward = (window.phases == Phase.BACKWARD).any()
-        return bounds(LOOP if has_backward else INFERENCE, _outermost(passes, span))
-    return _loop(window, sites)
+    if not (passes := of(Pass, _LEAST_TURNS)):
+        # What is over before a model is first called only prepares it.
+        first = next((each.calls for each in window.marks if type(each.event) is Pass), 0)
+        return _loop(window, sites, first)
+    has_backward = (window.phases == Phase.BACKWARD).any()
+    keys = {(Pass, each) for each in (*known_decoders, *decoders(window.marks))}
+    # With an encoder, or a prompt of one token, even the first pass takes only one.
+    decoding = [
+        each
+        for each in passes
+        if key_of(each[0].event) in keys
+        or ((lengths_of(each) == 1).all() and _attends(window, each))
+    ]
+    if decoding and not has_backward:
+        return bounds(DECODING, max(decoding, key=span))
+    marks = _at_one_line(_outermost(passes, span))
+    end = window.marks[-1].calls
+    if window.done[-1] - window.done[end] > _DWARFS * span(marks):
+        loop = _loop(window, sites, end)
+        if loop and _span(window, loop.calls) > _DWARFS * span(marks):
+            return loop
+    return bounds(LOOP if has_backward else INFERENCE, marks)
 
 
-def later_tokens(passes: Sequence[Any]) -> Array:
-    """Which passes decode one more token: with a cache of the others, or with them as input."""
-    events = [each.event for each in passes]
-    if not all(each.are_tokens for each in events):
-        return np.zeros(len(events), bool)
-    lengths = np.array([each.shape[1] for each in events])
-    is_longer = np.r_[False, np.diff(lengths) == 1]
-    if is_longer.mean() >= _ALIKE:
-        return np.asarray(is_longer)
-    return (lengths == 1) & (lengths.max() > 1)  # type: ignore[no-any-return]
+def _replays_take_over(marks: Sequence[Mark]) -> bool:
+    """Not if each call of a compiled model replays its graphs, of which it may have several."""
+    others = [n for n, each in enumerate(marks) if type(each.event) is not Replay][-3:]
+    return len(others) < 3 or bool((np.diff(others) == 1).any())
+
+
+def _graphs_in_a_turn(window: Window, marks: Sequence[Mark]) -> int:
+    """One line may replay several. Their launches, unlike others, take none of the host's time."""
+    work = window.calls["work"].astype(np.int64)
+    sums = _signatures(work * ((work > 0) & (window.calls["busy"] == 0)))
+    return _period(sums, np.array([each.calls for each in marks]), 1.0) or 1
+
+
+def _signatures(keys: Array) -> Array:
+    """Two spans with the same keys have the same difference of these."""
+    return np.r_[0, np.cumsum(keys * keys % 1_000_000_007)]  # type: ignore[no-any-return]
+
+
+def _period(signatures: Array, at: Array, share: float) -> int | None:
+    """After how many of these positions the work repeats, in that share of the turns."""
+    for period in range(1, min(_MAX_PERIOD, len(at) // _LEAST_TURNS) + 1):
+        turns = np.diff(signatures[at[::period]])
+        if np.unique(turns, return_counts=True)[1].max() >= share * len(turns):
+            return period
+    return None
+
+
+def _at_one_line(marks: Sequence[Any]) -> Sequence[Mark]:
+    """A turn may call its model at several lines, as guided diffusion does."""
+    lines = [each.event.site for each in marks]
+    for period in range(2, min(_MAX_PERIOD, len(lines) // _LEAST_TURNS) + 1):
+        last = lines[-_LEAST_TURNS * period :]
+        if last == last[:period] * _LEAST_TURNS and last.count(last[0]) == _LEAST_TURNS:
+            return [each for each in marks if each.event.site == last[0]]
+    return marks
+
+
+def _attends(window: Window, marks: Sequence[Mark]) -> bool:
+    works = (window.work[n] for n in set(window.work_at[marks[0].calls : marks[1].calls].tolist()))
+    return any(family_of(each[0]).endswith(("attention", "softmax")) for each in works if each)
 
 
 def _span(window: Window, positions: Sequence[int] | Array) -> float:
@@ -107,9 +167,10 @@ def _outermost(
     return tied[-1] if type(tied[0][0].event) is Optimize else tied[0]
 
 
-def _loop(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
+def _loop(window: Window, sites: Mapping[int, Site], after: int) -> Bounds | None:
     """The outermost loop that has work of its own in each turn. A check that it makes now and
-    then repeats as an outer loop would, and only the source tells the two apart.
+    then repeats as an outer loop would, and only the source tells the two apart. It must go on
+    until the call at `after`.
     """
     plans = [each and each[0] for each in window.work]
     names = sorted({plan.name for plan in plans if plan})
@@ -124,7 +185,7 @@ def _loop(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
     )
     rows = np.flatnonzero(is_launch)
     _, firsts, counts = np.unique(keys[rows], return_index=True, return_counts=True)
-    signatures = np.r_[0, np.cumsum(keys * keys % 1_000_000_007 * is_launch)]
+    signatures = _signatures(keys * is_launch)
     computed = np.r_[0, np.cumsum(computes)]
 
     by_count: defaultdict[int, list[int]] = defaultdict(list)
@@ -136,16 +197,26 @@ def _loop(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
     candidates = []
     for _, _, first in [each for each in tried if -each[1] >= _LEAST_TURNS][:_MAX_CANDIDATES]:
         at = np.flatnonzero((keys == keys[first]) & is_launch)
-        commonest = np.unique(np.diff(signatures[at]), return_counts=True)[1].max()
-        if commonest >= _ALIKE * (len(at) - 1) and np.diff(computed[at]).min() > 0:
-            candidates.append((at, _span(window, at)))
+        if at[-1] < after or not (period := _period(signatures, at, _ALIKE)):
+            continue
+        line = sites[int(window.calls["site"][at[0]])]
+        if (np.diff(at) == 1).all():  # In `a + b + c`, only the temporaries show where a turn ends.
+            period = _period(window.changes_at, at, 1.0) or 1
+            period = period if period <= operators_at(line) else 1
+        loop = loop_around(line)
+        if period % loop.repeats and len(at) >= _LEAST_TURNS * period * loop.repeats:
+            period *= loop.repeats
+        at = at[len(at) % period :: period]
+        if np.diff(computed[at]).min() > 0:
+            candidates.append((at, loop, period))
+    # A comprehension that another loop follows makes that loop's inputs.
+    latest = max((at[0] for at, _, _ in candidates), default=0)
+    candidates = [each for each in candidates if not each[1].collects or each[0][-1] > latest]
     if not candidates:
         return None
-    longest = max(span for _, span in candidates)
-    nested = [at for at, span in candidates if span >= _NESTED * longest]
-    loops = [loop_around(sites[int(window.calls["site"][at[0]])]) for at in nested]
-    at, loop = min(
-        zip(nested, loops, strict=True),
+    longest = max(_span(window, at) for at, _, _ in candidates)
+    at, loop, period = min(
+        (each for each in candidates if _span(window, each[0]) >= _NESTED * longest),
         key=lambda each: (each[1].is_conditional, len(each[0]), each[1].calls, each[0][-1]),
     )
     site, plan = int(window.calls["site"][at[0]]), plans[window.work_at[at[0]]]
@@ -154,7 +225,8 @@ def _loop(window: Window, sites: Mapping[int, Site]) -> Bounds | None:
     new = np.r_[np.flatnonzero(window.changes["nbytes"] > 0), len(window.changes)]
     first_new = new[np.searchsorted(new, np.r_[0, window.changes_at][at])]
     changes = np.minimum(first_new, window.changes_at[at])
-    return Bounds(LOOP, loop.site or sites[site], at, changes, (site, plan.name))
+    collects = loop.collects and loop.site is None
+    return Bounds(LOOP, loop.site or sites[site], at, changes, (site, plan.name), period, collects)
 
 
 def evaluations(window: Window) -> list[tuple[int, int]]:

@@ -22,6 +22,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 #: A kernel that uses less of both the arithmetic and the bandwidth is bound by its latency.
 _SMALL: Final = 0.3
 _ALL_THE_TIME: Final = 0.95
+_ROUNDING: Final = 1e-6
 
 
 class _Work(NamedTuple):
@@ -40,6 +41,10 @@ class Costs:
         self._running, self._idle = window.running[rows], window.idle[rows]
         busy = window.busy[rows]
         self._host_busy = float(busy.sum())
+        # Another GPU's kernels, of other steps or threads, can take the moments of this one's.
+        alone = max((each[rows] for each in window.alone), key=np.sum, default=self._running)
+        if alone.sum() > (self._running.sum() + self._idle.sum()) * (1 + _ROUNDING):
+            self._running, self._idle = alone, np.zeros(len(rows))
         # The backlog of an earlier, slower step can hide the host's time, but not for ever.
         if (hidden := busy.sum() - self._running.sum() - self._idle.sum()) > 0:
             self._idle = self._idle + hidden * busy / busy.sum()

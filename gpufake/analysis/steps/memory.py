@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from gpufake.analysis.steps.window import Array, Window
 from gpufake.machine.scopes import PHASE_MASK, Phase
 
 _STEPS_OF_GROWTH: Final = 8
+#: Memory may grow only once in so many steps, which takes this many such groups to believe.
+_STRIDES: Final = (1, 2, 3, 4, 5, 8, 10, 20, 50, 100)
+_LEAST_GROUPS: Final = 4
 #: One array that is made anew, and larger, in each step grows by about as much each time.
 _EVENNESS: Final = 0.5
 
@@ -73,10 +77,22 @@ class Growth(NamedTuple):
 
 
 def growth(window: Window, positions: Array, least_steps: int) -> Growth | None:
-    """What has grown in each of the latest steps. Sizes that vary have not, nor a full cache."""
-    positions = positions[-_STEPS_OF_GROWTH - 1 :]
-    if len(positions) <= least_steps:
-        return None
+    """What has grown in each of the latest steps, or else in each group of them."""
+    for stride in _STRIDES:
+        ends = positions[(len(positions) - 1) % stride :: stride][-_STEPS_OF_GROWTH - 1 :]
+        if len(ends) <= (least_steps if stride == 1 else _LEAST_GROUPS):
+            break
+        # Sizes that vary at random would pass for even growth at one stride or another.
+        counts_only = stride > 1 or len(ends) == least_steps + 1
+        if found := _growth_between(window, positions, ends, stride, counts_only=counts_only):
+            return found
+    return None
+
+
+def _growth_between(
+    window: Window, every: Array, positions: Array, stride: int, *, counts_only: bool
+) -> Growth | None:
+    """Sizes that vary have not grown, nor a full cache, nor a list that has been as long before."""
     changes = window.changes[positions[0] : positions[-1]]
     steps = np.repeat(np.arange(len(positions) - 1), np.diff(positions))
     found = []
@@ -87,14 +103,25 @@ def growth(window: Window, positions: Array, least_steps: int) -> Growth | None:
         np.add.at(nbytes, (site_at, steps[own]), changes["nbytes"][own])
         np.add.at(counts, (site_at, steps[own]), np.sign(changes["nbytes"][own]))
         is_even = nbytes.min(axis=1) >= _EVENNESS * nbytes.max(axis=1)
-        has_more = (counts > 0).all(axis=1) | (is_even & (len(positions) > least_steps + 1))
+        has_more = (counts > 0).all(axis=1) | (is_even & (not counts_only))
         grows = has_more & (nbytes > 0).all(axis=1)
-        means = nbytes.mean(axis=1)
+        for at in np.flatnonzero(grows):
+            grows[at] = not _was_emptied(window, device, sites[at], every, positions[0])
+        # The first of them may also have made what lasts, such as a library's workspace.
+        means = nbytes[:, 1:].mean(axis=1) / stride
         # A loop may only move memory, as one that converts a list of arrays does.
         if grows.any() and means.sum() >= _EVENNESS * means[grows].sum():
             pairs = sorted(zip(means[grows].tolist(), sites[grows].tolist(), strict=True))[::-1]
             peaks = np.full(len(positions) - 1, -np.inf)
             np.maximum.at(peaks, steps[own], np.cumsum(changes["nbytes"][own]))
-            by_site = {int(site): round(n) for n, site in pairs}
-            found.append(Growth(int(device), by_site, round(np.median(np.diff(peaks)))))
+            by_site = {int(site): ceil(n) for n, site in pairs}
+            found.append(Growth(int(device), by_site, round(np.median(np.diff(peaks)) / stride)))
     return max(found, key=lambda each: sum(each.by_site.values()), default=None)
+
+
+def _was_emptied(window: Window, device: float, site: float, positions: Array, before: int) -> bool:
+    """Whether the line held as much after an earlier step, as in the epoch before."""
+    changes = window.changes[: positions[-1]]
+    is_own = (changes["device"] == device) & (changes["site"] == site)
+    levels = np.r_[0, np.cumsum(changes["nbytes"] * is_own)]
+    return bool(levels[positions[positions < before]].max(initial=-np.inf) >= levels[-1])

@@ -65,6 +65,8 @@ class Batch(NamedTuple):
     tokens: int | None
     #: Of the input to one forward pass.
     shape: tuple[int, ...]
+    #: How many forward passes have samples of their own.
+    inputs: int = 1
 
 
 class Apart(NamedTuple):

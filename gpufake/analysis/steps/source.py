@@ -24,6 +24,10 @@ class Loop(NamedTuple):
     is_conditional: bool
     #: How many calls lie between them. Those of a later time may have come from another loop.
     calls: int
+    #: How many times a turn calls the function that leads to the line.
+    repeats: int = 1
+    #: Whether a comprehension makes the line repeat.
+    collects: bool = False
 
 
 class Keeper(NamedTuple):
@@ -36,14 +40,47 @@ class Keeper(NamedTuple):
 
 def loop_around(site: Site) -> Loop:
     """The innermost one, on the stack that first reached the line."""
-    is_conditional = False
+    is_conditional = collects = False
+    called: str | None = None
     for calls, (file, line) in enumerate(_stack(site)):
-        for node in reversed(enclosing(Site(file, line))):
+        nodes = enclosing(Site(file, line))
+        if nodes and isinstance(nodes[-1], ast.Assign):
+            collects |= isinstance(nodes[-1].value, ast.ListComp | ast.DictComp)
+        for node in reversed(nodes):
             if isinstance(node, _LOOPS):
-                return Loop(Site(file, node.lineno), is_conditional or _may_skip(node, line), calls)
+                may_skip, repeats = is_conditional or _may_skip(node, line), _calls_of(called, node)
+                return Loop(Site(file, node.lineno), may_skip, calls, repeats or 1, collects)
             if isinstance(node, ast.If) and line > (node.test.end_lineno or 0):
                 is_conditional = True
-    return Loop(None, False, sys.maxsize)
+        # A call that warms a function up comes before the loop that repeats it.
+        scope = next((each for each in reversed(nodes) if isinstance(each, _FUNCTIONS)), None)
+        for later in _statements(scope) if scope and called else ():
+            if isinstance(later, _LOOPS) and later.lineno > line and _calls_of(called, later):
+                return Loop(Site(file, later.lineno), False, sys.maxsize, _calls_of(called, later))
+        called = getattr(scope, "name", None)
+    return Loop(None, False, sys.maxsize, collects=collects)
+
+
+def operators_at(site: Site) -> int:
+    """How many operators and calls the line's statement has."""
+    nodes = (node for statement in enclosing(site)[-1:] for node in ast.walk(statement))
+    return sum(isinstance(each, ast.BinOp | ast.Call) for each in nodes)
+
+
+def _calls_of(name: str | None, loop: ast.For | ast.AsyncFor | ast.While) -> int:
+    """In the statements that every turn runs once."""
+    plain = (each for each in loop.body if not hasattr(each, "body"))
+    calls = (node.func for each in plain for node in ast.walk(each) if isinstance(node, ast.Call))
+    return sum(ast.unparse(each).rpartition(".")[2] == name for each in calls)
+
+
+def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
+    """In order, without those of the functions and classes that it defines."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.stmt):
+            yield node
+        if not isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.expr)):
+            yield from _statements(node)
 
 
 def _may_skip(loop: ast.AST, line: int) -> bool:
@@ -52,23 +89,28 @@ def _may_skip(loop: ast.AST, line: int) -> bool:
 
 
 def keeper_of(site: Site) -> Keeper | None:
-    """The statement that puts this line's value, or a view of it, into something that lasts."""
+    """The statement that puts this line's value, or a view of it, into something that lasts.
+
+    With no container in sight it is a running sum, which keeps its terms' graphs.
+    """
+    running_sum = None
     for file, line in _stack(site):
         nodes = enclosing(Site(file, line))
         body = next((each for each in reversed(nodes) if isinstance(each, _FUNCTIONS)), None)
         names: set[str] = set()
-        statements = [each for each in ast.walk(body) if isinstance(each, ast.stmt)] if body else []
-        for statement in sorted(statements, key=lambda each: each.lineno):
+        for statement in _statements(body) if body else ():
             if statement.lineno < line and not covers(statement, line):
                 continue
             target, values, is_kept = _effect(statement)
             if target is None or not (covers(statement, line) or _carry(values, names)):
                 continue
+            name = ast.unparse(target)
             if is_kept:
-                name = ast.unparse(target)
                 return Keeper(Site(file, statement.lineno), name, _bound(nodes[0], name))
+            if running_sum is None and _adds_to_itself(statement):
+                running_sum = Keeper(Site(file, statement.lineno), name, None)
             names |= {each.id for each in ast.walk(target) if isinstance(each, ast.Name)}
-    return None
+    return running_sum
 
 
 def _effect(statement: ast.stmt) -> tuple[ast.expr | None, list[ast.expr], bool]:
@@ -76,11 +118,20 @@ def _effect(statement: ast.stmt) -> tuple[ast.expr | None, list[ast.expr], bool]
     match statement:
         case ast.Expr(ast.Call(ast.Attribute(target, method), values)) if method in _KEEPING:
             return target, values, True
-        case ast.AugAssign(target, _, value) | ast.Assign([ast.Subscript(target)], value):
+        case ast.Assign([ast.Subscript(target)], value):
             return target, [value], True
+        case ast.AugAssign(target, _, value):
+            return target, [value], isinstance(value, ast.List | ast.Tuple | ast.ListComp)
         case ast.Assign([target], value):
             return target, [value], False
     return None, [], False
+
+
+def _adds_to_itself(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign([target], ast.BinOp(left, ast.Add(), _)):
+            return ast.unparse(target) == ast.unparse(left)
+    return isinstance(statement, ast.AugAssign)
 
 
 def _carry(values: list[ast.expr], names: set[str]) -> bool:

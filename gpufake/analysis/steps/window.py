@@ -50,6 +50,12 @@ class Window:
         self.running: Array = np.zeros(len(calls))
         for rows in (is_kernel, (calls["work"] > 0) & ~is_kernel, is_waiting):
             self.running[rows] = cover.add(calls["start"][rows], calls["end"][rows])
+        #: For each device with kernels, what `running` would be for them if it were the only one.
+        self.alone: list[Array] = []
+        for device in np.unique(calls["device"][is_kernel]):
+            rows = is_kernel & (calls["device"] == device)
+            self.alone.append(np.zeros(len(calls)))
+            self.alone[-1][rows] = _Cover(began).add(calls["start"][rows], calls["end"][rows])
         times = np.r_[began, np.maximum(calls["host"], began)]
         times[-1] = max(times[-1], calls["end"].max())
         self.idle: Array = np.maximum(np.diff(times - cover.before(times)), 0)
