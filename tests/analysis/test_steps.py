@@ -238,6 +238,23 @@ def after_a_longer_set_up(turns):
         inputs[0] += inputs[1]
 
 
+def shared_with_the_set_up(turns):
+    def scale(array):
+        array *= 2
+
+    u = cp.zeros(SIZE, "f")
+    scale(u), scale(u), u.fill(1)
+    for _ in range(turns):
+        scale(u)
+        u += 1
+    u.fill(0), scale(u), u.sum(), scale(u)
+
+
+def test_irregular_calls_around_a_short_loop_do_not_pair_its_turns():
+    short, long = (report_of(shared_with_the_set_up, turns).step for turns in (6, 40))
+    assert short.seconds == pytest.approx(long.seconds)
+
+
 def several_graphs(turns):
     a, graphs = cp.zeros(SIZE, "f"), []
     with cp.cuda.Stream(non_blocking=True) as stream:

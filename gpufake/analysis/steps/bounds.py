@@ -130,8 +130,12 @@ def _period(signatures: Array, at: Array, share: float) -> int | None:
     """After how many of these positions the work repeats, in that share of the turns."""
     for period in range(1, min(_MAX_PERIOD, len(at) // _LEAST_TURNS) + 1):
         turns = np.diff(signatures[at[::period]])
-        if np.unique(turns, return_counts=True)[1].max() >= share * len(turns):
-            return period
+        _, firsts, counts = np.unique(turns, return_index=True, return_counts=True)
+        if counts.max() >= share * len(turns):
+            # Shorter turns among irregular ones, as in a short run, must not be taken in pairs.
+            parts = np.diff(signatures[at[firsts[counts.argmax()] * period :][: period + 1]])
+            is_multiple = any((parts == np.roll(parts, n)).all() for n in range(1, period))
+            return None if is_multiple else period
     return None
 
 
