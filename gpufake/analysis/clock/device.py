@@ -45,8 +45,8 @@ class Operation(NamedTuple):
 
 
 class DeviceClock:
-    def __init__(self, profile: GpuProfile, captions: Captions, work: dict[int, Any]) -> None:
-        """`work` gets each plan that is timed, with its cost."""
+    def __init__(self, profile: GpuProfile, captions: Captions, work: dict[int, Plan]) -> None:
+        """`work` gets each plan that is timed."""
         self._captions, self._work = captions, work
         self.refit(profile)
         self.restart(0.0)
@@ -79,8 +79,8 @@ class DeviceClock:
     def time(self, plan: Plan) -> Timing:
         if len(self.timings) >= _MAX_TIMINGS:
             self.timings.clear()
-        seconds, compute, bandwidth, basis = cost = predict(plan, self._profile)
-        self._work[plan.id] = plan, cost
+        seconds, compute, bandwidth, basis = predict(plan, self._profile)
+        self._work[plan.id] = plan
         key = plan.name, id(plan.engine), id(basis)  # Hashing an enum runs Python code.
         tally, part, captions = self._kinds.get(key) or self._add_kind(key, plan, basis)
         on_host, in_module = self._host_times.launch(plan)

@@ -7,7 +7,6 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from gpufake.analysis.cost import Cost
 from gpufake.machine.events import Allocate, Call, Event, Free
 from gpufake.machine.scopes import MODULE_MASK, PHASE_MASK
 from gpufake.rules.plan import Plan
@@ -42,7 +41,7 @@ class Ledger:
 
     def __init__(self) -> None:
         #: By the plan's id.
-        self.work: dict[int, tuple[Plan, Cost]] = {}
+        self.work: dict[int, Plan] = {}
         self.clear()
 
     def clear(self) -> None:

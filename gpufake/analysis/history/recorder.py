@@ -77,7 +77,7 @@ class Recorder:
         self._arrow_count = 0
         self._sampler = Random(0)
         self._batch: list[tuple[bytes, bytes]] = []
-        self._recent: deque[clock.Course] = deque(maxlen=_RECENT_CHUNKS)
+        self._recent: deque[tuple[list[Event], bytes]] = deque(maxlen=_RECENT_CHUNKS)
         self._first_launches: dict[tuple[Site, str], Access] = {}
         self._races: dict[RaceKey, tuple[Access | None, Access | None]] = {}
 
@@ -87,16 +87,15 @@ class Recorder:
             self._track(stream)
         for arrow in course.arrows:
             self._sample(arrow)
-        self._recent.append(course)
-        self._batch.append(
-            (rows.span_rows(course.span_fields), rows.change_rows(course.change_fields))
-        )
+        spans = rows.span_rows(course.span_fields)
+        self._recent.append((course.span_fields[:: clock.SPAN_FIELDS], spans))
+        self._batch.append((spans, rows.change_rows(course.change_fields)))
         if len(self._batch) >= _BATCH_CHUNKS:
             self._catch_up()
 
     def raced(self, finding: Finding, later: Launch, stream: int, storage: int) -> None:
         """The first race of a finding. The earlier access is to `storage`, on `stream`."""
-        spans = (span for each in reversed(self._recent) for span in reversed([*each.spans()]))
+        spans = (span for each in reversed(self._recent) for span in reversed(rows.spans(*each)))
         back = dropwhile(lambda span: span.event is not later, spans)
         second, first = next(back, None), None
         for span in back:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from array import array
 from typing import Any, Final
 
-from gpufake.analysis.clock.course import CHANGE_FIELDS, SPAN_FIELDS
+from gpufake.analysis.clock.course import CHANGE_FIELDS, SPAN_FIELDS, Span
 from gpufake.machine.compiled import shortcut
-from gpufake.machine.events import Allocate, Exhaust, Free, Label, Reserve
+from gpufake.machine.events import Allocate, Event, Exhaust, Free, Label, Reserve
 
 #: The kinds of row: a change of what is in use, a label, and an allocation that failed.
 CHANGE, LABEL, FAILURE = range(3)
@@ -36,6 +36,14 @@ def change_rows(fields: list[Any]) -> bytes:
     changes = zip(*[iter(fields)] * CHANGE_FIELDS, strict=True)
     rows = ((*_change_row(event), max(times)) for event, *times in changes)
     return array("d", [each for row in rows for each in row]).tobytes()
+
+
+def spans(events: list[Event], rows: bytes) -> list[Span]:
+    columns = zip(events, *[iter(array("d", rows))] * SPAN_COLUMNS, strict=True)
+    return [
+        Span(event, int(stream), int(caption), int(site), start, end)
+        for event, stream, caption, site, start, end in columns
+    ]
 
 
 @shortcut()

@@ -151,7 +151,7 @@ def _at_one_line(marks: Sequence[Any]) -> Sequence[Mark]:
 
 def _attends(window: Window, marks: Sequence[Mark]) -> bool:
     works = (window.work[n] for n in set(window.work_at[marks[0].calls : marks[1].calls].tolist()))
-    return any(family_of(each[0]).endswith(("attention", "softmax")) for each in works if each)
+    return any(family_of(each).endswith(("attention", "softmax")) for each in works if each)
 
 
 def _span(window: Window, positions: Sequence[int] | Array) -> float:
@@ -176,7 +176,7 @@ def _loop(window: Window, sites: Mapping[int, Site], after: int) -> Bounds | Non
     then repeats as an outer loop would, and only the source tells the two apart. It must go on
     until the call at `after`.
     """
-    plans = [each and each[0] for each in window.work]
+    plans = window.work
     names = sorted({plan.name for plan in plans if plan})
     numbers = {name: number for number, name in enumerate(names)}
     keys = window.calls["site"].astype(np.int64) * len(names)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufake.analysis.clock import ranges
 from gpufake.analysis.clock.ledger import WAIT_FOR_RANKS
-from gpufake.analysis.cost import Cost, family_of
+from gpufake.analysis.cost import Cost, family_of, predict
 from gpufake.analysis.cost.prediction import sizes_of, traffic_of
 from gpufake.analysis.steps import model
 from gpufake.analysis.steps.window import KERNELS, Array, Window
@@ -51,7 +51,8 @@ class Costs:
         self.each: Array = self._running + self._idle
         self.seconds = float(self.each.sum())
         used, self._work_at = np.unique(window.work_at[rows], return_inverse=True)
-        self._plans = [window.work[each] for each in used.tolist()]
+        plans = (window.work[each] for each in used.tolist())
+        self._plans = [(each, predict(each, profile)) if each else None for each in plans]
         self._profile = profile
         is_waiting = np.bincount(self._work_at, window.calls["work"][rows] == WAIT_FOR_RANKS)
         self._work = [

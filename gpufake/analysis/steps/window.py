@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpufake.analysis.clock.ledger import CALL, CHANGE, WAIT_FOR_RANKS, Ledger
-from gpufake.analysis.cost import Cost
 from gpufake.machine.scopes import PHASE_MASK
 from gpufake.rules.plan import Engine, Plan
 
@@ -40,8 +39,8 @@ class Window:
             calls["changes"].astype(int) - ledger.dropped_changes, 0
         )
         ids, self.work_at = np.unique(calls["work"].astype(int), return_inverse=True)
-        self.work: Sequence[tuple[Plan, Cost] | None] = [ledger.work.get(n) for n in ids.tolist()]
-        is_kernel = self.of_work([bool(each and _is_kernel(each[0])) for each in self.work])
+        self.work: Sequence[Plan | None] = [ledger.work.get(n) for n in ids.tolist()]
+        is_kernel = self.of_work([bool(each and _is_kernel(each)) for each in self.work])
         is_waiting = calls["work"] == WAIT_FOR_RANKS
 
         # Rows before the first were dropped, and their kernels may still have been running.
