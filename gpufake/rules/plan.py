@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from enum import Enum
 from typing import Any, Final, NamedTuple
@@ -168,7 +167,9 @@ class Plan:
             )
             if len(self._variants) >= _MAX_VARIANTS:
                 self._variants.clear()
-            variant = self._variants[firsts] = copy.copy(self)
+            variant = self._variants[firsts] = object.__new__(Plan)
+            for name in Plan.__slots__:  # `copy.copy` would take as long as the rule did.
+                setattr(variant, name, getattr(self, name))
             variant.id, variant.repeated, variant._variants = next(_ids), repeated, None
         return variant
 
