@@ -17,7 +17,7 @@ from typing import Any
 from gpufake.cli.hooks import until_shutdown
 from gpufake.report.failures import Failure, failure_from, is_out_of_memory
 from gpufake.session import Machine
-from gpufake.sites import UNKNOWN_SITE, call_site, charge_thread_to
+from gpufake.sites import Site, call_site, charge_thread_to
 from gpufake.torch._importing import when_imported
 
 
@@ -116,13 +116,17 @@ class Tasks:
 
 def _charge_tasks_to_their_lines(module: ModuleType) -> None:
     """A library's thread has none of the user's lines on its stack, as when it loads weights."""
-    item = module._WorkItem
-    _precede(item, "__init__", lambda task, *_: setattr(task, "_gpufake_site", call_site()))
-    _precede(
-        item,
-        "run",
-        lambda task, *_: charge_thread_to(vars(task).get("_gpufake_site", UNKNOWN_SITE)),
-    )
+    submit = module.ThreadPoolExecutor.submit
+
+    def run(site: Site, task: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        charge_thread_to(site)
+        return task(*arguments, **options)
+
+    @functools.wraps(submit)
+    def submit_with_line(pool: Any, task: Any, /, *arguments: Any, **options: Any) -> Any:
+        return submit(pool, run, call_site(), task, *arguments, **options)
+
+    module.ThreadPoolExecutor.submit = submit_with_line
 
 
 def _outcome(holder: object) -> _Outcome:

@@ -7,6 +7,7 @@ from typing import Final
 
 from gpufake.analysis.findings import Finding
 from gpufake.analysis.steps.analysis import Steady
+from gpufake.analysis.steps.model import LOOP
 from gpufake.analysis.steps.source import keeper_of
 from gpufake.report.formatting import format_bytes
 from gpufake.sites import Site
@@ -32,6 +33,8 @@ def growth_findings(
         keeper = keeper_of(sites[number])
         if keeper and keeper.bound is not None and keeper.bound <= step.count + steps_left:
             continue
+        if keeper is None and step.kind == LOOP and len(step.by_line) == 1:
+            continue  # The loop is within one call of a library, which collects its results.
         places[sites[number]] = f"allocates {format_bytes(nbytes)} of it"
         if keeper:
             places.setdefault(keeper.site, f"keeps it in {keeper.name}")

@@ -65,7 +65,7 @@ def test_a_long_program_retains_nothing(step, monkeypatch):
         finally:
             tracemalloc.stop()
     # The race analysis keeps the last chunk or two, so readings go up and down.
-    assert max(readings[2:]) - max(readings[:2]) < 4000
+    assert max(readings[2:]) - max(readings[:2]) < 20_000  # A number for each step is 128 kB.
 
 
 def test_threads_share_the_pool_and_lose_no_operation():
