@@ -83,6 +83,10 @@ class TensorMeta:
             expect(holds if answer else holds ^ True)
         return answer
 
+    def equals(self, other: object) -> bool:
+        own = self.shape, self.strides, self.dtype
+        return isinstance(other, TensorMeta) and own == (other.shape, other.strides, other.dtype)
+
     def __repr__(self) -> str:
         return f"TensorMeta({self.shape}, {self.strides}, {self.dtype})"
 

@@ -259,7 +259,7 @@ def _check_destinations(
 
 def _staged(operator: Operator, result: Result, passed: dict[str, Any]) -> tuple[Size, ...]:
     pairs = zip(operator.outs, result.outputs, strict=False) if result.needs_layout else ()
-    return tuple(wanted.nbytes for name, wanted in pairs if passed[name] != wanted)
+    return tuple(wanted.nbytes for name, wanted in pairs if not wanted.equals(passed[name]))
 
 
 def _returns(

@@ -6,6 +6,7 @@ from support.torch_layers import empty, requested_bytes
 from torch import linalg
 
 import gpufake
+from gpufake.meta import layout
 from tests.torch_front_end.observing import finding_kinds, waits
 
 COMPLEX = torch.complex64
@@ -40,6 +41,12 @@ def without_workspaces(machine):
 )
 def test_temporaries(without_workspaces, call, operands, options, expected):
     assert peak_bytes(call, *operands(), **options()) == pytest.approx(expected, rel=0.005, abs=16)
+
+
+def test_an_output_s_layout_is_known_after_the_table_of_layouts_was_cleared(without_workspaces):
+    matrix, out = empty(301, 301), empty(301, 301).T.zero_()
+    layout._interned.clear()
+    assert peak_bytes(linalg.cholesky, matrix, out=out) < 100
 
 
 @pytest.mark.parametrize(
