@@ -1,0 +1,149 @@
+"""Finds two accesses to the same bytes that nothing orders.
+
+Each warp has a clock that moves whenever it synchronises. A cell keeps the clock of an access,
+and the access is ordered before a later thread that has since synchronised with its thread.
+"""
+
+from __future__ import annotations
+
+from gpufake.ptx.runtime.findings import report
+from gpufake.ptx.runtime.primitives import at, peek, poke
+from gpufake.ptx.runtime.records import (
+    CELL_AGREED,
+    CELL_BLOCK,
+    CELL_BLOCKS,
+    CELL_CLOCK,
+    CELL_CLOCKS,
+    CELL_SITE,
+    CELL_SITES,
+    CELL_STRONG,
+    GLOBAL,
+    MAY_SYNC,
+    ORIGIN_INDEX,
+    RACE,
+    SHARED,
+    SITE_SHIFT,
+    SIZE_SHIFT,
+    STRONG,
+    TOLERANT,
+    Block,
+    Cell,
+    Launch,
+    Region,
+    Thread,
+    Warp,
+)
+
+
+def stamp(thread: Thread, code: int) -> int:
+    return _stamp(thread, code)
+
+
+def _stamp(thread: Thread, code: int) -> int:
+    site = code >> SITE_SHIFT
+    return (
+        thread.index
+        | (site if site < CELL_SITES else 1) << CELL_SITE
+        | min(at(Warp, thread.warp).clock, CELL_CLOCKS - 1) << CELL_CLOCK
+        | (at(Block, thread.block).ordinal & CELL_BLOCKS - 1) << CELL_BLOCK
+        | (CELL_STRONG if code & STRONG else 0)
+    )
+
+
+def publish(thread: Thread) -> None:
+    """A fence, or a write that may be a signal: what the block did so far may be waited for."""
+    block = at(Block, thread.block)
+    slot = at(Launch, block.launch).published + 8 * (block.ordinal & CELL_BLOCKS - 1)
+    poke(slot, 8, max(peek(slot, 8), block.clock + 1))
+
+
+def _is_ordered(thread: Thread, earlier: int) -> bool:
+    block = at(Block, thread.block)
+    clock = earlier >> CELL_CLOCK & CELL_CLOCKS - 1
+    ordinal = earlier >> CELL_BLOCK & CELL_BLOCKS - 1
+    if ordinal == block.ordinal & CELL_BLOCKS - 1:
+        other = earlier & 1023
+        if clock < block.floor or other == thread.index:
+            return True
+        if block.doubts & MAY_SYNC or clock == CELL_CLOCKS - 1:
+            return True
+        warp = at(Warp, thread.warp)
+        if other >> 5 != thread.index >> 5:
+            if clock < peek(warp.seen + 4 * (other >> 5), 4):
+                return True
+        elif clock < warp.floor or (
+            warp.has_pairs
+            and clock < peek(warp.seen + 128 * (1 + (thread.index & 31)) + 4 * (other & 31), 4)
+        ):
+            return True
+    return block.has_acquired != 0 and clock < peek(
+        at(Launch, block.launch).published + 8 * ordinal, 8
+    )
+
+
+def _races(thread: Thread, earlier: int, code: int) -> bool:
+    if not earlier or (earlier & CELL_STRONG and code & STRONG):
+        return False
+    return not _is_ordered(thread, earlier)
+
+
+def report_race(thread: Thread, region: Region, address: int, code: int, earlier: int) -> None:
+    report(thread, RACE, code, region.origin & ORIGIN_INDEX, address, region.space).other = earlier
+
+
+def _cell(thread: Thread, region: Region, number: int) -> Cell:
+    block = at(Block, thread.block)
+    if region.space == SHARED:
+        cell = at(Cell, block.shared_cells, number)
+        tag = block.ordinal + 1
+    else:
+        launch = at(Launch, block.launch)
+        tag = number + region.first_cell
+        # Arrays whose sizes are powers of two would otherwise share all their cells.
+        cell = at(Cell, launch.cells, tag + (tag >> 22) * 40503 & launch.cell_mask)
+    if cell.tag != tag:
+        cell.tag = tag
+        cell.write = cell.read = 0
+    return cell
+
+
+def _keep_read(thread: Thread, cell: Cell, code: int) -> None:
+    # An unordered reader stays, since the last thread to read is often the one that writes.
+    if not cell.read or _is_ordered(thread, cell.read):
+        cell.read = _stamp(thread, code)
+
+
+def watch_read(thread: Thread, region: Region, address: int, code: int) -> None:
+    last = address + (code >> SIZE_SHIFT & 255) - 1
+    for number in range(address >> region.grain, (last >> region.grain) + 1):
+        cell = _cell(thread, region, number)
+        if not cell.write & CELL_AGREED and _races(thread, cell.write, code):
+            report_race(thread, region, address, code, cell.write)
+        _keep_read(thread, cell, code)
+
+
+def watch_write(
+    thread: Thread, region: Region, address: int, code: int, changed: int, value: int
+) -> None:
+    """`changed` has a bit for each byte that changes. In a sample only `value` can tell."""
+    size = code >> SIZE_SHIFT & 255
+    grain = 1 << region.grain
+    is_blind = region.space == GLOBAL and at(Launch, at(Block, thread.block).launch).is_sample
+    for offset in range(0, size - grain + 1, grain):
+        cell = _cell(thread, region, address + offset >> region.grain)
+        if not changed >> offset & (1 << grain) - 1 or (
+            is_blind and cell.write and cell.value == value
+        ):
+            # Writing what is there already matters only to one who writes something else.
+            if cell.write and not _is_ordered(thread, cell.write):
+                cell.write |= CELL_AGREED
+            _keep_read(thread, cell, code)
+            continue
+        if _races(thread, cell.write, code):
+            report_race(thread, region, address, code, cell.write)
+        elif not code & TOLERANT and _races(thread, cell.read, code):
+            report_race(thread, region, address, code, cell.read)
+        cell.write = _stamp(thread, code) | (CELL_AGREED if code & TOLERANT else 0)
+        cell.value = value
+        if not code & STRONG:
+            cell.read = 0
