@@ -145,7 +145,7 @@ class Execution:
             if state == r.FINISHED:
                 running.popleft()
             elif max_steps is not None and steps > max_steps:
-                launch.is_partial = launch.is_aborted = 1
+                launch.is_partial, launch.is_aborted = r.GAVE_UP, r.GAVE_UP
             elif state == r.CALLING:
                 self._serve(room)
             elif state == r.SPINNING:
@@ -196,7 +196,7 @@ class Execution:
                 access = self._access(thread.site, number, room.ordinal)
                 message = caller.failed_assertion(access.block, access.thread)
                 self._assertions.setdefault(thread.site, Fault("assert", access, message=message))
-                self.launch.is_aborted = 1
+                self.launch.is_aborted = r.FAILED
             thread.state = r.READY
             at(r.Warp, thread.warp).ready |= 1 << number % 32
         room.callers = 0
@@ -295,9 +295,6 @@ class Execution:
             sum(read.values()),
             sum(written.values()),
             tuple((f"float{bits}", count) for bits, count in flops.items() if count),
-            aborted=bool(
-                self.launch.is_aborted
-                and (self._assertions or any(each.finding_count for each in self._rooms))
-            ),
+            aborted=self.launch.is_aborted == r.FAILED,
             partial=bool(self.launch.is_partial),
         )

@@ -18,6 +18,7 @@ _WORTH_SHARING = 1_000_000
 _ASSUMED_TURNS = 16
 #: A grid of so many blocks is sampled whole.
 _FEW_BLOCKS = 6
+_MAX_ENDS = 4
 
 
 def run(
@@ -76,7 +77,9 @@ def sample(
     memory = MemoryMap(
         kernel, dynamic_shared_bytes, parameter_bytes, buffers, variables or {}, unknown_parameters
     )
-    execution = Execution(kernel, shape, memory, _picks(shape.grid))
+    execution = Execution(
+        kernel, shape, memory, _picks(shape.grid, _ends(kernel, shape, parameter_bytes, memory))
+    )
     execution.in_order()
     return execution.outcome()
 
@@ -119,7 +122,21 @@ def _workers(kernel: Kernel, shape: Shape) -> int:
     return min(blocks, cores or 1)
 
 
-def _picks(grid: Index) -> list[tuple[int, int]]:
+def _ends(kernel: Kernel, shape: Shape, parameters: bytes, memory: MemoryMap) -> set[int]:
+    """The blocks in which a thread's index would reach an integer parameter, which may be a size."""
+    ends: list[int] = []
+    strides = (1, shape.grid[0], shape.grid[0] * shape.grid[1])
+    for each in kernel.parameters:
+        if each.type[0] != "f" and each.size in (4, 8) and each.offset not in memory.pointers:
+            size = int.from_bytes(parameters[each.offset : each.offset + each.size], "little")
+            ends += [
+                size // threads % blocks * stride
+                for threads, blocks, stride in zip(shape.block, shape.grid, strides, strict=True)
+            ]
+    return set([each for each in dict.fromkeys(ends) if each][:_MAX_ENDS])
+
+
+def _picks(grid: Index, ends: set[int]) -> list[tuple[int, int]]:
     """The blocks to sample, each with the number of blocks that it stands for."""
     count = math.prod(grid)
     if count <= _FEW_BLOCKS:
@@ -129,7 +146,7 @@ def _picks(grid: Index) -> list[tuple[int, int]]:
     corners = itertools.product(
         *((0, (extent - 1) * stride) for extent, stride in zip(grid, strides, strict=True))
     )
-    edges = {*map(sum, corners), *(stride for stride in strides if stride < count)}
+    edges = {*ends, *map(sum, corners), *(stride for stride in strides if stride < count)}
     middle = sum(extent // 2 * stride for extent, stride in zip(grid, strides, strict=True))
     inner = {middle, count // 3 | 1} - edges
     weights = dict.fromkeys(edges, 1)

@@ -39,11 +39,14 @@ def to_ptx(source: str, *options: str) -> str:
     return text.value.decode()
 
 
-def kernel(parameters: str, body: str, before: str = "", *options: str) -> ptx.Kernel:
+def source_of(parameters: str, body: str, before: str = "") -> str:
     """The body starts on line 1. It has `t`, its index in the block, and `i`, in the grid."""
     indices = "int t = threadIdx.x; int i = blockIdx.x * blockDim.x + t;"
-    source = f'{before}\n#line 1\nextern "C" __global__ void k({parameters}) {{ {indices} {body} }}'
-    return ptx.load(to_ptx(source, *options)).kernels["k"]
+    return f'{before}\n#line 1\nextern "C" __global__ void k({parameters}) {{ {indices} {body} }}'
+
+
+def kernel(parameters: str, body: str, before: str = "", *options: str) -> ptx.Kernel:
+    return ptx.load(to_ptx(source_of(parameters, body, before), *options)).kernels["k"]
 
 
 def unknown(count: int, itemsize: int = 4) -> ptx.Buffer:

@@ -4,7 +4,7 @@ A new family, such as textures, is a module with handlers that is listed here. I
 memory, it does so through the runtime, and `pointers.Reach` must learn what it reads and writes.
 """
 
-from gpufake.ptx.instructions import calls, conversions, floats, integers, memory, warps
+from gpufake.ptx.instructions import calls, conversions, floats, integers, memory, video, warps
 from gpufake.ptx.instructions.table import handler_of
 
-__all__ = ["calls", "conversions", "floats", "handler_of", "integers", "memory", "warps"]
+__all__ = ["calls", "conversions", "floats", "handler_of", "integers", "memory", "video", "warps"]

@@ -6,6 +6,7 @@ from gpufake.ptx.runtime.primitives import address_of, at, copy, lowest_bit, pok
 from gpufake.ptx.runtime.records import (
     CELL_BLOCKS,
     CELL_CLOCKS,
+    FAILED,
     MAX_FAULTS,
     MAY_DO_ANYTHING,
     MAY_SIGNAL,
@@ -62,7 +63,7 @@ def fail(thread: Thread, kind: int, code: int) -> None:
         launch.is_partial = 1
     else:
         report(thread, kind, code, 0, 0, 0)
-        launch.is_aborted = 1
+        launch.is_aborted = FAILED
 
 
 def suspect(thread: Thread, code: int, region: int, address: int, space: int) -> int:

@@ -8,6 +8,8 @@ from gpufake.ptx.runtime.races import publish, watch_read, watch_write
 from gpufake.ptx.runtime.records import (
     ACQUIRES,
     ELEMENT_SHIFT,
+    FAILED,
+    GAVE_UP,
     GENERIC,
     GLOBAL,
     IS_ARGUMENT,
@@ -15,6 +17,7 @@ from gpufake.ptx.runtime.records import (
     LOCAL,
     LOCAL_WINDOW,
     LOOSE,
+    MAY_SYNC,
     MAY_WRITE_GLOBAL,
     MAY_WRITE_LOCAL,
     MAY_WRITE_SHARED,
@@ -22,6 +25,7 @@ from gpufake.ptx.runtime.records import (
     ORIGIN_INDEX,
     OUT_OF_BOUNDS,
     PUBLISHES,
+    REPEATED_POLL,
     REPLACES,
     SHARED,
     SHARED_WINDOW,
@@ -108,7 +112,7 @@ def refuse(thread: Thread, kind: int, code: int, index: int, address: int, space
     report(thread, kind, code, index, address, space)
     thread.bad_accesses += 1
     if thread.bad_accesses > _MAX_BAD_ACCESSES:
-        launch.is_aborted = 1
+        launch.is_aborted = FAILED
 
 
 def _resolve(thread: Thread, address: int, origin: int, code: int, space: int) -> Region:
@@ -172,11 +176,18 @@ def _spare(thread: Thread) -> int:
     return address_of(thread) + _SPARE
 
 
-def _signal(thread: Thread, code: int, space: int) -> None:
+def _poll(thread: Thread, host: int, code: int) -> None:
+    """A thread that sees the same again is probably waiting for another block."""
     if code & ACQUIRES:
         block = at(Block, thread.block)
-        block.has_acquired = 1
-        block.polls += space == GLOBAL
+        seen = host + _get(host, code >> SIZE_SHIFT & 255) * _MIXER
+        block.polls = max(block.polls, REPEATED_POLL if seen == thread.last_seen else 1)
+        thread.last_seen = seen
+
+
+def _signal(thread: Thread, code: int) -> None:
+    if code & ACQUIRES:
+        at(Block, thread.block).has_acquired = 1
     if code & PUBLISHES:
         publish(thread)
 
@@ -238,7 +249,7 @@ def _read_shared(thread: Thread, region: Region, address: int, code: int, is_sur
     block = at(Block, thread.block)
     marks = block.shared_marks + address - SHARED_WINDOW
     size = code >> SIZE_SHIFT & 255
-    if not is_sure or block.doubts & MAY_WRITE_SHARED:
+    if not is_sure or block.doubts & (MAY_WRITE_SHARED | MAY_SYNC):
         thread.marks = _EACH_BYTE
     elif size <= 8 and _get(marks, size) << 64 - 8 * size == WRITTEN * _EACH_BYTE << 64 - 8 * size:
         thread.marks = 0
@@ -260,7 +271,8 @@ def _read_global(thread: Thread, region: Region, address: int, code: int, is_sur
     if not region.host:
         host = invent(thread, address, code)
         if not launch.is_sample:
-            launch.is_partial = launch.is_aborted = 1
+            launch.is_partial = 1
+            launch.is_aborted = GAVE_UP
     elif region.marks:
         thread.marks |= _element_marks(region.marks + offset, code)
         thread.origins = (
@@ -315,13 +327,14 @@ def load(thread: Thread, address: int, origin: int, code: int) -> int:
     if not address_of(region):
         count_unplaced(thread, origin, code, 0)
         return _spare(thread)
-    _signal(thread, code, space)
+    _signal(thread, code)
     if region.is_watched and is_sure:
         watch_read(thread, region, address, code)
     if space == SHARED:
         return _read_shared(thread, region, address, code, is_sure)
     region.bytes_read += (code >> SIZE_SHIFT & 255) * thread.weight
     host = _read_global(thread, region, address, code, is_sure)
+    _poll(thread, host, code)
     if code & WANTS_ORIGIN and not thread.origins:
         thread.origins = _loose_origin(thread, peek(host, 8))
     return host
@@ -357,7 +370,7 @@ def _writable(thread: Thread, address: int, origin: int, code: int, space: int) 
         refuse(thread, OUT_OF_BOUNDS, code, region.origin & ORIGIN_INDEX, address, space)
         return at(Region, 0)
     else:
-        _signal(thread, code, space)
+        _signal(thread, code)
     return region
 
 
@@ -428,6 +441,7 @@ def update(thread: Thread, address: int, origin: int, code: int, marks: int) -> 
         _mark_elements(block.shared_marks + address - SHARED_WINDOW, code, marks | WRITTEN)
         return host
     host = _read_global(thread, region, address, code, is_sure)
+    _poll(thread, host, code)
     use(thread, marks if code & REPLACES else marks | thread.marks & 255)
     region.bytes_read += size * thread.weight
     region.bytes_written += size * thread.weight

@@ -18,6 +18,7 @@ from gpufake.ptx.runtime.records import (
     CELL_SITES,
     CELL_STRONG,
     GLOBAL,
+    MAY_SIGNAL,
     MAY_SYNC,
     ORIGIN_INDEX,
     RACE,
@@ -113,7 +114,14 @@ def _keep_read(thread: Thread, cell: Cell, code: int) -> None:
         cell.read = _stamp(thread, code)
 
 
+def _may_have_waited(thread: Thread, region: Region) -> bool:
+    """A sampled block runs on without the signal that it would have waited for."""
+    return at(Block, thread.block).doubts & MAY_SIGNAL != 0 and region.space == GLOBAL
+
+
 def watch_read(thread: Thread, region: Region, address: int, code: int) -> None:
+    if _may_have_waited(thread, region):
+        return
     last = address + (code >> SIZE_SHIFT & 255) - 1
     for number in range(address >> region.grain, (last >> region.grain) + 1):
         cell = _cell(thread, region, number)
@@ -126,6 +134,8 @@ def watch_write(
     thread: Thread, region: Region, address: int, code: int, changed: int, value: int
 ) -> None:
     """`changed` has a bit for each byte that changes. In a sample only `value` can tell."""
+    if _may_have_waited(thread, region):
+        return
     size = code >> SIZE_SHIFT & 255
     grain = 1 << region.grain
     is_blind = region.space == GLOBAL and at(Launch, at(Block, thread.block).launch).is_sample

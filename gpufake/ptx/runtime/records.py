@@ -42,6 +42,10 @@ SYNC, SHUFFLE, BALLOT, MATCH, ACTIVE, SUM, LEAST, GREATEST, ALL_BITS, ANY_BITS, 
 # How it waits at a barrier.
 ALIGNED, PASSES = 1, 2
 BARRIERS = 16
+#: How much more it counts as a sign of waiting, when a thread reads what it read before.
+REPEATED_POLL = 256
+# Why a launch ends early.
+FAILED, GAVE_UP = 1, 2
 # Why `advance` came back.
 FINISHED, PAUSED, SPINNING, CALLING = range(4)
 
@@ -190,7 +194,9 @@ class Block(Structure):
     clock: int
     floor: int
     has_acquired: int
+    #: Signs that it waits for another block: in this round, and since it was last set aside.
     polls: int
+    waiting: int
     doubts: int
     suspect_count: int
     callers: int
@@ -244,6 +250,7 @@ class Thread(Structure):
     until: int
     doubtful_steps: int
     bad_accesses: int
+    last_seen: int
     #: What it waits for, and with what.
     operation: int
     site: int

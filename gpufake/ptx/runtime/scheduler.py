@@ -31,6 +31,7 @@ from gpufake.ptx.runtime.records import (
     PASSES,
     PAUSED,
     READY,
+    REPEATED_POLL,
     RETURNED,
     SITE_SHIFT,
     SPINNING,
@@ -47,8 +48,8 @@ from gpufake.ptx.runtime.warps import companions, exchange, meet, tick
 WARP_CLOCKS, BARRIER_CLOCKS = 33 * 128, 128
 #: Steps that a thread may take on the strength of unknown data.
 _MAX_DOUBTFUL_STEPS = 256
-#: Rounds of watching global memory, after which another block should have a turn.
-_PATIENCE = 16
+#: Signs of waiting after which another block should have a turn.
+_PATIENCE = 8 * REPEATED_POLL
 
 
 def prepare(block: Block, clocks: int) -> None:
@@ -91,6 +92,7 @@ def begin_block(block: Block) -> bool:
     block.live_warps = launch.thread_count + 31 >> 5
     block.first_step = block.steps
     block.clock = 1
+    block.waiting = 0
     block.floor = block.has_acquired = block.doubts = block.suspect_count = block.callers = 0
     if block.ordinal >= CELL_BLOCKS:
         poke(launch.published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8, 0)
@@ -108,7 +110,7 @@ def begin_block(block: Block) -> bool:
         thread = at(Thread, block.threads, index)
         thread.state = READY
         thread.weight = weight
-        thread.until = thread.bad_accesses = 0
+        thread.until = thread.bad_accesses = thread.last_seen = 0
         poke(thread.frames, 8, 0)
     return True
 
@@ -262,12 +264,9 @@ def advance(block: Block, steps: int) -> int:
     """Run blocks in this room for about so many steps, or until Python is needed."""
     launch = at(Launch, block.launch)
     last_step = block.steps + steps
-    polling_rounds = 0
     while not launch.is_aborted:
-        if not block.live_warps:
-            polling_rounds = 0
-            if not begin_block(block):
-                break
+        if not block.live_warps and not begin_block(block):
+            break
         block.polls = 0
         warp_count = launch.thread_count + 31 >> 5
         for index in range(warp_count):
@@ -285,8 +284,9 @@ def advance(block: Block, steps: int) -> int:
                 launch.is_partial = 1
                 block.live_warps = 0
         elif block.polls and block.live_warps:
-            polling_rounds += 1
-            if polling_rounds > _PATIENCE:
+            block.waiting += block.polls
+            if block.waiting > _PATIENCE:
+                block.waiting = 0
                 return SPINNING
         if block.steps > last_step:
             return PAUSED
