@@ -40,7 +40,7 @@ from gpufake.rules.plan import PARTIAL, READ, UNCERTAIN, WRITE, Plan
 
 _Function = TypeVar("_Function", bound=Compute)
 
-NOT_RUN = "gpufake runs no CUDA source, and cannot compute this launch on the CPU"
+NOT_RUN = "gpufake did not compute this launch on the CPU"
 _SYMBOLIC = Cause("an array of symbolic size", "only arrays of plain sizes have values")
 _OUTSIDE = Cause("a view that reaches outside its allocation", "a GPU would read other memory")
 _TOO_MANY_AXES = Cause(f"a tensor of more than {MAX_AXES} dimensions", "NumPy cannot hold it")

@@ -117,6 +117,12 @@ def updates_storages(compute: _Function) -> _Function:
     return compute
 
 
+def sees_storages(compute: _Function) -> _Function:
+    """`updates_storages`, for one that also minds what is new, assumed or left for later."""
+    compute.sees_storages = True  # type: ignore[attr-defined]
+    return updates_storages(compute)
+
+
 def update(
     plan: Plan,
     operands: Sequence[FakeTensor],
@@ -129,6 +135,9 @@ def update(
         return
     uses = list(zip(operands, plan.modes + (WRITE,) * len(plan.outputs), strict=True))
     assumption = _weakest_assumption(uses)
+    if compute is not None and hasattr(compute, "sees_storages"):
+        compute(*params, operands, limits)
+        return
     if compute is not None and hasattr(compute, "updates_storages"):
         compute(*params, [_as_certain_bytes(*each, limits) for each in uses], limits)
         return

@@ -16,6 +16,7 @@ from gpufake.symbolic.errors import NO_HINT
 
 #: Every kind of finding that a run can have.
 KINDS: Final = (
+    "barrier-divergence",
     "child-process",
     "collective-mismatch",
     "device-assert",
@@ -28,6 +29,7 @@ KINDS: Final = (
     "host-sync",
     "kept",
     "kernel-argument",
+    "kernel-race",
     "limit",
     "max-memory",
     "may-not-fit",

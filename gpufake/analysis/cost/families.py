@@ -49,6 +49,7 @@ MODELS: Final[dict[str, Callable[[Plan, GpuProfile], Cost]]] = {
     "outer softmax": outer_softmax,
     "layer norm": layer_norm,
     "triton": triton,
+    "cuda kernel": triton,
     "triton products": triton_products,
 }
 

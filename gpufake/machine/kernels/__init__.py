@@ -1,0 +1,1 @@
+"""Programs' own CUDA kernels: compiled to PTX, and launched through the dispatcher."""
