@@ -154,6 +154,17 @@ def _callers_of(frame: FrameType) -> Iterator[tuple[str, int]]:
         outer = outer.f_back
 
 
+def users_stack() -> tuple[tuple[str, int], ...]:
+    """The innermost of the user's lines that are running."""
+    found: list[tuple[str, int]] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and len(found) < _MAX_CALLERS:
+        if is_user_file(frame.f_code.co_filename):
+            found.append((frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(found)
+
+
 def call_site() -> Site:
     """The innermost line of the program."""
     return _find_site()

@@ -2,9 +2,10 @@
 
 from gpufake.cupy import cuda, lib, linalg, random
 from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ufunc
-from gpufake.cupy._core.raw import RawKernel, RawModule
 from gpufake.cupy._core.ufuncs import *
 from gpufake.cupy._fusion import fuse
+from gpufake.cupy._kernels import hooks as _hooks
+from gpufake.cupy._kernels.raw import RawKernel, RawModule
 from gpufake.cupy._memo import clear_memo, memoize
 from gpufake.cupy._methods import ndarray
 from gpufake.cupy._routines.applying import *

@@ -2,6 +2,7 @@
 
 import os
 
+from gpufake.cupy._core.checking import warn_experimental as experimental
 from gpufake.cupy._memo import clear_memo, memoize
 from gpufake.errors import PerformanceWarning
 
@@ -10,6 +11,7 @@ __all__ = [
     "ENABLE_SLICE_COPY",
     "PerformanceWarning",
     "clear_memo",
+    "experimental",
     "memoize",
 ]
 

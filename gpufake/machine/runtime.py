@@ -78,6 +78,8 @@ class Runtime(_Extensible):
             gpu.has_real_values = limits.is_real
         #: The null device has no library workspaces, so comparisons with it turn them off.
         self.models_workspaces = True
+        #: Nor does it compile kernels. Without this, what a program's own kernels write is unknown.
+        self.compiles_kernels = True
         #: Picks each size that depends on unknown values. Without it they take their upper bounds.
         self.choose_size: Callable[[UnknownSize], Size] | None = None
         #: Gives the symbol for a one-element tensor's unknown value. Without it, reads give zeros.

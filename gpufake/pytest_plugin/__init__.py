@@ -25,6 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gpufake-gpus", type=int, default=1, metavar="N", help="how many GPUs (default: 1)")
     modes = "real (the default), placeholder or symbolic"
     add("--gpufake-values", default="real", metavar="MODE", help=modes)
+    kinds = "fail each test that has a finding of this kind, which may be `unsupported`"
+    add("--gpufake-fail-on", action="append", default=[], metavar="KIND", help=kinds)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -45,14 +47,16 @@ def _start(config: pytest.Config, options: argparse.Namespace) -> None:
     from gpufake.pytest_plugin.shared_machine import SharedMachine
     from gpufake.pytest_plugin.warning_filters import forget_cupy_imported_by_filters
     from gpufake.pytest_plugin.watcher import Watcher
+    from gpufake.report.gates import parse_kinds
 
     forget_cupy_imported_by_filters(config)
     try:
+        fail_on = parse_kinds(options.gpufake_fail_on, "--gpufake-fail-on")
         shared = SharedMachine(options.gpufake_gpu, options.gpufake_gpus, options.gpufake_values)
     except (ValueError, RuntimeError) as error:
         raise pytest.UsageError(f"--gpufake: {error}") from None
     config.add_cleanup(shared.close)
-    config.pluginmanager.register(Watcher(shared), _NAME)
+    config.pluginmanager.register(Watcher(shared, fail_on), _NAME)
 
 
 @pytest.fixture(scope="session")

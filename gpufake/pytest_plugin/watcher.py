@@ -14,18 +14,20 @@ from gpufake.pytest_plugin.marker import wishes_of
 from gpufake.pytest_plugin.shared_machine import SharedMachine
 from gpufake.report.failures import unsupported_cause
 from gpufake.report.formatting import counted, plain_line
+from gpufake.report.gates import raised
 from gpufake.report.text import findings_text
 from gpufake.sites import UNKNOWN_SITE, Site
 
 _Report = pytest.TestReport | pytest.CollectReport
 _MAX_SUMMARY_ROWS = 25
+_FLAG = "--gpufake-fail-on"
 
 
 class Watcher:
     """Outcomes are changed in the reports, which unittest's tests also have, and xdist carries."""
 
-    def __init__(self, shared: SharedMachine) -> None:
-        self.shared = shared
+    def __init__(self, shared: SharedMachine, fail_on: frozenset[str]) -> None:
+        self.shared, self._fail_on = shared, fail_on
         self._test = ExitStack()
         self._reported: set[object] = set()
         self._is_cut_short = False
@@ -47,7 +49,7 @@ class Watcher:
         if errors := self._news(report):
             text = "\n\n".join(filter(None, (report.longreprtext, findings_text(errors))))
             report.outcome, report.longrepr, report.result = "failed", text, []
-        elif fault := self.shared.fault():
+        elif fault := self._fault():
             report.outcome, report.longrepr, report.result = "failed", fault, []
         # A conftest that probes for a feature must not cost a whole folder its tests.
         elif self.shared.lacks and (report.failed or not _is_folder(collector)):
@@ -100,14 +102,42 @@ class Watcher:
                 return report
             _fail(item, call, report, findings_text(errors))
         elif self.shared.lacks and not (call.when == "teardown" and was_cut_short):
-            if fault := self.shared.fault():
+            if fault := self._fault():
                 _fail(item, call, report, fault)
             else:
                 call.excinfo = None
                 self._skip(report, (str(item.path), (item.location[1] or 0) + 1))
         elif self.shared.lacks:  # A skipped test may well have left its fixtures in a bad state.
             call.excinfo, report.outcome, report.longrepr = None, "passed", None
+        elif call.when == "call" and report.passed:
+            self._withhold_pass(item, call, report)
         return report
+
+    def _fault(self) -> str | None:
+        """Why a lack fails the test, rather than skips it."""
+        if not self.shared.lacks or "unsupported" not in self._fail_on:
+            return self.shared.fault()
+        message, site = next(iter(self.shared.lacks.values()))
+        return f"{message}, at {site}\n{_FLAG} unsupported makes this a failure."
+
+    def _withhold_pass(
+        self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> None:
+        """Assertions that hold for placeholders say nothing of the true values."""
+        for finding in self.shared.findings():
+            if (finding.kind, finding.severity) == ("placeholder", "warning"):
+                site = finding.locations[0]
+                reason = f"it passed on placeholders, read at {site}; use --gpufake-values real"
+                if "unsupported" in self._fail_on:
+                    _fail(
+                        item, call, report, f"{reason}\n{_FLAG} unsupported makes this a failure."
+                    )
+                    return
+                line = site.line if site.file == str(item.path) else (item.location[1] or 0) + 1
+                report.outcome = "skipped"
+                report.longrepr = (str(item.path), line, f"Skipped: {reason}")
+                _attach(report, "gpufake_unsupported", ["values that were not computed"])
+                return
 
     def _gather_lacks(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         """Those that arose earlier than this test, or in another process."""
@@ -122,6 +152,7 @@ class Watcher:
         """The errors that no report has had. Warnings are attached to this one."""
         news = [each for each in self.shared.findings() if _key(each) not in self._reported]
         self._reported.update(map(_key, news))
+        news = [raised(each, self._fail_on, _FLAG) for each in news]
         if warnings := [each for each in news if each.severity == "warning"]:
             report.sections.append(("gpufake warnings", findings_text(warnings)))
             _attach(report, "gpufake_warnings", (each.kind for each in warnings))

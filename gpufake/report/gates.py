@@ -50,20 +50,40 @@ KINDS: Final = (
     "uninitialised",
     "unsupported",
 )
+#: Those that only a kernel which is compiled can have.
+KERNEL_KINDS: Final = frozenset(
+    {
+        "barrier-divergence",
+        "device-assert",
+        "kernel-argument",
+        "kernel-race",
+        "out-of-bounds",
+        "uninitialised",
+    }
+)
 #: In the message of an `unchecked` finding, the reason follows this.
 CANNOT_BE_CHECKED: Final = "cannot be checked, since "
 NO_STEP = "--max-steps was given and no optimizer step was taken"
 
 
-def parse_kinds(options: Iterable[str]) -> frozenset[str]:
+def parse_kinds(options: Iterable[str], flag: str = "--fail-on") -> frozenset[str]:
     """Each option is a list with commas."""
     kinds = set()
     for option in options:
         for word in option.replace(",", " ").split() or [option]:
             if (kind := word.lower().replace("_", "-")) not in KINDS:
-                raise ValueError(f"--fail-on knows no kind {word!r}; give {', '.join(KINDS)}")
+                raise ValueError(f"{flag} knows no kind {word!r}; give {', '.join(KINDS)}")
             kinds.add(kind)
     return frozenset(kinds)
+
+
+def raised(finding: Finding, fail_on: frozenset[str], flag: str) -> Finding:
+    """As an error, if its kind is to fail, or it is a kernel that could not be checked for one."""
+    kinds = fail_on & {finding.kind, *(KERNEL_KINDS if finding.kind == "unchecked" else ())}
+    if not kinds or finding.accepted or finding.severity == "error":
+        return finding
+    advice = f"{finding.advice}\n{flag} {min(kinds)} makes this an error."
+    return replace(finding, severity="error", advice=advice.lstrip())
 
 
 @dataclass(frozen=True)
@@ -85,10 +105,7 @@ class Gates:
         return replace(report, findings=(*findings, *self._excess(report), *self._gaps(report)))
 
     def _raised(self, finding: Finding) -> Finding:
-        if finding.kind not in self.fail_on or finding.accepted or finding.severity == "error":
-            return finding
-        advice = f"{finding.advice}\n--fail-on {finding.kind} makes this an error."
-        return replace(finding, severity="error", advice=advice.lstrip())
+        return raised(finding, self.fail_on, "--fail-on")
 
     def _excess(self, report: Report) -> Iterator[Finding]:
         if (budget := self.max_memory) is None:

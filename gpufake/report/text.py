@@ -67,6 +67,8 @@ KIND_TEXTS = {
         "a result was computed from memory that was never written",
         "On a GPU that memory holds whatever was there before. Allocate it with zeros, or fill it.",
     ),
+    "kernel-race": ("threads of a kernel race", ""),
+    "barrier-divergence": ("the threads of a block do not all reach a barrier", ""),
     "singular": (
         "the program solves with a singular matrix",
         "A GPU's values would differ from these, even in which of them are finite.",

@@ -24,6 +24,8 @@ def replayable(compute: _Compute) -> _Compute:
 
 
 def _for_replay(compute: Compute | None, params: Sequence[object]) -> tuple[Compute | None, Any]:
+    if hasattr(compute, "sees_storages"):  # Its parameters hold no tensors.
+        return compute, params
     if compute is not None and compute in _replayable:
         is_real = current().runtime.limits.is_real
         return _with_captured_generators(compute) if is_real else compute, detached(params)

@@ -35,7 +35,7 @@ class Faker:
 
     def __init__(self, gpu: str | GpuProfile = "h100") -> None:
         self.runtime: Runtime = Machine(gpu, DEVICE_COUNT)._runtime
-        self.runtime.models_workspaces = False
+        self.runtime.models_workspaces = self.runtime.compiles_kernels = False
         # Cases with values are compared exactly, even those past the usual size limit.
         self.runtime.limits = replace(self.runtime.limits, storage_bytes=_STORAGE_BYTES)
         self._waits = _WaitCounter()

@@ -34,3 +34,13 @@ __all__ = [
     "set_routine_accelerators",
     "ufunc",
 ]
+
+_is_hip_7_plus = False
+
+
+def _get_warpsize() -> int:
+    return 32
+
+
+def _full_mask() -> int:
+    return 0xFFFFFFFF

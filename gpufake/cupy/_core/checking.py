@@ -22,3 +22,12 @@ def warn_experimental(name: str) -> None:
     if not vars(sys.modules["gpufake.cupy"]).get("disable_experimental_feature_warning"):
         message = f"{name} is experimental. The interface can change in the future."
         warnings.warn(message, FutureWarning, stacklevel=program_stack_level())
+
+
+def require_type(value: Any, kind: type, name: str) -> None:
+    """As Cython checks a typed argument."""
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"Argument '{name}' has incorrect type "
+            f"(expected {kind.__name__}, got {type(value).__name__})"
+        )

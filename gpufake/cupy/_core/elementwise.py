@@ -1,10 +1,12 @@
-"""`cupy.ElementwiseKernel`, modelled by its signature."""
+"""`cupy.ElementwiseKernel`, for programs' kernels and for those inside CuPy."""
 
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from itertools import zip_longest
+from typing import Any, ClassVar
 
 from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
@@ -23,6 +25,7 @@ from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray
 from gpufake.rules.cupy.signature import Parameter, Signature
 from gpufake.rules.plan import Plan
+from gpufake.sites import users_stack
 from gpufake.symbolic.sizes import Size, as_size, known_true
 
 
@@ -53,9 +56,39 @@ def _for_later(plan: Plan, scalars: Sequence[Any]) -> Later | None:
     return spread and Later(spread, (scalars,))
 
 
-class ElementwiseKernel:
-    """The CUDA source is never run, so what the kernel writes is unknown."""
+class SourceKernel:
+    """What ElementwiseKernel and ReductionKernel share."""
 
+    #: Whether its source is compiled and run. If not, it needs a CPU form to give values.
+    _is_compiled = True
+    #: Launches the compiled source, and gives the new outputs, or None. See `_kernels/hooks.py`.
+    _run_source: ClassVar[Callable[..., Any]]
+
+    def __init__(self) -> None:
+        self._stack = users_stack() if self._is_compiled else ()
+        self._cached_codes: dict[Any, str] = {}
+
+    @property
+    def cached_codes(self) -> dict[Any, str]:
+        if not self._cached_codes:
+            message = "No codes are cached because compilation is deferred until the first call."
+            warnings.warn(message, stacklevel=2)
+        return dict(self._cached_codes)
+
+    @property
+    def cached_code(self) -> str:
+        if len(self._cached_codes) > 1:
+            message = "The input types of the kernel could not be inferred. Use `.cached_codes`."
+            warnings.warn(message, stacklevel=2)
+        return next(iter(self._cached_codes.values()))
+
+
+def with_scalars(operands: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    """The operands, with each scalar as `convert_scalars` gave it."""
+    return [old if new is None else new for old, new in zip_longest(operands, scalars)]
+
+
+class ElementwiseKernel(SourceKernel):
     #: For gpufake's own kernels: takes every argument on the host, and writes into the outputs.
     _on_host: Callable[..., object] | None = None
 
@@ -71,7 +104,9 @@ class ElementwiseKernel:
         return_tuple: bool = False,
         **kwargs: Any,
     ) -> None:
-        self._signature = parse_signature(name, in_params, out_params, f"{preamble} {operation}")
+        super().__init__()
+        unseen_code = "" if self._is_compiled else f"{preamble} {operation}"
+        self._signature = parse_signature(name, in_params, out_params, unseen_code)
         self.in_params, self.out_params = self._signature.inputs, self._signature.outputs
         self.params = self.in_params + self.out_params
         if any(parameter.name == "i" for parameter in self.params):
@@ -104,16 +139,16 @@ class ElementwiseKernel:
         plan = infer("cupy.elementwise", self._signature, size, *map(describe, operands))
         loop = self._loop_sizes(operands) if size is None else (size,)
         scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.inputs, loop)
-        is_computable = self._check_aliases(operands) and self._on_host and not has_symbols(scalars)
-        evaluate = self._overwrite if hasattr(self._on_host, "overwrites") else self._evaluate
-        made = launch(
-            plan,
-            [operand for operand in operands if isinstance(operand, ndarray)],
-            ndarray,
-            evaluate if is_computable else None,
-            (scalars,),
-            launch_stream(stream),
-        )
+        is_sound, queue, made = self._check_aliases(operands), launch_stream(stream), None
+        if self._is_compiled and not plan.is_empty:
+            given = with_scalars(operands, scalars)
+            made = self._run_source(plan, given, queue, size, block_size, is_sound)
+        if made is None:
+            is_computable = is_sound and self._on_host and not has_symbols(scalars)
+            evaluate = self._overwrite if hasattr(self._on_host, "overwrites") else self._evaluate
+            arrays = [operand for operand in operands if isinstance(operand, ndarray)]
+            compute = evaluate if is_computable else None
+            made = launch(plan, arrays, ndarray, compute, (scalars,), queue)
         results = tuple(operands[self.nin :]) or as_tuple(made)
         if self.no_return:
             return None
@@ -151,10 +186,14 @@ class ElementwiseKernel:
         self._on_host(*interleave(scalars, views))
 
 
+class UncompiledKernel(ElementwiseKernel):
+    _is_compiled = False
+
+
 def builtin_kernel(
     name: str, in_params: str, out_params: str, on_host: Callable[..., object] | None
 ) -> ElementwiseKernel:
     """One of the kernels inside CuPy, with a CPU form that takes inputs and then outputs."""
-    kernel = ElementwiseKernel(in_params, out_params, "", name)
+    kernel = UncompiledKernel(in_params, out_params, "", name)
     kernel._on_host = on_host
     return kernel

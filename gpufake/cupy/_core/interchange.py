@@ -18,6 +18,7 @@ from gpufake.machine.runtime import current
 from gpufake.meta.layout import tensor_meta
 from gpufake.meta.storage import Storage
 from gpufake.rules.cupy.layout import new_meta
+from gpufake.symbolic.sizes import estimate
 
 _SYNC_VARIABLE = "CUPY_CUDA_ARRAY_INTERFACE_SYNC"
 # Libraries that would hand the address to a real driver or a compiled kernel.
@@ -52,6 +53,17 @@ def expose(storage: Storage) -> int:
 
 def exposed_storages() -> list[Storage]:
     return list(current().runtime.extension(_Exposed).values())
+
+
+def has_exposed() -> bool:
+    return bool(current().runtime.extension(_Exposed))
+
+
+def exposed_span() -> tuple[int, int]:
+    """No address that `locate` finds lies outside these."""
+    storages = exposed_storages()
+    ends = (each.address + (estimate(each.nbytes) or 0) for each in storages)
+    return min((each.address for each in storages), default=0), max(ends, default=0)
 
 
 def locate(address: int) -> tuple[Storage, int] | None:

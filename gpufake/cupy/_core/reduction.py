@@ -11,9 +11,10 @@ import numpy as np
 
 from gpufake.cupy._core import copies, hazards, views
 from gpufake.cupy._core._accelerator import uses_cub
+from gpufake.cupy._core._scalar import get_typename
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
-from gpufake.cupy._core.elementwise import parse_signature
+from gpufake.cupy._core.elementwise import SourceKernel, parse_signature, with_scalars
 from gpufake.cupy._core.fusing import TRACERS, current_tracer
 from gpufake.cupy._core.operands import (
     as_operand,
@@ -108,6 +109,8 @@ class SimpleReductionKernel:
         self.identity = "" if identity is None else str(identity)
         self._table = table
         self._on_host = on_host
+        #: For one that a program made: the kernel of each loop, by its input and result types.
+        self._sources: dict[Any, ReductionKernel] = {}
 
     def __call__(
         self, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
@@ -130,9 +133,17 @@ class SimpleReductionKernel:
             warn_of_dropped_imaginary()
         given = [array] if target is None else [array, _written_view(target, plan.detail)]
         is_sound = target is None or hazards.check_output(self.name, given[1])
+        if self._sources and not plan.is_empty:
+            given[0] = array.real if plan.detail.input_types[0].kind == "f" else array
+            if (ran := self._source_for(plan)._run_source(plan, given, None, is_sound)) is not None:
+                return cast(ndarray, ran[0]) if target is None else target
+            given[0] = array
         compute = _evaluate if is_sound and self._on_host else None
         made: ndarray = launch(plan, given, ndarray, compute, (self._on_host, plan.detail))
         return made if target is None else target
+
+    def _source_for(self, plan: Plan) -> ReductionKernel:
+        return self._sources[plan.detail.input_types, plan.detail.result_type]
 
 
 def create_reduction_func(
@@ -145,11 +156,24 @@ def create_reduction_func(
     *,
     on_host: HostReduction | None = None,
 ) -> SimpleReductionKernel:
-    """Takes what CuPy's function of this name takes. The CUDA source is not run.
+    """Takes what CuPy's function of this name takes.
 
-    `on_host(dtype, rows)` reduces the last axis of a NumPy array to results of that dtype.
+    `on_host(dtype, rows)` reduces the last axis of a NumPy array to results of that dtype. Without
+    it, the CUDA source in `routine` is run.
     """
-    return SimpleReductionKernel(LoopTable(name, parse_loops(ops)), identity, on_host)
+    ops = tuple(ops)
+    kernel = SimpleReductionKernel(LoopTable(name, parse_loops(ops)), identity, on_host)
+    if on_host is None and routine is not None:
+        preamble = f"typedef I type_in0_raw;\ntypedef O type_out0_raw;\n{preamble}"
+        for entry, loop in zip(ops, kernel._table.loops, strict=True):
+            own = entry[1] if isinstance(entry, tuple) else (None,) * len(routine)
+            *expressions, total = (mine or usual for mine, usual in zip(own, routine, strict=True))
+            total = total or get_typename(loop.outputs[0])
+            source = ReductionKernel(
+                "I in0", "O out0", *expressions[:3], identity, name, total, preamble=preamble
+            )  # type: ignore[call-arg, misc]
+            kernel._sources.setdefault((loop.inputs, loop.outputs[0]), source)
+    return kernel
 
 
 class CubReduction:
@@ -206,9 +230,7 @@ class CubReduction:
         _deliver(out, np.asarray(result))
 
 
-class ReductionKernel:
-    """The CUDA source is never run, so what the kernel writes is unknown."""
-
+class ReductionKernel(SourceKernel):
     _on_host: HostReduction | None = None
 
     def __init__(
@@ -225,14 +247,17 @@ class ReductionKernel:
         preamble: str = "",
         options: tuple[str, ...] = (),
     ) -> None:
+        super().__init__()
         self._signature = parse_signature(name, in_params, out_params)
         self.in_params, self.out_params = self._signature.inputs, self._signature.outputs
+        self.params = self.in_params + self.out_params
         self.nin, self.nout = len(self.in_params), len(self.out_params)
         self.nargs = self.nin + self.nout
         self.name = self.__name__ = name
         self.identity = "" if identity is None else str(identity)
         self.map_expr, self.reduce_expr, self.post_map_expr = map_expr, reduce_expr, post_map_expr
-        self.reduce_type = str(self.out_params[0].type) if reduce_type is None else reduce_type
+        self._reduce_type = reduce_type
+        self.reduce_type = self.out_params[0].ctype if reduce_type is None else reduce_type
         self.reduce_dims = reduce_dims
         self.preamble = preamble
         self.options = options
@@ -266,17 +291,16 @@ class ReductionKernel:
         scalars = [] if plan.is_empty else convert_scalars(operands, plan.detail.input_types, kept)
         if not plan.is_empty:
             self._check_raw_inputs(plan.detail.axes)
-        is_computable = self._on_host is not None and not has_symbols(scalars)
+        is_sound, queue, made = True, launch_stream(stream), None
         for parameter, written in zip(self.out_params, operands[self.nin :], strict=False):
-            is_computable &= parameter.raw or hazards.check_output(self.name, written)
-        made = launch(
-            plan,
-            [operand for operand in operands if isinstance(operand, ndarray)],
-            ndarray,
-            self._evaluate if is_computable else None,
-            (plan.detail, scalars),
-            launch_stream(stream),
-        )
+            is_sound &= parameter.raw or hazards.check_output(self.name, written)
+        if self._is_compiled and not plan.is_empty:
+            made = self._run_source(plan, with_scalars(operands, scalars), queue, is_sound)
+        if made is None:
+            is_computable = is_sound and self._on_host is not None and not has_symbols(scalars)
+            arrays = [operand for operand in operands if isinstance(operand, ndarray)]
+            compute = self._evaluate if is_computable else None
+            made = launch(plan, arrays, ndarray, compute, (plan.detail, scalars), queue)
         result: ndarray = (outs or as_tuple(made))[0]
         return result
 
@@ -302,10 +326,14 @@ class ReductionKernel:
         _evaluate(self._on_host, call, *interleave(scalars, arrays))
 
 
+class UncompiledReduction(ReductionKernel):
+    _is_compiled = False
+
+
 def builtin_reduction(
     name: str, in_params: str, out_params: str, on_host: HostReduction
 ) -> ReductionKernel:
     """One of the kernels inside CuPy. Each has an identity and one output."""
-    kernel = ReductionKernel(in_params, out_params, "", "", "", 0, name)
+    kernel = UncompiledReduction(in_params, out_params, "", "", "", 0, name)
     kernel._on_host = on_host
     return kernel

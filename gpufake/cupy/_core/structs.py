@@ -13,8 +13,8 @@ from gpufake.symbolic.sizes import expect
 class ArrayStruct:
     """An array's address, shape and strides, as one argument of a raw kernel."""
 
-    def __init__(self, array: ndarray) -> None:
-        self._array = array
+    def __init__(self, array: ndarray, index_type: Any) -> None:
+        self._array, self._index_type = array, index_type
 
 
 def mdspan(array: ndarray, index_type: Any, allow_unsafe: Any) -> ArrayStruct:
@@ -26,4 +26,4 @@ def mdspan(array: ndarray, index_type: Any, allow_unsafe: Any) -> ArrayStruct:
         for axis, size in enumerate(() if allow_unsafe else sizes):
             if not expect(size > 0):
                 raise RuntimeError(f"{axis}-th dimension has {fault}")
-    return ArrayStruct(array)
+    return ArrayStruct(array, index_type)

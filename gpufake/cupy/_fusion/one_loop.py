@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.elementwise import ElementwiseKernel
+from gpufake.cupy._core.elementwise import UncompiledKernel
 from gpufake.cupy._core.fusing import tracing
 from gpufake.cupy._core.operands import interleave
 from gpufake.cupy._core.reduction import (
-    ReductionKernel,
     SimpleReductionKernel,
+    UncompiledReduction,
     _as_rows,
     host_cast,
 )
@@ -154,7 +154,7 @@ def _may_alias(result: HostArray, step: UfuncStep, values: dict[int, HostArray])
     return any(np.may_share_memory(result, values[id(each)]) for each in step.inputs)
 
 
-class _FusedReduction(ReductionKernel):
+class _FusedReduction(UncompiledReduction):
     _tracer: _Tracer
 
     def _evaluate(self, call: KernelCall, scalars: Sequence[Any], *arrays: HostArray) -> None:
@@ -177,10 +177,10 @@ def trace(func: Callable[..., Any], name: str, args: Sequence[Any]) -> Callable[
         for position, each in enumerate(tracer.parameters)
     )
     outputs = ", ".join(f"{each.dtype} out{i}" for i, each in enumerate(tracer.results))
-    kernel: ElementwiseKernel | _FusedReduction
+    kernel: UncompiledKernel | _FusedReduction
     if tracer.reduction is None:
         is_tuple = isinstance(returned, tuple)
-        kernel = ElementwiseKernel(
+        kernel = UncompiledKernel(
             inputs, outputs, "", name, no_return=returned is None, return_tuple=is_tuple
         )
     else:

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from gpufake.cupy import _core
-from gpufake.cupy._core import hazards, raw, raw_arguments
+from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.queues import launch_stream
+from gpufake.cupy._kernels import arguments, raw
 from gpufake.cupy._wheel import host, host_kernels
-from gpufake.machine.dispatcher import infer, launch
+from gpufake.machine.kernels.launcher import launch_unseen
 from gpufake.machine.runtime import current
 from gpufake.machine.values import UndefinedValueError, known_values
 
@@ -33,6 +34,8 @@ class _StandsForBase(type):
 
 
 class ElementwiseKernel(_core.ElementwiseKernel, metaclass=_StandsForBase):
+    _is_compiled = False
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._on_host = host_kernels.elementwise_form(self.name)
@@ -46,12 +49,20 @@ class ElementwiseKernel(_core.ElementwiseKernel, metaclass=_StandsForBase):
         return all(hazards.check_output(self.name, out) for out in outputs)
 
 
+class ReductionKernel(_core.ReductionKernel, metaclass=_StandsForBase):
+    _is_compiled = False
+
+
 class RawKernel(raw.RawKernel, metaclass=_StandsForBase):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._unit = self._unit._replace(is_compiled=False)
+
     def __call__(
         self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: Any = 0, stream: Any = None
     ) -> None:
         for argument in args:
-            raw_arguments.check_type(argument)
+            arguments.check_type(argument)
         name = self.name.partition("<")[0]
         read_only = _const_parameters(self.code, name)
         _launch(name, args, [place for place in range(len(args)) if place not in read_only], stream)
@@ -66,10 +77,12 @@ def _const_parameters(code: str, name: str) -> frozenset[int]:
 
 
 class RawModule(raw.RawModule):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._unit = self._unit._replace(is_compiled=False)
+
     def get_function(self, name: str) -> RawKernel:
-        kernel = RawKernel(self.code or "", name)
-        kernel._unit = self._unit
-        return kernel
+        return RawKernel(self.code or "", name)
 
 
 class JitKernel:
@@ -89,10 +102,8 @@ def _launch(name: str, args: Sequence[Any], written: Sequence[int], stream: Any)
         for place, arg in enumerate(args)
         if place not in arrays or place not in written
     ]
-    pointees = [raw_arguments.Pointee(a._meta, a._storage, a._offset) for a in arrays.values()]
-    is_const = tuple(place not in written for place in arrays)
-    plan = infer("cupy.raw_kernel", name, is_const, *(pointee._meta for pointee in pointees))
-    launch(plan, pointees, stream=launch_stream(stream))
+    is_const = [place not in written for place in arrays]
+    launch_unseen(name, [*arrays.values()], is_const, launch_stream(stream))
     form = host_kernels.RAW_FORMS.get(name)
     if form is None or current().capturing or any(value is None for value in inputs):
         return
@@ -122,3 +133,9 @@ def _in_double_precision(operand: Any) -> Any:
 
 def create_ufunc(*args: Any, **kwargs: Any) -> _core.ufunc:
     return _core.create_ufunc(*args, **kwargs, on_host=LateForm())
+
+
+def create_reduction_func(
+    name: str, ops: Any, routine: Any = None, *rest: Any, **kwargs: Any
+) -> Any:
+    return _core.create_reduction_func(name, ops, None, *rest, **kwargs)

@@ -21,6 +21,7 @@ _INSTALL = f"pip install 'cupy-cuda13x=={SERIES}.*', which needs no GPU"
 #: The packages whose private modules come from the wheel, unless we have one of the same name.
 PACKAGES: Final = (
     "cupy.testing",
+    "cupyx.jit",
     "cupyx.scipy._lib",
     "cupyx.scipy.fft",
     "cupyx.scipy.fftpack",
@@ -30,6 +31,8 @@ PACKAGES: Final = (
     "cupyx.scipy.sparse.linalg",
     "cupyx.scipy.special",
 )
+#: Single modules that come from it too.
+MODULES: Final = ("cupy.cuda._compiler_cache",)
 #: For a package of ours that is not SciPy's: what its imports give, and what follows each module.
 HOOKS: dict[str, tuple[Callable[[str], ModuleType], Callable[[ModuleType, str], None]]] = {}
 
@@ -67,7 +70,8 @@ def source_file(real_name: str) -> str | None:
 
 
 def find_spec(own_name: str, real_name: str) -> ModuleSpec | None:
-    if real_name.rpartition(".")[0] not in PACKAGES or not (file := source_file(real_name)):
+    is_wheels = real_name in MODULES or real_name.rpartition(".")[0] in PACKAGES
+    if not is_wheels or not (file := source_file(real_name)):
         return None
     return spec_from_file_location(own_name, file, loader=_Loader(own_name, file))
 
@@ -92,6 +96,16 @@ def exports(own_package: str) -> Callable[[str], Any]:
         return found
 
     return look_up
+
+
+def run_apart(real_name: str, resolve: Callable[[str], Any]) -> ModuleType:
+    """A private copy of one of the wheel's modules. `resolve` gives what it imports of CuPy."""
+    file = source_file(real_name)
+    assert file is not None
+    module = ModuleType(table.own_name(real_name))
+    vars(module)["__builtins__"] = {**vars(builtins), "__import__": partial(_import, resolve)}
+    exec(SourceFileLoader(real_name, file).get_code(real_name) or "", vars(module))
+    return module
 
 
 def _run_init(name: str, file: str) -> ModuleType:

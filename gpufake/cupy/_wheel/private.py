@@ -37,17 +37,20 @@ def _boxes_as_slices(boxes: HostArray, absent: int) -> list[tuple[slice, ...] | 
     ]
 
 
+#: The wheel's kernels are not compiled, because it gets these in place of a program's classes.
+#: Take a name out, and the kernels that the wheel makes with it are compiled and run.
+_UNCOMPILED: dict[str, Any] = {
+    "ElementwiseKernel": kernels.ElementwiseKernel,
+    "RawKernel": kernels.RawKernel,
+    "RawModule": kernels.RawModule,
+    "ReductionKernel": kernels.ReductionKernel,
+    "create_reduction_func": kernels.create_reduction_func,
+    "create_ufunc": kernels.create_ufunc,
+    "rawkernel": lambda: kernels.JitKernel,
+}
 _OVERRIDES: dict[str, dict[str, Any]] = {
-    "cupy": {
-        "ElementwiseKernel": kernels.ElementwiseKernel,
-        "RawKernel": kernels.RawKernel,
-        "RawModule": kernels.RawModule,
-    },
-    "cupy._core": {
-        "ElementwiseKernel": kernels.ElementwiseKernel,
-        "create_ufunc": kernels.create_ufunc,
-        "elementwise_copy": copies.elementwise_copy,
-    },
+    "cupy": _UNCOMPILED,
+    "cupy._core": {**_UNCOMPILED, "elementwise_copy": copies.elementwise_copy},
     "cupy._core.internal": {
         "_normalize_axis_index": normalize_axis,
         "_normalize_axis_indices": _sorted_axes,
@@ -56,7 +59,7 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     "cupy._math.misc": {"_choose_conv_method": _convolution_method},
     "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": memoize},
     "cupyx": {},
-    "cupyx.jit": {"rawkernel": lambda: kernels.JitKernel},
+    "cupyx.jit": _UNCOMPILED,
     "cupyx.scipy.ndimage._bbox_slices": {"create_bbox_slice_tuple": _boxes_as_slices},
 }
 

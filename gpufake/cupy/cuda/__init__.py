@@ -95,3 +95,9 @@ __all__ = [
 
 def is_available() -> bool:
     return True
+
+
+def get_nvcc_path() -> str | None:
+    from gpufake.machine.kernels.compiler import find_nvcc
+
+    return find_nvcc()

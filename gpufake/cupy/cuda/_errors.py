@@ -12,12 +12,18 @@ INVALID_VALUE: Final = 1
 MEMORY_ALLOCATION: Final = 2
 INVALID_DIRECTION: Final = 21
 INVALID_DEVICE: Final = 101
+INVALID_IMAGE: Final = 200
 PEER_ACCESS_UNSUPPORTED: Final = 217
+FILE_NOT_FOUND: Final = 301
 INVALID_HANDLE: Final = 400
+NOT_FOUND: Final = 500
+OUT_OF_RESOURCES: Final = 701
 PEER_ACCESS_ALREADY_ENABLED: Final = 704
 PEER_ACCESS_NOT_ENABLED: Final = 705
+ASSERT: Final = 710
 ALREADY_REGISTERED: Final = 712
 NOT_REGISTERED: Final = 713
+LAUNCH_FAILED: Final = 719
 
 _RUNTIME_MESSAGES = {
     0: "cudaSuccess: no error",
@@ -33,15 +39,18 @@ _RUNTIME_MESSAGES = {
     700: "cudaErrorIllegalAddress: an illegal memory access was encountered",
     704: "cudaErrorPeerAccessAlreadyEnabled: peer access is already enabled",
     705: "cudaErrorPeerAccessNotEnabled: peer access has not been enabled",
+    710: "cudaErrorAssert: device-side assert triggered",
     712: "cudaErrorHostMemoryAlreadyRegistered: "
     "part or all of the requested memory range is already mapped",
     713: "cudaErrorHostMemoryNotRegistered: "
     "pointer does not correspond to a registered memory region",
+    719: "cudaErrorLaunchFailure: unspecified launch failure",
 }
 _DRIVER_MESSAGES = {
     0: "CUDA_SUCCESS: no error",
     1: "CUDA_ERROR_INVALID_VALUE: invalid argument",
     2: "CUDA_ERROR_OUT_OF_MEMORY: out of memory",
+    200: "CUDA_ERROR_INVALID_IMAGE: device kernel image is invalid",
     301: "CUDA_ERROR_FILE_NOT_FOUND: file not found",
     400: "CUDA_ERROR_INVALID_HANDLE: invalid resource handle",
     500: "CUDA_ERROR_NOT_FOUND: named symbol not found",
@@ -72,6 +81,12 @@ class CUDARuntimeError(_StatusError):
 
 class CUDADriverError(_StatusError):
     _messages = _DRIVER_MESSAGES
+
+
+def driver_error(status: int, reason: str) -> CUDADriverError:
+    error = CUDADriverError(status)
+    error.add_note(reason)
+    return error
 
 
 class CUDAMallocError(CUDARuntimeError, DeviceMemoryError):

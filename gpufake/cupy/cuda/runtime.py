@@ -349,3 +349,6 @@ def graphDestroy(graph: int) -> None:
 
 def graphExecDestroy(graphExec: int) -> None:
     graphDestroy(graphExec)
+
+
+_getLocalRuntimeVersion = runtimeGetVersion

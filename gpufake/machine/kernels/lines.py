@@ -4,33 +4,21 @@ from __future__ import annotations
 
 import linecache
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
 
 from gpufake.machine.kernels.nvrtc import SOURCE_NAME
-from gpufake.sites import Site, innermost_of, is_user_file
+from gpufake.sites import Site, innermost_of
 
 _SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp")
-_MOST_FRAMES, _MOST_FILES = 4, 200
+_MOST_FILES = 200
 #: How many lines on each side tell one copy of a line from another.
 _CONTEXT = 12
 
 
-def users_stack() -> tuple[tuple[str, int], ...]:
-    """The innermost of the user's lines that are running. Call it where a kernel is defined."""
-    found: list[tuple[str, int]] = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and len(found) < _MOST_FRAMES:
-        if is_user_file(frame.f_code.co_filename):
-            found.append((frame.f_code.co_filename, frame.f_lineno))
-        frame = frame.f_back
-    return tuple(found)
-
-
 class SourceLines:
     def __init__(self, text: str, stack: tuple[tuple[str, int], ...] = ()) -> None:
+        """`stack` is the `users_stack` of the place where the kernel was defined."""
         self._text, self._stack = text, stack
         self._found: dict[tuple[str, int], tuple[Site | None, str]] = {}
 

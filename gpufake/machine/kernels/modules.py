@@ -18,10 +18,14 @@ _WARP = 32
 MAX_THREADS = 1024
 
 
-def most_threads(registers: int) -> int:
-    """The largest block whose registers fit on a multiprocessor."""
+def resident_threads(registers: int) -> int:
+    """How many threads with this many registers fit on a multiprocessor."""
     allotted = -(-max(registers, 1) // _REGISTER_UNIT) * _REGISTER_UNIT
-    return min(_REGISTERS // allotted // _WARP * _WARP, MAX_THREADS)
+    return _REGISTERS // allotted // _WARP * _WARP
+
+
+def most_threads(registers: int) -> int:
+    return min(resident_threads(registers), MAX_THREADS)
 
 
 class Usage(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 from gpufake import ptx
 from gpufake.machine.kernels.call import Call, hint
@@ -42,16 +43,18 @@ def plan_of(call: Call, outcome: ptx.Outcome, like: Plan | None) -> Plan:
     single = outcome.flops - double
     traffic = min(outcome.bytes_read + outcome.bytes_written, 2 * sum(sizes))
     name, is_symbolic = call.function.name, any(slot.meta.symbolic for slot in slots)
+    scratch = like.scratch if like else ()
+    make = Plan if is_symbolic else _plan  # Comparing symbols would put guards on them.
     is_swept = all(slot.is_swept for slot in slots if not slot.variable)
     if like is not None and is_swept and outcome.flops <= _MEMORY_BOUND * traffic:
-        effort = {"flops": like.flops, "dtype": like.dtype, "work": like.work}
-        make = Plan if is_symbolic else _plan  # Comparing symbols would put guards on them.
-        return make(name, tuple(given), (), tuple(modes), **effort)  # type: ignore[arg-type]
-    return _plan(
+        effort: Any = {"flops": like.flops, "dtype": like.dtype, "work": like.work}
+        return make(name, tuple(given), (), tuple(modes), scratch=scratch, **effort)
+    return make(
         name,
         tuple(given),
         (),
         tuple(modes),
+        scratch=scratch,
         flops=outcome.flops,
         traffic=None if is_symbolic else traffic,
         dtype=FLOAT64 if double > single else FLOAT32,

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from gpufake.cupy import cuda, random
 from gpufake.cupy._core import ElementwiseKernel, ReductionKernel, ndarray, ufunc
-from gpufake.cupy._core.raw import RawKernel, RawModule
+from gpufake.cupy._kernels.raw import RawKernel, RawModule
 from gpufake.cupy._routines.flat import flatiter
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from gpufake.cupy import cuda, random
 from gpufake.cupy._core import ElementwiseKernel, ndarray, ufunc
 from gpufake.cupy._core.dtypes import as_dtype
-from gpufake.cupy._core.raw import RawKernel
 from gpufake.cupy._fusion import Fusion
+from gpufake.cupy._kernels.raw import RawKernel
 from gpufake.cupy.cuda.stream import _BaseStream
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import StreamKind

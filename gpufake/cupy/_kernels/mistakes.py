@@ -1,4 +1,4 @@
-"""The memory that a raw kernel's arguments reach, and the mistakes that a GPU would let through."""
+"""The mistakes in a raw kernel's arguments that a GPU would let through."""
 
 from __future__ import annotations
 
@@ -8,74 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpufake.cupy import cuda
-from gpufake.cupy._core import interchange
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.cuda_source import Parameter
 from gpufake.cupy._core.operands import describe
 from gpufake.cupy._core.structs import ArrayStruct
-from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.cupy._kernels.signatures import Parameter
+from gpufake.machine.kernels.arguments import POINTER_BYTES
 from gpufake.machine.runtime import current
-from gpufake.meta.device import Device
-from gpufake.meta.dtypes import UINT8, DType, real_part
-from gpufake.meta.layout import TensorMeta, tensor_meta
-from gpufake.meta.storage import Storage
-from gpufake.meta.tensor import FakeTensor
+from gpufake.meta.dtypes import DType, real_part
+from gpufake.meta.layout import TensorMeta
 from gpufake.symbolic.sizes import Size, Symbolic, assume_or_false, estimate
 
 # No allocation, on the host or on a device, lies below this address.
 _LOWEST_ADDRESS = 1 << 16
-_POINTER_BYTES = 8
-
-
-class Pointee(FakeTensor):
-    """What one pointer argument is taken to reach."""
-
-    __slots__ = ()
-
-    def __init__(self, meta: TensorMeta, storage: Storage, offset: Size) -> None:
-        self._meta, self._storage, self._offset, self._base = meta, storage, offset, None
-
-    def _reach_from(self, device: Device) -> None:
-        """CuPy checks no devices for a raw kernel, and so gives no warning."""
-
-
-def pointee(argument: Any) -> Pointee | None:
-    """None unless the argument is device memory. A bare pointer reaches its allocation's end."""
-    if isinstance(argument, ArrayStruct):
-        argument = argument._array
-    if isinstance(argument, ndarray):
-        return Pointee(argument._meta, argument._storage, argument._offset)
-    place = None
-    if isinstance(argument, int | np.integer):
-        place = interchange.locate(int(argument)) if argument >= FIRST_ADDRESS else None
-    elif isinstance(argument, cuda.MemoryPointer):
-        place = argument._place()
-    if place is None:
-        return None
-    storage, offset = place
-    return Pointee(tensor_meta((storage.nbytes - offset,), (1,), UINT8), storage, offset)
-
-
-def check_type(argument: Any) -> None:
-    """Raise for what CuPy cannot pass to a kernel."""
-    if isinstance(argument, np.ndarray):
-        if argument.size != 1:
-            raise TypeError(
-                f"A numpy.ndarray of shape {argument.shape} cannot be a kernel argument: only one "
-                "of size 1 can be passed, by value. Pass a cupy.ndarray for a pointer."
-            )
-    elif not (argument is None or isinstance(argument, np.void | cuda.MemoryPointer | ArrayStruct)):
-        describe(argument)
-
-
-def may_hold_addresses(parameter: Parameter | None, argument: Any) -> bool:
-    """Whether a kernel could find further pointers in an argument: a table of them, or a struct."""
-    dtype = getattr(argument, "dtype", None)
-    if dtype is None or (dtype.kind != "V" and not isinstance(argument, ndarray | np.ndarray)):
-        return isinstance(argument, cuda.MemoryPointer) and not (parameter and parameter.dtype)
-    if dtype.kind in "iu" and dtype.itemsize == _POINTER_BYTES:
-        return True
-    return dtype.kind in "iuV" and not (parameter and parameter.dtype)
 
 
 def report_mistakes(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> None:
@@ -104,7 +48,7 @@ def _mistake(parameter: Parameter, argument: Any, args: Sequence[Any]) -> str | 
     if dtype is None or argument is None:
         return None
     if isinstance(argument, ndarray | cuda.MemoryPointer):
-        if dtype.kind in "iu" and dtype.itemsize == _POINTER_BYTES:
+        if dtype.kind in "iu" and dtype.itemsize == POINTER_BYTES:
             return None
         return f"is given device memory, so the kernel gets its address; pass a {dtype} scalar"
     return _scalar_mistake(dtype, argument)

@@ -1,0 +1,1 @@
+"""Programs' own kernels, as CuPy compiles and launches them."""

@@ -1,0 +1,212 @@
+"""One kernel of a loaded module: its attributes, and its launch with the driver's checks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from gpufake.cupy._core.checking import require_type
+from gpufake.cupy._core.queues import launch_stream
+from gpufake.cupy._kernels import arguments, mistakes
+from gpufake.cupy.cuda._errors import (
+    ASSERT,
+    INVALID_VALUE,
+    LAUNCH_FAILED,
+    OUT_OF_RESOURCES,
+    CUDARuntimeError,
+    driver_error,
+)
+from gpufake.machine.kernels import findings, modules
+from gpufake.machine.kernels.arguments import whole
+from gpufake.machine.kernels.launcher import launch_kernel, launch_unseen
+from gpufake.machine.kernels.modules import MAX_THREADS
+from gpufake.machine.runtime import current
+from gpufake.machine.streams import Stream
+from gpufake.sites import program_stack_level
+from gpufake.symbolic.sizes import Shape, Size, as_size, ceil_div, expect, sym_max, sym_min
+
+if TYPE_CHECKING:
+    from gpufake.cupy._kernels.modules import Module
+
+_MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+_DEFAULT_SHARED_BYTES = 48 << 10
+_MOST_RESIDENT_BLOCKS = 32
+_WARP = 32
+
+
+def failure(message: str) -> Exception:
+    """A GPU would raise it at the next wait."""
+    error = CUDARuntimeError(ASSERT if message else LAUNCH_FAILED)
+    error.add_note(message or "a thread of the kernel trapped")
+    return error
+
+
+def _dimensions(sizes: Any, name: str) -> Shape:
+    """CuPy raises a size below 1 to 1, and ignores any after the third."""
+    if not sizes:
+        raise IndexError(f"the {name} of a kernel needs at least one size")
+    return tuple(as_size(sym_max(1, size)) for size in (*sizes, 1, 1)[:3])
+
+
+class Function:
+    """`cupy.cuda.function.Function`. Each device has its own."""
+
+    def __init__(self, module: Module, name: str, loaded: modules.Function | None) -> None:
+        self.module, self._loaded = module, loaded
+        self._name = name if loaded is None else loaded.name
+        self._static_bytes = 0 if loaded is None else loaded.kernel.shared_bytes
+        self._dynamic_limit = _DEFAULT_SHARED_BYTES - self._static_bytes
+        self._carveout = -1
+
+    def __call__(
+        self,
+        grid: Any,
+        block: Any,
+        args: Sequence[Any],
+        shared_mem: Any = 0,
+        stream: Any = None,
+        enable_cooperative_groups: bool = False,
+    ) -> None:
+        # Cython converts numbers before it checks the types of the other arguments.
+        shared_bytes = as_size(shared_mem)
+        if not expect(shared_bytes >= 0):
+            raise OverflowError("can't convert negative value to size_t")
+        require_type(grid, tuple, "grid")
+        require_type(block, tuple, "block")
+        grid, block = _dimensions(grid, "grid"), _dimensions(block, "block")
+        queue = launch_stream(stream)
+        for argument in args:
+            arguments.check_type(argument)
+        if enable_cooperative_groups:
+            grid = self._resident_grid(grid, block, shared_bytes)
+        self._check_configuration(grid, block, shared_bytes)
+        if (loaded := self._loaded) is None:
+            self._launch_unseen(args, queue)
+            return
+        mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
+        pairs = zip(args, loaded.kernel.parameters, strict=False)
+        given = [arguments.parts_of(argument, parameter.size) for argument, parameter in pairs]
+        tensors = [*arguments.tensors_in(given), *map(whole, loaded.module.storages.values())]
+        launch_kernel(
+            loaded,
+            grid,
+            block,
+            shared_bytes,
+            given,
+            stream=queue,
+            reachable=arguments.reachable_from(tensors),
+            is_cooperative=bool(enable_cooperative_groups),
+            failure=failure,
+        )
+
+    def linear_launch(
+        self,
+        size: Size,
+        args: Sequence[Any],
+        shared_mem: Any = 0,
+        block_max_size: int = 128,
+        stream: Any = None,
+        enable_cooperative_groups: bool = False,
+    ) -> None:
+        grid = (sym_min(ceil_div(size, block_max_size), MAX_GRID[0]),)
+        block = (sym_min(size, block_max_size),)
+        self(grid, block, args, shared_mem, stream, enable_cooperative_groups)
+
+    def _note_if_unchecked(self) -> None:
+        if self.module._obstacle is not None:
+            findings.note_unchecked(self._name, self.module._obstacle)
+
+    def _launch_unseen(self, args: Sequence[Any], stream: Stream | None) -> None:
+        self._note_if_unchecked()
+        tensors = arguments.tensors_in(list(map(arguments.parts_of, args)))
+        tensors += arguments.reachable_from(tensors)
+        launch_unseen(self._name, tensors, [False] * len(tensors), stream)
+
+    def _resident_grid(self, grid: Shape, block: Shape, shared_bytes: Size) -> Shape:
+        """All blocks of a cooperative launch must be on the GPU at once."""
+        profile, threads = current().gpu.profile, ceil_div(int(prod(block)), _WARP) * _WARP
+        limits = [_MOST_RESIDENT_BLOCKS, profile.max_threads_per_multiprocessor // threads]
+        if shared := int(shared_bytes) + self._static_bytes:
+            limits.append(profile.shared_memory_per_multiprocessor // shared)
+        if self._usage is not None:
+            limits.append(modules.resident_threads(self._usage.registers) // threads)
+        most = min(limits) * profile.multiprocessors
+        if not most or expect(prod(grid) <= most):
+            return grid
+        if grid[1:] != (1, 1):
+            sizes = " * ".join(map(str, grid))
+            raise ValueError(f"The specified grid size ({sizes}) exceeds the limit ({most}).")
+        message = (
+            f"The grid size will be reduced from {grid[0]} to {most}, "
+            "as the specified grid size exceeds the limit."
+        )
+        warnings.warn(message, stacklevel=program_stack_level())
+        return most, 1, 1
+
+    def _check_configuration(self, grid: Shape, block: Shape, shared_bytes: Size) -> None:
+        for name, sizes, limits in (("grid", grid, MAX_GRID), ("block", block, _MAX_BLOCK)):
+            if not all(expect(size <= limit) for size, limit in zip(sizes, limits, strict=True)):
+                raise driver_error(INVALID_VALUE, f"the {name} {sizes} exceeds {limits}")
+        threads = prod(block)
+        for status, most in ((INVALID_VALUE, self._bound), (OUT_OF_RESOURCES, self._most_threads)):
+            if not expect(threads <= most):
+                reason = f"the block has {threads} threads, and this kernel's limit is {most}"
+                raise driver_error(status, reason)
+        if not expect(shared_bytes <= (limit := self._dynamic_limit)):
+            reason = f"shared_mem is {shared_bytes}, and max_dynamic_shared_size_bytes is {limit}"
+            raise driver_error(INVALID_VALUE, reason)
+
+    @cached_property
+    def _usage(self) -> modules.Usage | None:
+        return self._loaded and self._loaded.usage()
+
+    @cached_property
+    def _bound(self) -> int:
+        return min((self._loaded and self._loaded.kernel.max_threads) or MAX_THREADS, MAX_THREADS)
+
+    @cached_property
+    def _most_threads(self) -> int:
+        return min(
+            self._bound, modules.resident_threads(self._usage.registers if self._usage else 1)
+        )
+
+    def _attribute(self, name: str) -> int:
+        major, minor = current().gpu.compute_capability
+        known = {
+            "binary_version": 10 * major + minor,
+            "ptx_version": 10 * major + minor,
+            "max_dynamic_shared_size_bytes": self._dynamic_limit,
+            "preferred_shared_memory_carveout": self._carveout,
+        }
+        if self._loaded is not None:
+            variables = self._loaded.module.code.variables.values()
+            known["const_size_bytes"] = sum(
+                each.size for each in variables if each.space == "const"
+            )
+            known["shared_size_bytes"] = self._static_bytes
+            known["cache_mode_ca"] = 0
+        if self._usage is not None:
+            known["num_regs"], known["local_size_bytes"] = self._usage
+            known["max_threads_per_block"] = self._most_threads
+        if name in known:
+            return known[name]
+        stand_in = self._bound if name == "max_threads_per_block" else 0
+        message = f"a kernel's {name} comes from the compiler, so the program got {stand_in}"
+        current().runtime.note_placeholder(message)
+        return stand_in
+
+    def _set_dynamic_limit(self, nbytes: int) -> None:
+        limit = current().gpu.profile.shared_memory_per_block_optin - self._static_bytes
+        if not 0 <= as_size(nbytes) <= limit:
+            reason = f"this GPU gives it at most {limit} bytes of shared memory, not {nbytes}"
+            raise driver_error(INVALID_VALUE, reason)
+        self._dynamic_limit = int(nbytes)
+
+    def _set_carveout(self, percent: int) -> None:
+        if not -1 <= as_size(percent) <= 100:
+            raise driver_error(INVALID_VALUE, f"the carveout is a percentage, not {percent}")
+        self._carveout = int(percent)
