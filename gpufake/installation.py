@@ -1,4 +1,4 @@
-"""Puts a machine behind CuPy and PyTorch for the rest of the process."""
+"""Puts a machine behind CuPy, PyTorch and numba.cuda for the rest of the process."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 from gpufake.cupy._imports import install_import_hook
 from gpufake.machine import driver
 from gpufake.machine.profiles import GpuProfile
+from gpufake.numba import _import_hook as numba_hook
 from gpufake.session import Machine
 from gpufake.torch import _import_hook
 
@@ -25,4 +26,5 @@ def install(
     machine.__enter__()
     driver.stand_in()
     _import_hook.install_import_hook()
+    numba_hook.install_import_hook()
     return machine

@@ -56,7 +56,9 @@ _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 # Libraries that only pass the user's call on. Any other library counts as part of the program.
-_RELAYS = frozenset({"numpy", "cupy", "cupyx", "torch", "triton", "gpufake_kernels"})
+_RELAYS = frozenset(
+    {"numpy", "cupy", "cupyx", "numba", "numba_cuda", "torch", "triton", "gpufake_kernels"}
+)
 #: The names that Python and PyTorch give to code of their own that is in no file.
 _UNSAVED = ("<frozen ", "<eval_with_key>")
 _MAX_CODE_OBJECTS = 20_000

@@ -37,6 +37,7 @@ from gpufake.report.failures import Failure, is_out_of_memory
 from gpufake.report.model import Report
 from gpufake.session import Machine, start_default
 from gpufake.sites import SITES, Site, call_site
+from gpufake.numba import _import_hook as numba_hook
 from gpufake.torch import _import_hook, _steps
 
 _WORK = (Launch, Allocate, Exhaust)
@@ -63,6 +64,7 @@ def inherit() -> None:
             launch, line.rank, size = map(int, place.split(","))
             line.launch = launch, line.rank, size
     _import_hook.install_import_hook()
+    numba_hook.install_import_hook()
     survey_if_asked(machine._log)
 
 

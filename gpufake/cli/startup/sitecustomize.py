@@ -1,13 +1,13 @@
 """Loaded by every Python that a program under `gpufake run` starts.
 
-Most never import CuPy or PyTorch, and some are other installations, so this imports nothing
+Most never import a GPU library, and some are other installations, so this imports nothing
 until then.
 """
 
 import os
 import sys
 
-_LIBRARIES = ("cupy", "cupyx", "cupy_backends", "torch")
+_LIBRARIES = ("cupy", "cupyx", "cupy_backends", "torch", "numba.cuda", "cuda.bindings")
 
 
 class _FirstImport:
@@ -25,7 +25,7 @@ class _FirstImport:
         from gpufake.cli.child import inherit
 
         inherit()
-        specs = (finder.find_spec(name, None) for finder in sys.meta_path)
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path)
         return next(filter(None, specs), None)
 
 

@@ -14,7 +14,7 @@ from gpufake.machine.runtime import current
 from gpufake.sites import program_stack_level
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
-_HAS_OWN_IMPORTER = NATIVE_CONSUMERS | {"tensorflow", "torch"}
+_HAS_OWN_IMPORTER = NATIVE_CONSUMERS | {"numba", "tensorflow", "torch"}
 _NO_STREAM = -1
 
 

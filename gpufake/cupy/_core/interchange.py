@@ -28,8 +28,6 @@ NATIVE_CONSUMERS = frozenset(
         "cuml",
         "jax",
         "mpi4py",
-        "numba",
-        "numba_cuda",
         "pycuda",
         "rmm",
         "triton",

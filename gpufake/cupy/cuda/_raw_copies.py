@@ -19,7 +19,7 @@ from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
 from gpufake.machine.values import HostArray
-from gpufake.meta.dtypes import UINT8
+from gpufake.meta.dtypes import UINT8, DType
 from gpufake.meta.storage import Storage
 from gpufake.symbolic.sizes import Size, Symbolic, guard_or_false
 
@@ -43,22 +43,32 @@ def invalid_value(cause: str) -> CUDARuntimeError:
     return error
 
 
-def copy(target: Place | int, source: Place | int, size: Size, stream: Stream | None) -> None:
-    """An int is a host address. With no stream it is cudaMemcpy, else cudaMemcpyAsync."""
+def copy(
+    target: Place | int,
+    source: Place | int,
+    size: Size,
+    stream: Stream | None,
+    dtype: DType = UINT8,
+) -> None:
+    """An int is a host address. With no stream it is cudaMemcpy, else cudaMemcpyAsync.
+
+    `size` counts bytes, which are known to hold whole elements of `dtype`.
+    """
     if guard_or_false(as_byte_count(size) == 0):
         return
     context = current()
     queue = stream or context.gpu.default_stream
     if isinstance(source, tuple) and isinstance(target, tuple):
-        copies.memcpy(_on_device(source, size), _on_device(target, size), queue)
+        copies.memcpy(_on_device(source, size, dtype), _on_device(target, size, dtype), queue)
     elif isinstance(source, tuple):
         assert isinstance(target, int)
-        staged, host = _on_device(source, size), _on_host(target, size)
+        staged, host = _on_device(source, size, dtype), _on_host(target, size).view(dtype.numpy)
         waits = stream is None or target not in PINNED
         transfers.download(staged, "a copy to the host" if waits else None, queue, host)
         transfers.deliver(staged, host, None if waits else queue)
     elif isinstance(target, tuple):
-        transfers.upload(_on_device(target, size), _on_host(source, size), queue)
+        host = _on_host(source, size).view(dtype.numpy)
+        transfers.upload(_on_device(target, size, dtype), host, queue)
         note_copy(context, queue, source, int(size))
         if stream is None:
             context.runtime.synchronize(queue, "a synchronous copy to the device")
@@ -75,7 +85,7 @@ def fill(target: Place, value: int, size: Size, stream: Stream | None) -> None:
         copies.memset(_on_device(target, size), operator.index(value), queue)
 
 
-def _on_device(place: Place, size: Size) -> ndarray:
+def _on_device(place: Place, size: Size, dtype: DType = UINT8) -> ndarray:
     storage, offset = place
     block = storage.block if isinstance(storage, PooledStorage) else None
     capacity = storage.nbytes if block is None else block.size
@@ -85,7 +95,7 @@ def _on_device(place: Place, size: Size) -> ndarray:
             raise invalid_value(f"{cause}.")
         # CUDA sees only the pool's whole segment, so it lets this reach the neighbouring blocks.
         current().runtime.note("out-of-bounds", "error", cause)
-    return ndarray._over(infer("cupy.empty", UINT8, "C", size), storage, offset)
+    return ndarray._over(infer("cupy.empty", dtype, "C", size // dtype.itemsize), storage, offset)
 
 
 def _on_host(address: int, size: Size) -> HostArray:

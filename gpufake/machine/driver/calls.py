@@ -111,7 +111,7 @@ def _answer(pointer: Any, is_late: int) -> int:
     library = monitor or _library_among(files) or calling_library()
     subject = next((plain for start, plain in _PLAINLY.items() if name.startswith(start)), name)
     subject += f", called by {library}" if library else ""
-    if monitor or (_IS_QUESTION.search(name) and _is_importing(frame)):
+    if monitor or (_IS_QUESTION.search(name) and is_importing(frame)):
         _turn_away(name, subject, library)
     elif _thread.refusal is None:
         reason = NOT_KNOWN if is_nvml else _NOT_RUN
@@ -163,7 +163,7 @@ def _monitor(frame: FrameType | None) -> str | None:
     return None
 
 
-def _is_importing(frame: FrameType | None) -> bool:
+def is_importing(frame: FrameType | None) -> bool:
     """Whether the innermost module that is running is being imported, and is not the program."""
     while frame is not None:
         if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
