@@ -81,7 +81,7 @@ def _needing(library: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _attach_kernels() -> None:
-    compile_cuda = dispatcher.compile_cuda
+    compile_cuda, launch = dispatcher.compile_cuda, dispatcher._Kernel.launch
 
     def compile_with_lines(*args: Any, **options: Any) -> Any:
         """Findings name the line of Python. It changes no instruction."""
@@ -90,12 +90,16 @@ def _attach_kernels() -> None:
         options["lineinfo"] = options.get("lineinfo") or not options.get("debug")
         return compile_cuda(*args, **options)
 
-    dispatcher.compile_cuda = compile_with_lines
+    @functools.wraps(launch)
+    def launch_with_names(self: Any, *args: Any, **options: Any) -> Any:
+        with _kernels.naming_arguments(self):
+            return launch(self, *args, **options)
+
+    dispatcher.compile_cuda, dispatcher._Kernel.launch = compile_with_lines, launch_with_names
     nvvm.NVVM.__new__ = _needing("nvvm", nvvm.NVVM.__new__)
     nvvm.is_available = _needing("nvvm", nvvm.is_available)
     nvrtc.get_supported_ccs = _needing("nvrtc", nvrtc.get_supported_ccs)
     codegen.CUDACodeLibrary.get_cufunc = _kernels.function_of
     driver.Context.create_module_image = _kernels.load_image
-    driver.Function = _kernels.Function
     for module in (dispatcher, nrt):
         module.launch, module.LaunchConfig = _kernels.launch, _kernels.LaunchConfig

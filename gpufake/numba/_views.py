@@ -18,8 +18,6 @@ from gpufake.numba import _memory, _pytorch
 from gpufake.numba._streams import stream_at
 from gpufake.rules.cupy.layout import new_meta
 
-_NO_STREAM = -1
-
 
 class Pointer(int):
     """numba flattens an array into numbers. This one keeps the layout, for the check of bounds."""
@@ -42,6 +40,7 @@ class Reservation:
 class View:
     """In the place of `StridedMemoryView`, for memory on a device."""
 
+    NO_STREAM = -1
     from_any_interface = staticmethod(StridedMemoryView.from_any_interface)
     from_array_interface = staticmethod(StridedMemoryView.from_array_interface)
 
@@ -112,7 +111,7 @@ def _layout(shape: Any, strides: Any, dtype: np.dtype[Any]) -> TensorMeta:
 
 def _order(producer: int | None, consumer: Any) -> None:
     """The kernel's stream waits for the one that the array's library is using."""
-    if producer is None or int(consumer) == _NO_STREAM:
+    if producer is None or int(consumer) == View.NO_STREAM:
         return
     earlier, later, runtime = stream_at(producer), stream_at(consumer), current().runtime
     if earlier is not later:
