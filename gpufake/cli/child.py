@@ -33,11 +33,11 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine import driver, torchrun
 from gpufake.machine.events import Allocate, Event, Exhaust, Launch
 from gpufake.machine.settings import MAX_GPUS, Settings
+from gpufake.numba import _import_hook as numba_hook
 from gpufake.report.failures import Failure, is_out_of_memory
 from gpufake.report.model import Report
 from gpufake.session import Machine, start_default
 from gpufake.sites import SITES, Site, call_site
-from gpufake.numba import _import_hook as numba_hook
 from gpufake.torch import _import_hook, _steps
 
 _WORK = (Launch, Allocate, Exhaust)

@@ -17,9 +17,9 @@ from cuda.core._utils.cuda_utils import CUDAError
 from numba.cuda import types
 from numba.cuda.cudadrv import devices, driver
 
-from gpufake.cupy._core import interchange
 from gpufake.cupy.cuda._errors import CUDADriverError
 from gpufake.errors import UnsupportedError
+from gpufake.machine import addresses
 from gpufake.machine.gpu import FIRST_ADDRESS
 from gpufake.machine.kernels import arguments, limits, modules
 from gpufake.machine.kernels.launcher import launch_kernel
@@ -54,7 +54,7 @@ class Image:
         if name not in self.module.code.variables:
             raise CUDADriverError(_NOT_FOUND)
         storage = self.module.variable(name)
-        return binding.CUdeviceptr(interchange.expose(storage)), int(storage.nbytes)
+        return binding.CUdeviceptr(addresses.expose(storage)), int(storage.nbytes)
 
 
 class Kernel:
@@ -63,7 +63,9 @@ class Kernel:
     def __init__(self, image: Image, function: modules.Function) -> None:
         self.image, self.function = image, function
         self.handle = self.attributes = self
-        self.usage = _linking.linked_usage(image.module.log, function.kernel.name) or function.usage()
+        self.usage = (
+            _linking.linked_usage(image.module.log, function.kernel.name) or function.usage()
+        )
         self.num_regs, self.local_size_bytes = self.usage or (0, function.kernel.local_bytes)
         self.shared_size_bytes = function.kernel.shared_bytes
         variables = image.module.code.variables.values()

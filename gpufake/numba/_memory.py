@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from gpufake.cupy._core import interchange
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy.cuda import _raw_copies, _stream_ordered
 from gpufake.cupy.cuda import runtime as cudart
 from gpufake.cupy.cuda._errors import ALREADY_REGISTERED, CUDARuntimeError
 from gpufake.cupy.cuda._raw_copies import Place, invalid_value
 from gpufake.errors import UnsupportedError
-from gpufake.machine import host_memory, reads
+from gpufake.machine import addresses, host_memory, reads
 from gpufake.machine.gpu import FIRST_ADDRESS
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
@@ -72,7 +71,9 @@ def allocating_for(array: Any) -> Iterator[None]:
 
 def layout_of(shape: Any, strides: Any, dtype: np.dtype[Any]) -> TensorMeta:
     known = BY_NAME.get(dtype.name) if dtype.isnative else None
-    return tensor_meta(tuple(map(int, shape)), tuple(map(int, strides)), known or record_type(dtype))
+    return tensor_meta(
+        tuple(map(int, shape)), tuple(map(int, strides)), known or record_type(dtype)
+    )
 
 
 def place_at(address: int) -> Place:
@@ -89,8 +90,8 @@ def find(address: int) -> Place | None:
     if (storage := allocations().by_address.get(address)) is not None:
         return storage, 0
     if (storage := _pytorch.storage_holding(address)) is not None:
-        return storage, address - interchange.expose(storage)
-    return interchange.locate(address)
+        return storage, address - addresses.expose(storage)
+    return addresses.locate(address)
 
 
 def allocate(nbytes: int, *, managed: bool = False) -> int:
@@ -102,13 +103,13 @@ def allocate(nbytes: int, *, managed: bool = False) -> int:
     allocations().by_address[storage.address] = storage
     if managed:
         _share(storage, np.frombuffer(host_memory.map_zeros(nbytes, "managed memory"), np.uint8))
-    return interchange.expose(storage)
+    return addresses.expose(storage)
 
 
 def allocate_in_order(meta: TensorMeta, stream: Stream) -> Storage:
     """From the driver's pool, as for the copy of a host array that is passed to a kernel."""
     storage = _stream_ordered._pool().blocks.allocate(meta.nbytes, stream, call_site(), meta)
-    interchange.expose(storage)
+    addresses.expose(storage)
     return storage
 
 
@@ -142,7 +143,7 @@ def map_to_device(address: int) -> int:
     storage.address = storage.segment = gpu.next_address(block.nbytes)
     memory = (ctypes.c_ubyte * block.nbytes).from_address(block.address)
     _share(storage, np.frombuffer(memory if block.memory is None else block.memory, np.uint8))  # type: ignore[call-overload]
-    return interchange.expose(storage) + address - block.address
+    return addresses.expose(storage) + address - block.address
 
 
 def _unmap(address: int) -> None:

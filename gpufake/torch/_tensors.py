@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine.addresses import locate
 from gpufake.machine.graphs import unowned_memory
 from gpufake.machine.host_bytes import view_at
 from gpufake.machine.runtime import current
@@ -72,7 +73,10 @@ def as_fake(tensor: torch.Tensor) -> DeviceTensor:
     fake._meta = meta
     offset: int = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
     fake._offset = offset
-    fake._storage = live.get(tensor.data_ptr() - offset) or _storage_of(tensor, meta)
+    if (storage := live.get(tensor.data_ptr() - offset)) is None:
+        storage, start = _place_of(tensor, meta)
+        fake._offset += start
+    fake._storage = storage
     return fake
 
 
@@ -81,15 +85,17 @@ def allocation_of(tensor: torch.Tensor) -> Storage | None:
     return live.get(shim.gpufake_storage_address(tensor._cdata))
 
 
-def _storage_of(tensor: torch.Tensor, meta: TensorMeta) -> Storage:
-    """For a tensor whose data pointer is null, or is not one of ours."""
+def _place_of(tensor: torch.Tensor, meta: TensorMeta) -> tuple[Storage, int]:
+    """For a tensor whose data pointer is null, or is another library's: where its storage lies."""
     address = shim.gpufake_storage_address(tensor._cdata)
     if address in live:
-        return live[address]
+        return live[address], 0
     if address:
         nbytes = shim.gpufake_storage_nbytes(tensor._cdata)
         if (unowned := unowned_memory(current().runtime).get((address, nbytes))) is not None:
-            return unowned
+            return unowned, 0
+        if (place := locate(address)) is not None:
+            return place
         raise UnsupportedError("a cuda tensor over memory that PyTorch did not allocate")
     if not meta.is_empty:
         if _is_wrapper(tensor):
@@ -98,7 +104,7 @@ def _storage_of(tensor: torch.Tensor, meta: TensorMeta) -> Storage:
             "The tensor has a non-zero number of elements, but its data is not allocated yet. "
             "Its storage may have been resized to zero."
         )
-    return current().runtime.gpus[tensor.get_device()].empty_storage()
+    return current().runtime.gpus[tensor.get_device()].empty_storage(), 0
 
 
 def _is_wrapper(tensor: torch.Tensor) -> bool:

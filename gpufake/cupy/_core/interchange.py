@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import weakref
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from gpufake.cupy._core import queues
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.errors import UnsupportedError
-from gpufake.machine.gpu import Gpu
+from gpufake.machine.addresses import expose as expose
+from gpufake.machine.addresses import exposed_storages as exposed_storages
+from gpufake.machine.addresses import locate as locate
 from gpufake.machine.runtime import current
 from gpufake.meta.layout import tensor_meta
-from gpufake.meta.storage import Storage
 from gpufake.rules.cupy.layout import new_meta
 
 _SYNC_VARIABLE = "CUPY_CUDA_ARRAY_INTERFACE_SYNC"
@@ -34,33 +34,6 @@ NATIVE_CONSUMERS = frozenset(
         "warp",
     }
 )
-
-
-class _Exposed(weakref.WeakValueDictionary[int, Storage]):
-    """A machine's storages whose address the program has seen, so that it can be traced back."""
-
-
-def expose(storage: Storage) -> int:
-    """The address of a storage, for handing to the program."""
-    if storage.address and isinstance(storage.device, Gpu):
-        storage.device.runtime.extension(_Exposed)[storage.address] = storage
-        storage.device.runtime.note_exposure()
-    return storage.address
-
-
-def exposed_storages() -> list[Storage]:
-    return list(current().runtime.extension(_Exposed).values())
-
-
-def locate(address: int) -> tuple[Storage, int] | None:
-    """The live storage that holds an exposed address, or ends at it, and the offset in it."""
-    exposed = current().runtime.extension(_Exposed)
-    if (storage := exposed.get(address)) is not None:
-        return storage, 0
-    for start, storage in list(exposed.items()):
-        if start <= address <= start + storage.nbytes:
-            return storage, address - start
-    return None
 
 
 def array_interface(array: ndarray) -> dict[str, Any]:

@@ -108,9 +108,7 @@ def apply() -> None:
     _refuse_other_bindings()
     runtime = _Runtime()
     assign(torch._C, _cudart=runtime)
-    assign(torch.cuda, _cudart=runtime, _compile_kernel=refusal("torch.cuda._compile_kernel"))
-    for loader in ("_get_cuda_library", "_get_nvrtc_library"):
-        setattr(torch.cuda._utils, loader, refusal("compiling or launching a kernel by hand"))
+    assign(torch.cuda, _cudart=runtime)
     assign(torch.cuda.nvtx, _nvtx=_Ranges())
     _answer_without_nvml()
     assign(

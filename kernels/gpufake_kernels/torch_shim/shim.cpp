@@ -366,6 +366,12 @@ struct GpufakeHooks final : CUDAHooksInterface {
   DeviceIndex getCurrentDevice() const override { return ::current_device; }
   void deviceSynchronize(DeviceIndex index) const override { Guard().synchronizeDevice(index); }
 
+  // For a CUDA array interface. The layout of addresses is that of gpufake/machine/gpu.py.
+  Device getDeviceFromPtr(void* pointer) const override {
+    TORCH_CHECK(::as_int(pointer) >> 60 == 1, "The specified pointer resides on host memory");
+    return {kCUDA, DeviceIndex(::as_int(pointer) >> 54 & 63)};
+  }
+
   Allocator* getCUDADeviceAllocator() const override { return &device_memory; }
   Allocator* getPinnedMemoryAllocator() const override { return &pinned_memory; }
   bool isPinnedPtr(const void* pointer) const override {
