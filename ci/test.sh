@@ -28,7 +28,7 @@ if (($# == 0)); then
     enter_cuda_environment >"$scratch/install.log" 2>&1 &
     install=$!
 fi
-enter_environment test '.[dev,cupy,distributed,test-torch]'
+enter_environment test '.[dev,cupy,numba,distributed,test-torch]'
 
 # So does each of these, so the lint runs beside the other two.
 ci/lint.sh >"$scratch/lint.log" 2>&1 &

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import warnings
 from typing import Any
 
 from cuda.core import Linker
@@ -24,7 +25,9 @@ _DEBUG_FLAG = re.compile(r'i32 2(?=, !"Debug Info Version")')
 @functools.lru_cache(maxsize=128)
 def _compile_source(source: str | bytes, name: str, cc: tuple[Any, ...], lto: bool) -> Any:
     """Each kernel that uses a half-precision type links the same large source."""
-    return nvrtc.compile(source, name, cc, ltoir=lto, lineinfo=True)[0]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The CUDA driver version is older")  # Ours is nominal.
+        return nvrtc.compile(source, name, cc, ltoir=lto, lineinfo=True)[0]
 
 
 class _Linker(driver._Linker):  # type: ignore[misc]

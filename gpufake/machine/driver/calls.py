@@ -141,6 +141,8 @@ def _library_among(files: list[str]) -> str | None:
     if not named:
         return None
     package, file = installed_package(named[-1]), os.path.basename(named[-1])
+    if package == "cuda":  # A namespace, whose files' names mean nothing to a program.
+        return ".".join(named[-1].rpartition("-packages" + os.sep)[2].split(os.sep)[:2])
     return file if package in (None, file) else f"{package}'s {file}"
 
 

@@ -1,4 +1,4 @@
-"""`torch.cuda._compile_kernel`. PyTorch's Python runs as it is, over a compiler and a driver here."""
+"""`torch.cuda._compile_kernel`. PyTorch's Python runs over the compiler and driver here."""
 
 from __future__ import annotations
 
@@ -176,16 +176,14 @@ def _note_mistakes(function: Function, given: Sequence[Any]) -> None:
 
 def _mistake(parameter: ptx.Parameter, value: Any) -> str | None:
     is_float = parameter.type.startswith("f")
-    wanted = (
-        f"{'a float' if is_float else 'an integer, pointer or struct'} of {parameter.size} bytes"
-    )
+    wanted = f"{parameter.size} bytes of {'a float' if is_float else 'an integer or pointer'}"
     if isinstance(value, torch.Tensor):
         passed, fits = "a tensor, as its address", not is_float and parameter.size == 8
     elif isinstance(value, float):
         passed, fits = "a Python float, as a double", parameter.type == "f64"
     else:
         passed, fits = "a Python int, as a 4-byte int", not is_float and parameter.size <= 4
-    return None if fits else f"is {wanted}, but PyTorch passes {passed}"
+    return None if fits else f"takes {wanted}, but PyTorch passes {passed}"
 
 
 def apply() -> None:
