@@ -33,6 +33,7 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine import driver, torchrun
 from gpufake.machine.events import Allocate, Event, Exhaust, Launch
 from gpufake.machine.settings import MAX_GPUS, Settings
+from gpufake.numba import _import_hook as numba_hook
 from gpufake.report.failures import Failure, is_out_of_memory
 from gpufake.report.model import Report
 from gpufake.session import Machine, start_default
@@ -63,6 +64,7 @@ def inherit() -> None:
             launch, line.rank, size = map(int, place.split(","))
             line.launch = launch, line.rank, size
     _import_hook.install_import_hook()
+    numba_hook.install_import_hook()
     survey_if_asked(machine._log)
 
 

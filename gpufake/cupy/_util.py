@@ -2,7 +2,7 @@
 
 import os
 
-from gpufake.cupy._core.checking import warn_experimental as experimental
+from gpufake.cupy._experimental import warn_experimental as experimental
 from gpufake.cupy._memo import clear_memo, memoize
 from gpufake.errors import PerformanceWarning
 

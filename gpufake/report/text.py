@@ -81,6 +81,8 @@ KIND_TEXTS = {
 }
 #: Each message of these kinds is its own heading.
 _TOLD_IN_FULL = ("limit", "few-steps", "no-steps", "max-memory", "unchecked")
+#: So is one that starts like this, whatever its kind.
+_IN_A_KERNEL = "in the kernel "
 FIGURE_CAVEATS = {
     "partial": "The process gave no last report. If it became another program, that is left out.",
     "lost": "The process ended without handing over its figures.",
@@ -269,7 +271,8 @@ def _findings(
             if finding.severity == severity and not is_hidden:
                 by_kind[finding.kind].append(finding)
         for findings in by_kind.values():
-            if not (findings[0].remarks or findings[0].kind in _TOLD_IN_FULL):
+            is_in_kernel = any(each.message.startswith(_IN_A_KERNEL) for each in findings)
+            if not (findings[0].remarks or findings[0].kind in _TOLD_IN_FULL or is_in_kernel):
                 yield _group(findings)
                 continue
             yield from map(_in_full, findings[:_MAX_ROWS])

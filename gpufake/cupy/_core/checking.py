@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from typing import Any
 
 from gpufake.cupy._core.array import ndarray
 from gpufake.machine.values import known_values
-from gpufake.sites import program_stack_level
 
 
 def checked(answer: ndarray, reason: str) -> Any:
@@ -16,12 +13,6 @@ def checked(answer: ndarray, reason: str) -> Any:
     answer._transfer_to_host(reason)
     known = known_values(answer)
     return None if known is None else known.item()
-
-
-def warn_experimental(name: str) -> None:
-    if not vars(sys.modules["gpufake.cupy"]).get("disable_experimental_feature_warning"):
-        message = f"{name} is experimental. The interface can change in the future."
-        warnings.warn(message, FutureWarning, stacklevel=program_stack_level())
 
 
 def require_type(value: Any, kind: type, name: str) -> None:

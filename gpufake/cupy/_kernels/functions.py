@@ -15,14 +15,12 @@ from gpufake.cupy.cuda._errors import (
     ASSERT,
     INVALID_VALUE,
     LAUNCH_FAILED,
-    OUT_OF_RESOURCES,
     CUDARuntimeError,
     driver_error,
 )
-from gpufake.machine.kernels import findings, modules
+from gpufake.machine.kernels import findings, limits, modules
 from gpufake.machine.kernels.arguments import whole
 from gpufake.machine.kernels.launcher import launch_kernel, launch_unseen
-from gpufake.machine.kernels.modules import MAX_THREADS
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
 from gpufake.sites import program_stack_level
@@ -31,9 +29,6 @@ from gpufake.symbolic.sizes import Shape, Size, as_size, ceil_div, expect, sym_m
 if TYPE_CHECKING:
     from gpufake.cupy._kernels.modules import Module
 
-_MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
-_DEFAULT_SHARED_BYTES = 48 << 10
 _MOST_RESIDENT_BLOCKS = 32
 _WARP = 32
 
@@ -59,7 +54,7 @@ class Function:
         self.module, self._loaded = module, loaded
         self._name = name if loaded is None else loaded.name
         self._static_bytes = 0 if loaded is None else loaded.kernel.shared_bytes
-        self._dynamic_limit = _DEFAULT_SHARED_BYTES - self._static_bytes
+        self._dynamic_limit = limits.DEFAULT_SHARED_BYTES - self._static_bytes
         self._carveout = -1
 
     def __call__(
@@ -112,7 +107,7 @@ class Function:
         stream: Any = None,
         enable_cooperative_groups: bool = False,
     ) -> None:
-        grid = (sym_min(ceil_div(size, block_max_size), MAX_GRID[0]),)
+        grid = (sym_min(ceil_div(size, block_max_size), limits.LARGEST_GRID[0]),)
         block = (sym_min(size, block_max_size),)
         self(grid, block, args, shared_mem, stream, enable_cooperative_groups)
 
@@ -129,12 +124,12 @@ class Function:
     def _resident_grid(self, grid: Shape, block: Shape, shared_bytes: Size) -> Shape:
         """All blocks of a cooperative launch must be on the GPU at once."""
         profile, threads = current().gpu.profile, ceil_div(int(prod(block)), _WARP) * _WARP
-        limits = [_MOST_RESIDENT_BLOCKS, profile.max_threads_per_multiprocessor // threads]
+        counts = [_MOST_RESIDENT_BLOCKS, profile.max_threads_per_multiprocessor // threads]
         if shared := int(shared_bytes) + self._static_bytes:
-            limits.append(profile.shared_memory_per_multiprocessor // shared)
+            counts.append(profile.shared_memory_per_multiprocessor // shared)
         if self._usage is not None:
-            limits.append(modules.resident_threads(self._usage.registers) // threads)
-        most = min(limits) * profile.multiprocessors
+            counts.append(modules.resident_threads(self._usage.registers) // threads)
+        most = min(counts) * profile.multiprocessors
         if not most or expect(prod(grid) <= most):
             return grid
         if grid[1:] != (1, 1):
@@ -148,31 +143,16 @@ class Function:
         return most, 1, 1
 
     def _check_configuration(self, grid: Shape, block: Shape, shared_bytes: Size) -> None:
-        for name, sizes, limits in (("grid", grid, MAX_GRID), ("block", block, _MAX_BLOCK)):
-            if not all(expect(size <= limit) for size, limit in zip(sizes, limits, strict=True)):
-                raise driver_error(INVALID_VALUE, f"the {name} {sizes} exceeds {limits}")
-        threads = prod(block)
-        for status, most in ((INVALID_VALUE, self._bound), (OUT_OF_RESOURCES, self._most_threads)):
-            if not expect(threads <= most):
-                reason = f"the block has {threads} threads, and this kernel's limit is {most}"
-                raise driver_error(status, reason)
-        if not expect(shared_bytes <= (limit := self._dynamic_limit)):
-            reason = f"shared_mem is {shared_bytes}, and max_dynamic_shared_size_bytes is {limit}"
-            raise driver_error(INVALID_VALUE, reason)
+        limit = self._dynamic_limit
+        refusal = limits.refusal(
+            self._loaded, grid, block, shared_bytes, usage=self._usage, most_shared_bytes=limit
+        )
+        if refusal is not None:
+            raise driver_error(*refusal)
 
     @cached_property
     def _usage(self) -> modules.Usage | None:
-        return self._loaded and self._loaded.usage()
-
-    @cached_property
-    def _bound(self) -> int:
-        return min((self._loaded and self._loaded.kernel.max_threads) or MAX_THREADS, MAX_THREADS)
-
-    @cached_property
-    def _most_threads(self) -> int:
-        return min(
-            self._bound, modules.resident_threads(self._usage.registers if self._usage else 1)
-        )
+        return None if self._loaded is None else self._loaded.usage()
 
     def _attribute(self, name: str) -> int:
         major, minor = current().gpu.compute_capability
@@ -189,12 +169,13 @@ class Function:
             )
             known["shared_size_bytes"] = self._static_bytes
             known["cache_mode_ca"] = 0
+        most_threads = limits.most_threads_of(self._loaded, self._usage)
         if self._usage is not None:
             known["num_regs"], known["local_size_bytes"] = self._usage
-            known["max_threads_per_block"] = self._most_threads
+            known["max_threads_per_block"] = most_threads
         if name in known:
             return known[name]
-        stand_in = self._bound if name == "max_threads_per_block" else 0
+        stand_in = most_threads if name == "max_threads_per_block" else 0
         message = f"a kernel's {name} comes from the compiler, so the program got {stand_in}"
         current().runtime.note_placeholder(message)
         return stand_in

@@ -17,9 +17,9 @@ from gpufake.cupy._core.reduction import ReductionKernel
 from gpufake.cupy._core.units import Unit
 from gpufake.cupy._kernels import arguments, modules
 from gpufake.cupy._kernels.declarations import Declarations, Loop, broadcast_shape, layouts_of
-from gpufake.cupy._kernels.functions import MAX_GRID, Function, failure
+from gpufake.cupy._kernels.functions import Function, failure
 from gpufake.machine.dispatcher import allocate
-from gpufake.machine.kernels import findings
+from gpufake.machine.kernels import findings, limits
 from gpufake.machine.kernels.call import NoHintError, hint
 from gpufake.machine.kernels.launcher import launch_kernel
 from gpufake.machine.streams import Stream
@@ -123,7 +123,7 @@ def _elementwise_form(
     )
     _remember(kernel, metas, code)
     count, unit = prod(loop.shape), Unit(code, None, tuple(extras["options"]), has_headers=True)
-    grid = min(ceil_div(count, block_size), MAX_GRID[0])
+    grid = min(ceil_div(count, block_size), limits.LARGEST_GRID[0])
     return _Form(unit, declarations, int(grid), min(count, block_size))
 
 

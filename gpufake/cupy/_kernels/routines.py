@@ -123,7 +123,8 @@ def create_comparison(
 @cache
 def _defined_in_python() -> dict[str, SourceUfunc]:
     cupy = MagicMock()
-    cupy._core.create_ufunc, cupy._core.create_comparison = create_ufunc, create_comparison
+    cupy._core.create_ufunc = cupy._core._kernel.create_ufunc = create_ufunc
+    cupy._core.create_comparison = cupy._core._routines_logic.create_comparison = create_comparison
     cupy._util.bf16_loop = lambda *args, **kwargs: ()  # The transpiler has no bfloat16.
 
     def resolve(name: str) -> Any:

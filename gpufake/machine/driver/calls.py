@@ -111,7 +111,7 @@ def _answer(pointer: Any, is_late: int) -> int:
     library = monitor or _library_among(files) or calling_library()
     subject = next((plain for start, plain in _PLAINLY.items() if name.startswith(start)), name)
     subject += f", called by {library}" if library else ""
-    if monitor or (_IS_QUESTION.search(name) and _is_importing(frame)):
+    if monitor or (_IS_QUESTION.search(name) and is_importing(frame)):
         _turn_away(name, subject, library)
     elif _thread.refusal is None:
         reason = NOT_KNOWN if is_nvml else _NOT_RUN
@@ -141,6 +141,8 @@ def _library_among(files: list[str]) -> str | None:
     if not named:
         return None
     package, file = installed_package(named[-1]), os.path.basename(named[-1])
+    if package == "cuda":  # A namespace, whose files' names mean nothing to a program.
+        return ".".join(named[-1].rpartition("-packages" + os.sep)[2].split(os.sep)[:2])
     return file if package in (None, file) else f"{package}'s {file}"
 
 
@@ -163,7 +165,7 @@ def _monitor(frame: FrameType | None) -> str | None:
     return None
 
 
-def _is_importing(frame: FrameType | None) -> bool:
+def is_importing(frame: FrameType | None) -> bool:
     """Whether the innermost module that is running is being imported, and is not the program."""
     while frame is not None:
         if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
