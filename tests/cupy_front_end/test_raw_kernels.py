@@ -4,10 +4,9 @@ from support.oracle import assert_like_cupy
 
 import gpufake
 import gpufake.cupy as cp
-from gpufake.cupy._core.cuda_source import CudaSource
-from gpufake.machine.events import Launch
 from gpufake.machine.values import known_values
-from gpufake.rules.plan import PARTIAL, READ, UNCERTAIN, UPDATE
+
+pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
 
 SCALE = 'extern "C" __global__ void scale(const float* x, float* y, float factor, int n) {}'
 TEMPLATE = "template <typename T, int N> __global__ void fill(const T* x, T* y, T value) {}"
@@ -15,12 +14,6 @@ TEMPLATE = "template <typename T, int N> __global__ void fill(const T* x, T* y, 
 
 def kernel(parameters, preamble=""):
     return cp.RawKernel(f'{preamble}\nextern "C" __global__ void k({parameters}) {{}}', "k")
-
-
-def summary(signature):
-    if signature.parameters is None:
-        return None
-    return [f"{'const ' * p.is_const}{p.dtype}{'*' * p.is_pointer}" for p in signature.parameters]
 
 
 def mistakes(call):
@@ -33,52 +26,29 @@ def mistakes(call):
 @pytest.mark.parametrize(
     ("parameters", "preamble", "expected"),
     [
-        ("", "", []),
         ("void", "", []),
         (
-            "const float* a, float const *b, float* const c",
-            "",
-            ["const float32*"] * 2 + ["float32*"],
+            "const real* a, real b, size_t n",
+            "typedef float real;",
+            ["float32*", "float32", "uint64"],
         ),
-        (
-            "double* __restrict__ a, /* int b, */ long long n // , int m\n",
-            "",
-            ["float64*", "int64"],
-        ),
-        (
-            "const int a[], unsigned, unsigned char c, size_t",
-            "",
-            ["const int32*", "uint32", "uint8", "uint64"],
-        ),
-        ("const thrust::complex<double>* z, float4* v", "", ["const complex128*", "None*"]),
-        ("const float** a, float* const* b", "", ["None*", "const None*"]),
-        ("Box<const float*, 2> a, Box<const int>* b", "", ["None", "None*"]),
-        ("const real* a, real b", "typedef float real;", ["const float32*", "float32"]),
-        ("const ptr a", "typedef float* ptr;", ["None"]),
-        ("IN T* a", "#define IN const\n#define T double", ["const float64*"]),
-        ("T* a", "#if X\ntypedef float T;\n#else\ntypedef double T;\n#endif", ["None*"]),
-        ("const float* a", "void f(const int* p) { const_cast<int*>(p); }", ["float32*"]),
-        ("ARGS(float)", "#define ARGS(T) const T* a, T* b", None),
-        ("ARGS", '#include "mine.cuh"', None),
-        ("float* a\n#ifdef B\n, float* b\n#endif\n", "", None),
+        ("ARGS(double)", "#define ARGS(T) T* __restrict__ a, T b[]", ["float64*"] * 2),
+        ("complex<float>* z, float4* v", "#include <cupy/complex.cuh>", ["complex64*", "None*"]),
+        ("Box<int, 2> a, float** b", "template <class T, int N> struct Box {};", ["None", "None*"]),
     ],
 )
-def test_parameters(parameters, preamble, expected):
-    assert summary(CudaSource(kernel(parameters, preamble).code).by_symbol("k")) == expected
+def test_parameters_are_the_compilers(parameters, preamble, expected):
+    with gpufake.Machine():
+        found = kernel(parameters, preamble).kernel.module._signatures["k"]
+    assert [f"{each.dtype}{'*' * each.is_pointer}" for each in found] == expected
 
 
 @pytest.mark.parametrize(
     ("code", "is_found"),
     [
-        ('extern "C" { __device__ int f() { return 1; }\n __global__ void k(int n) {} }', True),
-        ('extern "C" void __global__ __launch_bounds__(64, 2) k(int n) {}', True),
-        ('extern "C" __global__ void k(int);\n__global__ void k(int n) {}', True),
         ('#define API extern "C" __global__\nAPI void k(int n) {}', True),
         ('#define NAME(T) k\nextern "C" __global__ void NAME(float)(int n) {}', True),
-        ('#include "kernels.cuh"', True),
         ("__global__ void k(int n) {}", False),
-        ('extern "C" { int x; }\n__global__ void k(int n) {}', False),
-        ('#include <cupy/complex.cuh>\nextern "C" __global__ void other(int n) {}', False),
         ('// extern "C" __global__ void k(int n) {}', False),
     ],
 )
@@ -90,69 +60,6 @@ def test_kernels_are_found_by_their_symbols(code, is_found):
         else:
             with pytest.raises(cp.cuda.driver.CUDADriverError, match="CUDA_ERROR_NOT_FOUND"):
                 found((1,), (1,), (1,))
-
-
-class Launches(list):
-    def consume(self, entries):
-        self.extend(entry for entry in entries if type(entry) is Launch)
-
-
-@pytest.mark.parametrize(
-    ("prelude", "body", "may_write"),
-    [
-        ("", "((float*)a)[0] = 1;", True),
-        ("", "*(float * const)(a + 1) = 1;", True),
-        ("", "(float&)a[0] = 1;", True),
-        ("", "((complex<float>*)a)[0] = 1;", True),
-        ("", "((float(*)[2])a)[0][0] = 1;", True),
-        ("", "reinterpret_cast<float*>(size_t(a))[0] = 1;", True),
-        ("", "**(float**)&a = 1;", True),
-        ("", 'asm("st.f32 [%0], 1.0;" :: "l"(a));', True),
-        ("typedef float* ptr;", "ptr(a)[0] = 1;", True),
-        ("using ptr = float*;", "((ptr)a)[0] = 1;", True),
-        ("#define PTR float*", "((PTR)a)[0] = 1;", True),
-        ("#define AS(T, p) ((T)p)", "AS(float*, a)[0] = 1;", True),
-        ('#include "mine.h"', "change(a);", True),
-        ("", "float4 v = ((const float4*)a)[0];", False),
-        ("", "float4 v = *reinterpret_cast<float4 const*>(a);", False),
-        ("", "int n = (int)(a[0] * a[1]) & sizeof(float*); // (float*)a", False),
-    ],
-)
-def test_const_is_trusted_unless_it_can_be_cast_away(prelude, body, may_write):
-    source = CudaSource(f'{prelude}\nextern "C" __global__ void f(const float* a) {{ {body}\n}}')
-    assert source.by_symbol("f").parameters[0].is_const != may_write
-
-
-def test_const_pointers_are_read_and_the_rest_may_be_written():
-    with gpufake.Machine() as machine:
-        machine._runtime.log.consumers.append(launches := Launches())
-        x, y, stream = cp.ones(8, "f"), cp.ones(8, "f"), cp.cuda.Stream()
-        cp.RawKernel(SCALE, "scale")((1,), (4,), (x, y[:4], np.float32(2), 4), stream=stream)
-        machine._runtime.log.flush()
-        plan = machine._log.tables.plans[launches[-1].plan]
-        assert launches[-1].stream == stream._resolve().id
-        assert plan.modes == (READ, UPDATE | UNCERTAIN | PARTIAL)
-        assert plan.detail.writable_pointers == 1
-        assert known_values(x) is not None
-        assert known_values(y[4:]) is None
-
-
-@pytest.mark.parametrize(
-    ("parameters", "passed"),
-    [
-        ("float* a", lambda a: a.data),
-        ("float* a", lambda a: a[2:].data.ptr),
-        ("ARGS(float)", lambda a: a),
-        ("float* const* table", lambda a: cp.array([a.data.ptr], "uint64")),
-        ("Pair p", lambda a: np.array([(a.data.ptr, 1)], "u8,i8")),
-    ],
-)
-def test_memory_becomes_unknown_however_it_is_passed(parameters, passed):
-    with gpufake.Machine():
-        a, bystander = cp.ones(4, "f"), cp.ones(4, "f")
-        kernel(parameters)((1,), (1,), (passed(a),))
-        assert known_values(a) is None
-        assert known_values(bystander) is not None
 
 
 @pytest.mark.parametrize(
@@ -174,7 +81,7 @@ def test_memory_becomes_unknown_however_it_is_passed(parameters, passed):
         ("float* a, float* b", lambda: [None, cp.empty(3, "F")], None),
         ("unsigned* a, char* b, void* c", lambda: [cp.empty(3, "i")] * 3, None),
         ("float* a, int pitch", lambda: [cp.empty((4, 8), "f")[:, :3], 8], None),
-        ("Unknown* a, Unknown x", lambda: [cp.empty(3), 2.0], None),
+        ("double2* a, int2 x", lambda: [cp.empty(4), 2.0], None),
     ],
 )
 def test_silent_corruption_is_reported_only_when_certain(parameters, arguments, expected):
@@ -273,18 +180,26 @@ def test_an_unknown_backend_is_refused_at_first_use():
         lazy.compile()
 
 
-def test_a_compilers_figures_are_placeholders():
+def test_attributes_come_from_the_compiler():
+    code = """__constant__ int table[5];
+    extern "C" __global__ void k(int* x) { __shared__ int s[100]; s[*x] = table[*x]; *x = s[3]; }"""
     with gpufake.Machine() as machine:
-        assert kernel("").num_regs == 0
-    assert [f["kind"] for f in machine.report().to_dict()["findings"]] == ["placeholder"]
+        found = cp.RawKernel(code, "k").attributes
+    assert (found["shared_size_bytes"], found["const_size_bytes"]) == (400, 20)
+    assert found["num_regs"] > 0 and found["max_dynamic_shared_size_bytes"] == (48 << 10) - 400
+    assert not machine.report().findings
 
 
-def test_a_compiled_module_must_exist_and_hides_its_signatures(tmp_path):
-    path = tmp_path / "kernels.ptx"
-    with gpufake.Machine():
+def test_machine_code_must_exist_and_is_not_checked(tmp_path):
+    path = tmp_path / "kernels.cubin"
+    with gpufake.Machine() as machine:
         with pytest.raises(cp.cuda.driver.CUDADriverError, match="FILE_NOT_FOUND"):
             cp.RawModule(path=str(path)).get_function("k")
         path.touch()
+        with pytest.raises(cp.cuda.driver.CUDADriverError, match="INVALID_IMAGE"):
+            cp.RawModule(path=str(path)).get_function("k")
+        path.write_bytes(b"\x7fELF")
         a = cp.ones(3)
         cp.RawModule(path=str(path)).get_function("k")((1,), (1,), (a,))
         assert known_values(a) is None
+    assert [each.kind for each in machine.report().findings] == ["unchecked"]

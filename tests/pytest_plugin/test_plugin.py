@@ -151,3 +151,27 @@ def test_a_fault_of_gpufakes_own_is_never_a_skip(tmp_path):
     done = run_pytest(tmp_path, "--gpufake", "--continue-on-collection-errors")
     assert "2 failed, 1 passed, 1 error" in done.stdout
     assert "a fault in gpufake, not in the test: sum (bad shape)" in done.stdout
+
+
+def test_fail_on_and_placeholders(tmp_path):
+    (tmp_path / "test_kinds.py").write_text(
+        "import cupy as cp, gpufake\n"
+        "def test_lacking():\n"
+        "    raise gpufake.UnsupportedError('a feature')\n"
+        "def test_waiting():\n"
+        "    cp.ones(2).get()\n"
+        "def test_placeholders():\n"
+        "    x = cp.random.rand(10)\n"
+        "    cp.testing.assert_allclose(x + 99, x * x)\n"
+        "def test_accepted():\n"
+        "    assert cp.random.rand(10).get().size == 10  # gpufake: accept placeholder\n"
+    )
+
+    def results(*options):
+        run_pytest(tmp_path, "--gpufake", "--gpufake-values=placeholder", "--junitxml=x", *options)
+        return [outcome for _, outcome in outcomes(tmp_path / "x")]
+
+    assert results() == ["skipped", "passed", "skipped", "passed"]
+    assert results("--gpufake-fail-on", "unsupported,host-sync") == ["failed"] * 4
+    done = run_pytest(tmp_path, "--gpufake", "--gpufake-fail-on", "rase")
+    assert "--gpufake-fail-on knows no kind 'rase'" in done.stderr

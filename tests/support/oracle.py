@@ -120,7 +120,7 @@ def assert_like_cupy(program, *, readback=(), ignore=()):
 
     with gpufake.Machine(gpus=2) as machine:
         runtime, waits = machine._runtime, _SyncCounter()
-        runtime.models_workspaces = False
+        runtime.models_workspaces = runtime.compiles_kernels = False
         runtime.log.consumers.append(waits)
         ours = runtime.default_pools[0]
         actual, error = _observe(program, fake, lambda: (ours.used_bytes(), ours.total_bytes))

@@ -205,7 +205,7 @@ def _doubt(first: _Access, second: _Access) -> str:
             "back the same values; on the others it matters only if theirs differ."
         )
     if not any(side.mode & WRITES and not side.mode & PERHAPS for side in (first, second)):
-        return "This is a race only if a kernel writes through a pointer that is not const."
+        return "This is a race only if a kernel writes through that pointer."
     if not (first.surely_meets(second) and second.surely_meets(first)):
         return "This is a race only if the indices select elements that both use."
     return ""

@@ -19,6 +19,7 @@ from gpufake.report.files import write_atomically
 _OPTIONS = ("-arch=compute_90", "-default-device", "--fdevice-syntax-only", "--pch")
 #: An array's rank, contiguity and index width, which have no bearing on its elements' operators.
 _LAYOUT = re.compile(r", \d+, [01], [01]>|(?<=CIndexer<)\d+, [01]>")
+_CUPYS_OWN = re.compile(r"__global__\s+void\s+_?cupyx?_")
 
 
 def cache_directory() -> Path:
@@ -64,13 +65,14 @@ class SourceChecker:
         return ""
 
 
-def check_kernels(checker: SourceChecker) -> None:
+def check_kernels(checker: SourceChecker, *, skips_cupys: bool = False) -> None:
     """From now on, each kernel is checked before the null device takes it."""
     compiler: Any = importlib.import_module("cupy.cuda.compiler")
     load = compiler._compile_module_with_cache
 
     def check_and_load(source: str, options: Sequence[str] = (), **settings: Any) -> Any:
-        checker.check(source, options, settings.get("name_expressions"))
+        if not (skips_cupys and _CUPYS_OWN.search(source)):
+            checker.check(source, options, settings.get("name_expressions"))
         return load(source, options, **settings)
 
     compiler._compile_module_with_cache = check_and_load

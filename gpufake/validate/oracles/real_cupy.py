@@ -50,18 +50,23 @@ class HostBackend:
         return result
 
 
+def check_sources(*, skips_cupys: bool) -> None:
+    directory = source_checks.cache_directory()
+    try:
+        checker = source_checks.SourceChecker(directory)
+    except OSError as error:
+        raise OracleUnavailableError(
+            f"cannot keep NVRTC's answers in {directory}: {error.strerror}; set XDG_CACHE_HOME"
+        ) from None
+    source_checks.check_kernels(checker, skips_cupys=skips_cupys)
+
+
 class CompilingHostBackend(HostBackend):
     """The same, but a kernel that NVRTC refuses is an error, as it is on a GPU."""
 
     def __init__(self) -> None:
         super().__init__()
-        directory = source_checks.cache_directory()
-        try:
-            source_checks.check_kernels(source_checks.SourceChecker(directory))
-        except OSError as error:
-            raise OracleUnavailableError(
-                f"cannot keep NVRTC's answers in {directory}: {error.strerror}; set XDG_CACHE_HOME"
-            ) from None
+        check_sources(skips_cupys=False)
         self.provenance = Provenance("cupy-nvrtc", f"{self.provenance.library}, with NVRTC")
 
 

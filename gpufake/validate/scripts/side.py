@@ -51,9 +51,10 @@ def _start_real(oracle: str, connection: Connection) -> tuple[Recorder, Setup]:
 
 
 def _start_null_device(connection: Connection) -> tuple[Recorder, Provenance]:
-    from gpufake.validate.oracles.real_cupy import HostBackend
+    from gpufake.validate.oracles.real_cupy import HostBackend, check_sources
 
     backend = HostBackend()
+    check_sources(skips_cupys=True)  # gpufake compiles the program's kernels, so both sides must.
     recorder = CupyRecorder(sys.modules["cupy"], connection)
 
     def read(nbytes: int) -> bytes:
