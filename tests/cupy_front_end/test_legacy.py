@@ -89,13 +89,13 @@ def test_like_cupy(program):
 
 
 def test_a_kernel_reaches_an_array_through_its_struct():
-    source = 'extern "C" __global__ void k(CArray<double, 1, true, true> a) { a[0] = 2; }'
-    with gpufake.Machine() as machine:
-        array = cp.ones(2)
-        cp.RawKernel(source, "k")((1,), (1,), (array.cstruct,))
-        array.get()
-    kinds = {finding["kind"] for finding in machine.report().to_dict()["findings"]}
-    assert "placeholder" in kinds
+    pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
+    source = """#include <cupy/carray.cuh>
+    extern "C" __global__ void k(CArray<double, 1> a) { a[a.size() - 1] = 2; }"""
+    with gpufake.Machine():
+        array = cp.ones(4)
+        cp.RawKernel(source, "k")((1,), (1,), (array[::2].cstruct,))
+        assert array.get().tolist() == [1, 1, 2, 1]
     assert "kernel-argument" not in kinds
 
 

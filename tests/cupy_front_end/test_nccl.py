@@ -9,6 +9,7 @@ from support.command_line import run_source
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake.cupy._core.elementwise import UncompiledKernel
 from gpufake.cupy.cuda import nccl
 from gpufake.cupy.cuda.nccl import NCCL_FLOAT, NCCL_SUM, NcclCommunicator
 
@@ -101,7 +102,7 @@ def test_values_move(machine, comms):
 
 def test_one_unknown_buffer_makes_every_result_unknown(machine, comms):
     arrays = spread(np.ones((SIZE, 2), "f"))
-    cp.ElementwiseKernel("", "float32 y", "y = mystery()", "mystery")(arrays[0])
+    UncompiledKernel("", "float32 y", "y = mystery()", "mystery")(arrays[0])
     sum_all(comms, arrays)
     arrays[1].get()
     assert "placeholder" in [each.kind for each in machine.report().findings]

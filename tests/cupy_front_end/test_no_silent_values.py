@@ -15,6 +15,7 @@ from support.scipy_oracle import OURS
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake.cupy._core.elementwise import UncompiledKernel
 from gpufake.cupy._wheel import loader
 from gpufake.machine.storage_bytes import forget_storage
 from gpufake.machine.values import known_values
@@ -29,7 +30,7 @@ MASK = np.array([[1, 0, 1], [1, 0, 0], [0, 0, 1]], "f")
 
 
 def through_a_kernel(values):
-    return cp.ElementwiseKernel("T a", "T b", "b = a", "copy_it")(cp.asarray(values))
+    return UncompiledKernel("T a", "T b", "b = a", "copy_it")(cp.asarray(values))
 
 
 def kinds(machine):

@@ -213,8 +213,6 @@ def test_reduction_kernel(inputs, outputs, call):
 def test_values_need_a_host_form():
     with gpufake.Machine():
         array = cp.asarray([[1.0, 2.0], [3.0, 4.0]])
-        kernel = cp.ReductionKernel("T x", "T y", "x", "a + b", "y = a", "0")
-        assert known_values(kernel(array)) is None
         assert known_values(create_reduction_func("f", ["d->d"])(array)) is None
         last = create_reduction_func("last", ["d->d"], on_host=lambda _, rows: rows[..., -1])
         assert last(array, axis=0).get().tolist() == [3, 4]

@@ -14,6 +14,7 @@ from gpufake.cupy._core.reduction import create_reduction_func
 from gpufake.cupy._core.ufunc import create_ufunc
 from gpufake.errors import ComputationError
 from gpufake.machine import host_budget
+from gpufake.machine.runtime import current
 
 SOURCE = 'extern "C" __global__ void mine(const float* x, float* y) {}'
 
@@ -113,7 +114,7 @@ def test_one_of_several_writes_to_an_element_wins():
 
 def _raw(kernel, x):
     y = cp.zeros_like(x)
-    kernel((1,), (1,), (x, y))
+    kernel((1,), (1,), (x.copy(), y))
     return y
 
 
@@ -138,7 +139,8 @@ READS = {
 
 @pytest.mark.parametrize("read", READS)
 @pytest.mark.parametrize("kernel", USER_KERNELS)
-def test_reading_what_cuda_source_wrote_names_the_kernel(kernel, read):
+def test_reading_what_an_uncompiled_kernel_wrote_names_it(kernel, read):
+    current().runtime.compiles_kernels = False
     x = cp.ones(4, "f")
     y = USER_KERNELS[kernel](x)
     with pytest.raises(gpufake.UnsupportedError, match="the kernel mine wrote"):
@@ -147,6 +149,7 @@ def test_reading_what_cuda_source_wrote_names_the_kernel(kernel, read):
 
 
 def test_only_the_part_that_a_kernel_wrote_is_unknown_and_until_it_is_overwritten():
+    current().runtime.compiles_kernels = False
     a = cp.arange(6.0)
     USER_KERNELS["elementwise"](cp.ones(3), a[::2])
     assert a[1::2].tolist() == [1, 3, 5]

@@ -5,10 +5,11 @@ import pytest
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake.cupy._core.elementwise import UncompiledKernel
 from gpufake.machine.storage_bytes import held_bytes
 from gpufake.machine.values import PLACEHOLDER_LIMITS, known_values
 
-FILL = cp.ElementwiseKernel("", "T y", "y = 1", "opaque")
+FILL = UncompiledKernel("", "T y", "y = 1", "opaque")
 
 
 @pytest.fixture(autouse=True)

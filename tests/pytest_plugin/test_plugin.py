@@ -162,9 +162,9 @@ def test_fail_on_and_placeholders(tmp_path):
         "    cp.ones(2).get()\n"
         "def test_placeholders():\n"
         "    x = cp.random.rand(10)\n"
-        "    cp.testing.assert_allclose(x + 99, x * x)\n"
-        "def test_accepted():\n"
-        "    assert cp.random.rand(10).get().size == 10  # gpufake: accept placeholder\n"
+        "    cp.testing.assert_allclose(x + 99, x * x, atol=1)\n"
+        "def test_printing():\n"
+        "    print(cp.random.rand(10))\n"
     )
 
     def results(*options):

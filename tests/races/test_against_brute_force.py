@@ -10,6 +10,7 @@ import pytest
 import gpufake
 import gpufake.cupy as cp
 from gpufake.analysis.races import checker
+from gpufake.cupy._core.elementwise import UncompiledKernel
 from gpufake.machine import log
 
 SHAPES = [(4, 32), (4, 32), (8, 16), (8, 32), (3, 128)]
@@ -181,8 +182,8 @@ class RandomProgram:
         ]
 
 
-READ = cp.ElementwiseKernel("T x", "", "", "read", no_return=True)
-WRITE = cp.ElementwiseKernel("", "T x", "x = 0", "write", no_return=True)
+READ = UncompiledKernel("T x", "", "", "read", no_return=True)
+WRITE = UncompiledKernel("", "T x", "x = 0", "write", no_return=True)
 
 
 def check(seed, compiled):

@@ -8,6 +8,7 @@ from support.pairs import DEFAULT, ONE, TWO, pair, races_of, remedies
 
 import gpufake.cupy as cp
 from gpufake.cupy.cuda import Device, Event, Stream, runtime
+from gpufake.machine.runtime import current
 
 N = 1 << 20
 
@@ -331,45 +332,47 @@ def test_views_of_another_type(fixed):
         a.view("uint8")[4 if fixed else 3 :: 8] * 2  # later
 
 
-def kernel(parameters):
-    return cp.RawKernel(f'extern "C" __global__ void k({parameters}) {{}}', "k")
+def kernel(body):
+    pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
+    return cp.RawKernel(f'extern "C" __global__ void k(double* x, double* y) {{ {body}; }}', "k")
 
 
 @pair()
-def test_a_kernel_writes_through_its_only_pointer_that_is_not_const(fixed):
+def test_a_kernel_is_seen_to_write_with_no_const(fixed):
     one, two = two_streams()
     a = cp.empty(N)  # allocation
-    k = kernel("const double* x, double* y" if fixed else "double* x, const double* y")
-    with one:
-        k((1,), (1,), (a, cp.empty(N)))  # earlier
-    with two:
-        a * 2  # later
-
-
-@pair(severity="warning")
-def test_a_kernel_may_write_through_each_of_several_pointers(fixed):
-    one, two = two_streams()
-    a = cp.empty(N)  # allocation
-    k = kernel("double const* x, double* y" if fixed else "double* const x, double* y")
+    k = kernel("y[0] = 1" if fixed else "x[0] = 1")
     k((1,), (1,), (a, cp.empty(N)), stream=one)  # earlier
     with two:
         a * 2  # later
 
 
+@pair(severity="warning")
+def test_a_kernel_that_is_not_compiled_may_write_through_each_pointer(fixed):
+    current().runtime.compiles_kernels = False
+    one, two = two_streams()
+    a = cp.empty(N)  # allocation
+    kernel("y[0] = 1")((1,), (1,), (a, cp.empty(N)), stream=one)  # earlier
+    with one if fixed else two:
+        a * 2  # later
+
+
 @pair()
 def test_a_sure_write_against_a_doubtful_one_is_an_error(fixed):
+    current().runtime.compiles_kernels = False
     one, two = two_streams()
     a, b = cp.empty(N), cp.empty(N)  # allocation
-    kernel("double* x, double* y")((1,), (1,), (a, b), stream=one)  # earlier
+    kernel("y[0] = 1")((1,), (1,), (a, b), stream=one)  # earlier
     with one if fixed else two:
         a.fill(0)  # later
 
 
 @pair()
-def test_a_const_pointer_is_a_read(fixed):
+def test_a_kernel_is_seen_to_read(fixed):
     one, two = two_streams()
-    a = cp.empty(N)  # allocation
-    kernel("const double* x")((1,), (1,), (a,), stream=one)  # earlier
+    a = cp.zeros(N)  # allocation
+    cp.cuda.Device().synchronize()
+    kernel("y[0] = x[0]")((1,), (1,), (a, cp.empty(N)), stream=one)  # earlier
     with one if fixed else two:
         a.fill(0)  # later
 
