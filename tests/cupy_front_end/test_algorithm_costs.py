@@ -33,13 +33,15 @@ def test_algorithms_take_more_than_one_pass():
     assert seconds_of(lambda: keys[positions]) > 3 * one_pass
 
 
-def test_the_work_of_a_users_kernel_is_said_to_be_unknown():
+def test_the_work_of_a_users_kernel_is_counted():
+    pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
     x = cp.empty(SIZE, "float32")
     raw = cp.RawKernel('extern "C" __global__ void f(float* x) { x[0] = 1; }', "f")
-    looping = cp.ElementwiseKernel("T x", "T y", "for (int j = 0; j < 99; j++) y = x * j", "g")
+    looping = cp.ElementwiseKernel("T x", "T y", "y = x; for (int j = 0; j < 999; j++) y = y * y + x")
     straight = cp.ElementwiseKernel("T x", "T y", "y = x * x", "h")
     costs = costs_of(lambda: (raw((1,), (1,), (x,)), looping(x), straight(x)))
-    assert [cost.basis is Basis.UNKNOWN for cost in costs] == [True, True, False]
+    assert Basis.UNKNOWN not in [cost.basis for cost in costs]
+    assert 5 * costs[0].seconds < costs[2].seconds < costs[1].seconds / 5
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ def test_templates_constants_and_variables(machine):
 
 def test_a_variable_that_a_sampled_launch_wrote_is_unknown():
     code = """__device__ float kept; extern "C" {
-    __global__ void put(float* x) { kept = x[0]; } __global__ void get(float* y) { y[0] = kept; } }"""
+    __global__ void put(float* x) { kept = x[0]; }
+    __global__ void get(float* y) { y[0] = kept; } }"""
     with gpufake.Machine():
         module, y = cp.RawModule(code=code), cp.zeros(1, "f")
         module.get_function("put")((1,), (1,), (cp.random.rand(10**6, dtype="f"),))

@@ -92,11 +92,11 @@ def test_a_kernel_reaches_an_array_through_its_struct():
     pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
     source = """#include <cupy/carray.cuh>
     extern "C" __global__ void k(CArray<double, 1> a) { a[a.size() - 1] = 2; }"""
-    with gpufake.Machine():
+    with gpufake.Machine() as machine:
         array = cp.ones(4)
         cp.RawKernel(source, "k")((1,), (1,), (array[::2].cstruct,))
         assert array.get().tolist() == [1, 1, 2, 1]
-    assert "kernel-argument" not in kinds
+    assert not machine.report().has_finding("kernel-argument")
 
 
 @pytest.mark.parametrize(
