@@ -14,7 +14,7 @@ from numba.cuda.memory_management import nrt
 
 from gpufake.machine.pinned_array import PinnedArray
 from gpufake.machine.runtime import ACTIVE
-from gpufake.numba import _devices, _driver, _kernels, _memory
+from gpufake.numba import _devices, _driver, _kernels, _linking, _memory
 from gpufake.numba._import_hook import require_library
 from gpufake.numba._streams import CoreStream
 from gpufake.numba._views import Reservation, View
@@ -99,6 +99,7 @@ def _attach_kernels() -> None:
     nvvm.NVVM.__new__ = _needing("nvvm", nvvm.NVVM.__new__)
     nvvm.is_available = _needing("nvvm", nvvm.is_available)
     nvrtc.get_supported_ccs = _needing("nvrtc", nvrtc.get_supported_ccs)
+    codegen.CUDACodeLibrary._ensure_cc = _linking.architecture
     codegen.CUDACodeLibrary.get_cufunc = _kernels.function_of
     driver.Context.create_module_image = _kernels.load_image
     for module in (dispatcher, nrt):

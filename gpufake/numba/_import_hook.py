@@ -31,7 +31,7 @@ def _is_simulated() -> bool:
 
 def _is_nvidias(package: ModuleType) -> bool:
     """numba has an older `cuda` package of its own, which numba-cuda hides."""
-    return "numba_cuda" in sys.modules or "numba_cuda" in (package.__file__ or "")
+    return "numba_cuda" in (package.__file__ or "")
 
 
 def _check_imports(package: ModuleType) -> None:

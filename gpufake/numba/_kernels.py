@@ -77,10 +77,11 @@ def function_of(library: Any) -> Any:
     """`CUDACodeLibrary.get_cufunc`, which would keep one for each device's number."""
     if library._entry_name is None:
         raise RuntimeError("a device function is not a kernel")
-    context, cc = devices.get_context(), library._ensure_cc(None)
-    key = current().gpu.default_stream.id, cc
+    context, gpu = devices.get_context(), current().gpu
+    key = gpu.default_stream.id, gpu.compute_capability  # No two machines share a stream's id.
     function = library._cufunc_cache.get(key)
     if function is None or function.kernel.image not in context.modules:
+        cc = library._ensure_cc(None)
         log = _linking.assemble(library, cc)
         image = Image(_linking.linked_ptx(library, cc), library, log)
         module = load_module(context, image, library._setup_functions, library._teardown_functions)

@@ -6,20 +6,25 @@ import functools
 import os
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from cuda.core import Linker
+from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.cudadrv import driver, nvrtc, nvvm
 from numba.cuda.utils import cached_file_read
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.kernels.modules import Usage
+from gpufake.machine.runtime import current
 from gpufake.numba._import_hook import require_library
 
 #: What a file of PTX says of itself. The numbers of its source files would clash with the kernel's.
 _OWN_DIRECTIVES = re.compile(r"^\s*\.(version|target|address_size|file|loc)\b.*$", re.MULTILINE)
 #: NVRTC's code has the same flag, and the linker wants both to say that they must agree.
 _DEBUG_FLAG = re.compile(r'i32 2(?=, !"Debug Info Version")')
+
+_ensure_cc: Callable[..., tuple[Any, ...]] = CUDACodeLibrary._ensure_cc
 
 
 @functools.lru_cache(maxsize=128)
@@ -44,6 +49,19 @@ class _Linker(driver._Linker):  # type: ignore[misc]
     def add_cu(self, cu: str | bytes, name: str = "<cudapy-cu>") -> None:
         self._object_codes.append(_compile_source(cu, name, self.cc, bool(self.lto)))
         self._has_ltoir |= bool(self.lto)
+
+
+def architecture(library: Any, cc: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    """`CUDACodeLibrary._ensure_cc`. An older CUDA would serve a GPU that this one has dropped."""
+    cc, oldest = _ensure_cc(library, cc), nvrtc.get_lowest_supported_cc()
+    if cc[:2] >= oldest or cc[:2] != current().gpu.compute_capability:
+        return cc
+    message = (
+        f"NVVM cannot compile for this GPU's sm_{cc[0]}{cc[1]}, so kernels were compiled for "
+        f"sm_{oldest[0]}{oldest[1]}, which accepts more"
+    )
+    current().runtime.note("estimate", "note", message)
+    return (*oldest, "")
 
 
 def linked_ptx(library: Any, cc: tuple[Any, ...]) -> str:

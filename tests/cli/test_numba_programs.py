@@ -73,3 +73,9 @@ def test_numbas_simulator_is_left_alone(tmp_path):
 def test_numba_for_the_cpu_loads_nothing_of_cuda(tmp_path):
     program = "import sys, numba\nprint([m for m in sys.modules if m.startswith('numba.cuda')])"
     assert run(tmp_path, write_script(tmp_path, program)).out == "[]\n"
+
+
+@needs_numba_cuda
+def test_cuda_core_is_unsupported_by_name(tmp_path):
+    done = run(tmp_path, write_script(tmp_path, "from cuda.core import Device\nDevice()"))
+    assert done.ending == ("unsupported", 3) and "called by cuda.core " in done.err

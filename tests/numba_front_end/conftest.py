@@ -3,11 +3,9 @@
 import pytest
 
 import gpufake
-from gpufake.machine import driver
 from gpufake.numba import _import_hook
 
 pytest.importorskip("numba_cuda", reason="needs numba-cuda")
-driver.stand_in()
 _import_hook.install_import_hook()
 
 

@@ -133,7 +133,7 @@ def test_a_function_that_is_not_linked_is_the_linkers_error():
     def apply(x):
         x[0] = absent()
 
-    with pytest.raises(Exception, match="Undefined reference to 'absent'"):
+    with pytest.raises(Exception, match="Unresolved extern function 'absent'"):
         apply[1, 1](np.float32([3]))
 
 
@@ -176,3 +176,11 @@ def test_grid_groups_are_unsupported():
 
     with pytest.raises(UnsupportedError, match="cooperative groups"):
         meet[1, 1]()
+
+
+def test_a_gpu_that_the_compiler_has_dropped_still_runs():
+    with gpufake.Machine("v100") as machine:
+        x, y = np.arange(3.0), np.zeros(2)
+        shift[1, 2](x, y)
+    assert y.tolist() == [1, 2]
+    assert any("sm_75" in each.message for each in machine.report().findings)

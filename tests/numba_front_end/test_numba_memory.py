@@ -128,7 +128,7 @@ def test_the_current_device_is_cupys_too(machine):
 
 def test_devices_follow_the_machine(machine):
     assert cuda.get_current_device().compute_capability == (9, 0)
-    with gpufake.Machine("a100-80gb") as other:
+    with gpufake.Machine("a100-80") as other:
         assert (len(cuda.gpus), cuda.get_current_device().MULTIPROCESSOR_COUNT) == (1, 108)
         other._refit(machine.devices[0].profile, 1)
         assert cuda.get_current_device().MULTIPROCESSOR_COUNT == 132
@@ -173,11 +173,7 @@ def test_arrays_pass_to_and_from_pytorch(errors):
 
 
 def test_what_is_lacking_is_named():
-    from cuda import core
-
     with pytest.raises(UnsupportedError, match="between processes"):
         cuda.to_device(np.ones(4)).get_ipc_handle()
     with pytest.raises(UnsupportedError, match="device attribute MAX_PITCH"):
         _ = cuda.get_current_device().MAX_PITCH
-    with pytest.raises(UnsupportedError, match=r"called by cuda\.core"):
-        core.Device()

@@ -14,7 +14,7 @@ _SHELLS = ("sh", "bash", "shell", "console")
 _PROGRAM = re.compile(r"(\w+=\S+ )*((gpufake|pytest|python3?|pip|make|dask|git|cd|cat)( |$)|ci/\S)")
 _PLACEHOLDER = re.compile(r"(?<!\S)[\[(]|(?<!\S)[A-Z][A-Z_]+(\.\w+)?(?!\S)")
 _COMMENT = re.compile(r"(^|\s+)# .*")
-_EXCUSE = re.compile(r"\bneeds (?!PyTorch|CuPy)|\btakes (about )?(\w+ )?minutes?\b")
+_EXCUSE = re.compile(r"\bneeds (?!PyTorch|CuPy|numba-cuda)|\btakes (about )?(\w+ )?minutes?\b")
 # These install, or would run the tests from within the tests.
 _NEVER_RUN = ("pip", "make", "git", "cd", "ci/")
 
@@ -39,8 +39,10 @@ class Example:
 
     @property
     def libraries(self):
-        modules = {"PyTorch": "torch", "CuPy": "cupy"}
-        return [modules[name] for name in re.findall(r"\bneeds (PyTorch|CuPy)", self.remark)]
+        modules = {"PyTorch": "torch", "CuPy": "cupy", "numba-cuda": "numba_cuda"}
+        return [
+            modules[name] for name in re.findall(r"\bneeds (PyTorch|CuPy|numba-cuda)", self.remark)
+        ]
 
 
 class Command(Example):
