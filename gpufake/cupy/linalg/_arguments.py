@@ -9,8 +9,9 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.checking import checked, warn_experimental
+from gpufake.cupy._core.checking import checked
 from gpufake.cupy._core.ufuncs import isfinite
+from gpufake.cupy._experimental import warn_experimental
 from gpufake.symbolic.sizes import expect
 
 

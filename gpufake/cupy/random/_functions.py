@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.checking import warn_experimental
 from gpufake.cupy._core.elementwise import builtin_kernel
+from gpufake.cupy._experimental import warn_experimental
 from gpufake.cupy._routines import creation
 from gpufake.cupy.random import _samplers
 from gpufake.cupy.random._state import get_random_state
