@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from numba.cuda.cudadrv import devicearray, driver, nvrtc, nvvm
 from numba.cuda.memory_management import nrt
 
 from gpufake.machine.pinned_array import PinnedArray
+from gpufake.machine.ranks import link
 from gpufake.machine.runtime import ACTIVE
 from gpufake.numba import _devices, _driver, _kernels, _linking, _memory
 from gpufake.numba._import_hook import require_library
@@ -40,6 +42,8 @@ def _attach_driver() -> None:
     # Whichever release of cuda.core is installed, those objects are like the newest.
     for module in (driver, dispatcher, nrt):
         module.CUDA_CORE_GE_1_0 = module.CUDA_CORE_GT_0_6 = True
+    # A rank would really be a new program, so it is no fork of one that has started CUDA.
+    link.new_rank_listeners.append(lambda: state.update(pid=state["pid"] and os.getpid()))
     ACTIVE.switch_listeners.append(_devices.switch)
     _devices.switch(None, ACTIVE.runtime)
 
@@ -67,7 +71,8 @@ def _attach_arrays() -> None:
     devicearray.DeviceNDArrayBase.__init__ = construct_described
     cuda.pinned_array = cuda.api.pinned_array = watched_array
     driver.ManagedMemory = _ManagedMemory
-    devicearray.StridedMemoryView = sys.modules["numba.cuda.typing.typeof"].StridedMemoryView = View
+    typeof: Any = sys.modules["numba.cuda.typing.typeof"]
+    devicearray.StridedMemoryView = typeof.StridedMemoryView = View
     devicearray.Buffer, devicearray._StridedMemoryViewShim = Reservation, View.of_device_array
 
 

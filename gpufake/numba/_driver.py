@@ -34,6 +34,7 @@ def function_named(name: str) -> Callable[..., Any]:
     function = _FUNCTIONS[name]
 
     def call(*arguments: Any) -> Any:
+        numba_driver.driver._detect_fork()
         try:
             return function(*arguments)
         except (CUDARuntimeError, CUDADriverError, DeviceMemoryError) as error:

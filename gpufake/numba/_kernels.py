@@ -17,6 +17,7 @@ from cuda.core._utils.cuda_utils import CUDAError
 from numba.cuda import types
 from numba.cuda.cudadrv import devices, driver
 
+from gpufake.cupy._kernels.arguments import reachable_from, tensors_in
 from gpufake.cupy.cuda._errors import CUDADriverError
 from gpufake.errors import UnsupportedError
 from gpufake.machine import addresses
@@ -148,14 +149,18 @@ def launch(stream: Any, config: Any, kernel: Kernel, *given: Any) -> None:
         error = _error(refusal.status)
         error.add_note(refusal.reason)
         raise error
-    names = iter(_thread.names)
+    names, library = iter(_thread.names), kernel.image.library
+    passed = [_argument(each, names) for each in given]
+    reachable = _captured(library)
+    if library is None or library._linking_files:  # Only C++ follows addresses that it reads.
+        reachable += reachable_from(list(tensors_in(passed)))
     try:
         launch_kernel(
             function,
             *shape,
-            [_argument(each, names) for each in given],
+            passed,
             stream=queue,
-            reachable=_captured(kernel.image.library),
+            reachable=reachable,
             is_cooperative=config.is_cooperative,
             failure=lambda text: CUDAError(_ASSERT),
         )
