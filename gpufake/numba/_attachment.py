@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,9 @@ from numba.cuda.cudadrv import devicearray, driver, nvrtc, nvvm
 from numba.cuda.memory_management import nrt
 
 from gpufake.machine.pinned_array import PinnedArray
+from gpufake.machine.ranks import link
 from gpufake.machine.runtime import ACTIVE
-from gpufake.numba import _devices, _driver, _kernels, _memory
+from gpufake.numba import _devices, _driver, _kernels, _linking, _memory
 from gpufake.numba._import_hook import require_library
 from gpufake.numba._streams import CoreStream
 from gpufake.numba._views import Reservation, View
@@ -40,6 +42,8 @@ def _attach_driver() -> None:
     # Whichever release of cuda.core is installed, those objects are like the newest.
     for module in (driver, dispatcher, nrt):
         module.CUDA_CORE_GE_1_0 = module.CUDA_CORE_GT_0_6 = True
+    # A rank would really be a new program, so it is no fork of one that has started CUDA.
+    link.new_rank_listeners.append(lambda: state.update(pid=state["pid"] and os.getpid()))
     ACTIVE.switch_listeners.append(_devices.switch)
     _devices.switch(None, ACTIVE.runtime)
 
@@ -67,7 +71,8 @@ def _attach_arrays() -> None:
     devicearray.DeviceNDArrayBase.__init__ = construct_described
     cuda.pinned_array = cuda.api.pinned_array = watched_array
     driver.ManagedMemory = _ManagedMemory
-    devicearray.StridedMemoryView = sys.modules["numba.cuda.typing.typeof"].StridedMemoryView = View
+    typeof: Any = sys.modules["numba.cuda.typing.typeof"]
+    devicearray.StridedMemoryView = typeof.StridedMemoryView = View
     devicearray.Buffer, devicearray._StridedMemoryViewShim = Reservation, View.of_device_array
 
 
@@ -99,6 +104,7 @@ def _attach_kernels() -> None:
     nvvm.NVVM.__new__ = _needing("nvvm", nvvm.NVVM.__new__)
     nvvm.is_available = _needing("nvvm", nvvm.is_available)
     nvrtc.get_supported_ccs = _needing("nvrtc", nvrtc.get_supported_ccs)
+    codegen.CUDACodeLibrary._ensure_cc = _linking.architecture
     codegen.CUDACodeLibrary.get_cufunc = _kernels.function_of
     driver.Context.create_module_image = _kernels.load_image
     for module in (dispatcher, nrt):

@@ -17,6 +17,7 @@ from cuda.core._utils.cuda_utils import CUDAError
 from numba.cuda import types
 from numba.cuda.cudadrv import devices, driver
 
+from gpufake.cupy._kernels.arguments import reachable_from, tensors_in
 from gpufake.cupy.cuda._errors import CUDADriverError
 from gpufake.errors import UnsupportedError
 from gpufake.machine import addresses
@@ -77,10 +78,11 @@ def function_of(library: Any) -> Any:
     """`CUDACodeLibrary.get_cufunc`, which would keep one for each device's number."""
     if library._entry_name is None:
         raise RuntimeError("a device function is not a kernel")
-    context, cc = devices.get_context(), library._ensure_cc(None)
-    key = current().gpu.default_stream.id, cc
+    context, gpu = devices.get_context(), current().gpu
+    key = gpu.default_stream.id, gpu.compute_capability  # No two machines share a stream's id.
     function = library._cufunc_cache.get(key)
     if function is None or function.kernel.image not in context.modules:
+        cc = library._ensure_cc(None)
         log = _linking.assemble(library, cc)
         image = Image(_linking.linked_ptx(library, cc), library, log)
         module = load_module(context, image, library._setup_functions, library._teardown_functions)
@@ -147,14 +149,18 @@ def launch(stream: Any, config: Any, kernel: Kernel, *given: Any) -> None:
         error = _error(refusal.status)
         error.add_note(refusal.reason)
         raise error
-    names = iter(_thread.names)
+    names, library = iter(_thread.names), kernel.image.library
+    passed = [_argument(each, names) for each in given]
+    reachable = _captured(library)
+    if library is None or library._linking_files:  # Only C++ follows addresses that it reads.
+        reachable += reachable_from(list(tensors_in(passed)))
     try:
         launch_kernel(
             function,
             *shape,
-            [_argument(each, names) for each in given],
+            passed,
             stream=queue,
-            reachable=_captured(kernel.image.library),
+            reachable=reachable,
             is_cooperative=config.is_cooperative,
             failure=lambda text: CUDAError(_ASSERT),
         )
