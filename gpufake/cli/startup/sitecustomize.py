@@ -14,7 +14,9 @@ class _FirstImport:
     def __init__(self) -> None:
         self._has_fired = False
 
-    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> object:
+    def find_spec(
+        self, name: str, path: "list[str] | None" = None, target: object = None
+    ) -> object:
         if self._has_fired or name not in _LIBRARIES:
             return None
         self._has_fired = True

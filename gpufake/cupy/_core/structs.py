@@ -13,7 +13,8 @@ from gpufake.symbolic.sizes import expect
 class ArrayStruct:
     """An array's address, shape and strides, as one argument of a raw kernel."""
 
-    def __init__(self, array: ndarray, index_type: Any) -> None:
+    def __init__(self, array: ndarray, index_type: Any = None) -> None:
+        """Without an index type it is a CArray, and with one an mdspan."""
         self._array, self._index_type = array, index_type
 
 

@@ -50,6 +50,8 @@ def parts_of(argument: Any, nbytes: int = POINTER_BYTES) -> list[Part]:
         return [Pointer(argument), *sizes((meta.size, *meta.shape, *meta.strides))]
     if isinstance(argument, ArrayStruct):
         array = argument._array
+        if argument._index_type is None:
+            return parts_of(array, nbytes)
         steps = [each // array.itemsize for each in array.strides]
         return [Pointer(array), *sizes((*array.shape, *steps), argument._index_type)]
     if isinstance(argument, cuda.MemoryPointer):

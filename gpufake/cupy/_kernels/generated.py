@@ -192,7 +192,8 @@ def run_elementwise(
         count = None if size is None else hint(size)
         form = _elementwise_form(kernel, plan, count, block_size, *layouts_of(plan, operands))
     except NoHintError:
-        return _note_no_hint(kernel.name)
+        findings.note_unchecked(kernel.name, NoHintError.REASON)
+        return None
     return _run(kernel, form, plan, operands, stream, is_sound, 0 if size is None else size)
 
 
@@ -206,12 +207,9 @@ def run_reduction(
     try:
         form = _reduction_form(kernel, plan, *layouts_of(plan, operands))
     except NoHintError:
-        return _note_no_hint(kernel.name)
+        findings.note_unchecked(kernel.name, NoHintError.REASON)
+        return None
     return _run(kernel, form, plan, operands, stream, is_sound)
-
-
-def _note_no_hint(name: str) -> None:
-    findings.note_unchecked(name, "one of its sizes depends on unknown values")
 
 
 def _run(

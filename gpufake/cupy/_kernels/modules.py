@@ -145,7 +145,8 @@ def _from_source(unit: Unit, gpu: Gpu, stack: Stack) -> Module:
 
 
 def _source(unit: Unit) -> compiler.Source:
-    text, headers = unit.code or "", HEADERS if unit.has_headers else ()
+    text = unit.code or ""
+    headers: tuple[str, ...] = HEADERS if unit.has_headers else ()
     if unit.translates_cucomplex:
         text, headers = _CU_COMPLEX.sub("", text), (*HEADERS, "cupy/cuComplex_bridge.h")
     headers = ("cupy/cuda_workaround.h",) * unit.jitify + headers

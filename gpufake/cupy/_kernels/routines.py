@@ -128,7 +128,7 @@ def _defined_in_python() -> dict[str, SourceUfunc]:
     cupy._util.bf16_loop = lambda *args, **kwargs: ()  # The transpiler has no bfloat16.
 
     def resolve(name: str) -> Any:
-        found = SimpleNamespace(cupy=cupy)
+        found: Any = SimpleNamespace(cupy=cupy)
         for part in name.split("."):
             found = getattr(found, part, cupy)
         return found

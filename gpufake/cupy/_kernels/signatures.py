@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from gpufake import ptx
 from gpufake.machine.kernels import compiler, modules, nvrtc
-from gpufake.meta import dtypes
 from gpufake.meta.dtypes import DType
+from gpufake.rules.cupy.loops import BY_CODE
 
 #: The symbol of an instance of this template spells out its argument, which is a kernel's type.
 _PROBE = "_gpufake_type_of"
@@ -107,9 +107,9 @@ def _parameter_texts(declaration: str) -> list[str]:
 def _parse(text: str) -> Parameter:
     words = [each for each in text.removesuffix("*").split() if each not in ("const", "volatile")]
     code = _CODES.get(" ".join(words).rpartition("::")[2])
-    return Parameter(text, text.endswith("*"), None if code is None else dtypes.BY_CODE[code])
+    return Parameter(text, text.endswith("*"), None if code is None else BY_CODE[code])
 
 
 def _from_ptx(parameter: ptx.Parameter) -> Parameter:
     code = _PTX_CODES.get(parameter.type)
-    return Parameter(f".{parameter.type}", dtype=None if code is None else dtypes.BY_CODE[code])
+    return Parameter(f".{parameter.type}", dtype=None if code is None else BY_CODE[code])

@@ -15,6 +15,8 @@ from gpufake.symbolic.sizes import Size, estimate
 class NoHintError(Exception):
     """A size is symbolic, and has no value at which to sample the launch."""
 
+    REASON = "one of its sizes depends on unknown values"
+
 
 def hint(size: Size) -> int:
     if (found := size if type(size) is int else estimate(size)) is None:

@@ -58,7 +58,7 @@ def launch_kernel(
         ran = None if context.capturing else execution.run(call, tensors, runtime.limits)
         outcome = ran or samples.sample(call, tensors)
     except NoHintError:
-        findings.note_unchecked(function.name, "one of its sizes depends on unknown values")
+        findings.note_unchecked(function.name, NoHintError.REASON)
         launch_unseen(function.name, tensors, [False] * len(tensors), stream, context)
         return
     if ran is None and (new := outcome.variables_written - function.module.storages.keys()):
@@ -72,7 +72,7 @@ def launch_kernel(
     if context.capturing:
         launch(plan, operands, FakeTensor, _replay, (call, plan), stream, context)
         return
-    launch(plan, operands, FakeTensor, ran and _keep_values, (), stream, context)
+    launch(plan, operands, FakeTensor, _keep_values if ran else None, (), stream, context)
     _report(call, tensors, outcome, runtime.limits)
 
 

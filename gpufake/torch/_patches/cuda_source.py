@@ -18,9 +18,10 @@ from gpufake.machine.kernels import arguments, limits
 from gpufake.machine.kernels.compiler import Source, compile_source
 from gpufake.machine.kernels.findings import note_unchecked
 from gpufake.machine.kernels.launcher import launch_kernel, launch_unseen
-from gpufake.machine.kernels.lines import SourceLines, users_stack
+from gpufake.machine.kernels.lines import SourceLines
 from gpufake.machine.kernels.modules import Function, Module
 from gpufake.machine.kernels.nvrtc import CompileError, MissingCompilerError
+from gpufake.sites import users_stack
 from gpufake.torch import _execution
 from gpufake.torch._loading import shim
 from gpufake.torch._state import enter, state, stream_with_handle
