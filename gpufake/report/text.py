@@ -67,6 +67,8 @@ KIND_TEXTS = {
         "a result was computed from memory that was never written",
         "On a GPU that memory holds whatever was there before. Allocate it with zeros, or fill it.",
     ),
+    "kernel-race": ("threads of a kernel race", ""),
+    "barrier-divergence": ("the threads of a block do not all reach a barrier", ""),
     "singular": (
         "the program solves with a singular matrix",
         "A GPU's values would differ from these, even in which of them are finite.",
@@ -79,6 +81,8 @@ KIND_TEXTS = {
 }
 #: Each message of these kinds is its own heading.
 _TOLD_IN_FULL = ("limit", "few-steps", "no-steps", "max-memory", "unchecked")
+#: So is one that starts like this, whatever its kind.
+_IN_A_KERNEL = "in the kernel "
 FIGURE_CAVEATS = {
     "partial": "The process gave no last report. If it became another program, that is left out.",
     "lost": "The process ended without handing over its figures.",
@@ -267,7 +271,8 @@ def _findings(
             if finding.severity == severity and not is_hidden:
                 by_kind[finding.kind].append(finding)
         for findings in by_kind.values():
-            if not (findings[0].remarks or findings[0].kind in _TOLD_IN_FULL):
+            is_in_kernel = any(each.message.startswith(_IN_A_KERNEL) for each in findings)
+            if not (findings[0].remarks or findings[0].kind in _TOLD_IN_FULL or is_in_kernel):
                 yield _group(findings)
                 continue
             yield from map(_in_full, findings[:_MAX_ROWS])

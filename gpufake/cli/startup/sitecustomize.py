@@ -1,20 +1,22 @@
 """Loaded by every Python that a program under `gpufake run` starts.
 
-Most never import CuPy or PyTorch, and some are other installations, so this imports nothing
+Most never import a GPU library, and some are other installations, so this imports nothing
 until then.
 """
 
 import os
 import sys
 
-_LIBRARIES = ("cupy", "cupyx", "cupy_backends", "torch")
+_LIBRARIES = ("cupy", "cupyx", "cupy_backends", "torch", "numba.cuda", "cuda.bindings")
 
 
 class _FirstImport:
     def __init__(self) -> None:
         self._has_fired = False
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+    def find_spec(
+        self, name: str, path: "list[str] | None" = None, target: object = None
+    ) -> object:
         if self._has_fired or name not in _LIBRARIES:
             return None
         self._has_fired = True
@@ -25,7 +27,7 @@ class _FirstImport:
         from gpufake.cli.child import inherit
 
         inherit()
-        specs = (finder.find_spec(name, None) for finder in sys.meta_path)
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path)
         return next(filter(None, specs), None)
 
 

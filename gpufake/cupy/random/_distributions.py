@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.checking import warn_experimental
 from gpufake.cupy._core.elementwise import ElementwiseKernel, builtin_kernel
 from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._core.transfers import array
 from gpufake.cupy._core.ufuncs import add, exp, log, multiply, power, sqrt, tan
+from gpufake.cupy._experimental import warn_experimental
 from gpufake.cupy.random import _draws, _samplers
 from gpufake.cupy.random._basic import BasicDraws, refuse
 from gpufake.cupy.random._covariance import square_root
