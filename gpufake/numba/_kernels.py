@@ -153,7 +153,7 @@ def launch(stream: Any, config: Any, kernel: Kernel, *given: Any) -> None:
     passed = [_argument(each, names) for each in given]
     reachable = _captured(library)
     if library is None or library._linking_files:  # Only C++ follows addresses that it reads.
-        reachable += reachable_from(list(tensors_in(passed)))
+        reachable += reachable_from(tensors_in([passed]))
     try:
         launch_kernel(
             function,
@@ -168,7 +168,7 @@ def launch(stream: Any, config: Any, kernel: Kernel, *given: Any) -> None:
         _memory.allocations().publish()
 
 
-def _argument(value: Any, names: Iterator[str]) -> arguments.Argument:
+def _argument(value: Any, names: Iterator[str]) -> arguments.Part:
     if isinstance(value, Pointer):
         name = next(names, "")
         tensor = _tensor_at(value)
