@@ -147,6 +147,7 @@ def test_closing_frees_everything(machine):
 
 def test_arrays_pass_to_and_from_cupy(errors):
     array = cp.arange(6.0)
+    cuda.synchronize()
     with cp.cuda.Stream(non_blocking=True):
         array += 1
         double[1, 4](array[::2])  # The kernel's stream waits for CuPy's.
