@@ -107,5 +107,6 @@ def _attach_kernels() -> None:
     codegen.CUDACodeLibrary._ensure_cc = _linking.architecture
     codegen.CUDACodeLibrary.get_cufunc = _kernels.function_of
     driver.Context.create_module_image = _kernels.load_image
+    nrt._Linker = _linking.PtxLinker
     for module in (dispatcher, nrt):
         module.launch, module.LaunchConfig = _kernels.launch, _kernels.LaunchConfig

@@ -153,7 +153,7 @@ def launch(stream: Any, config: Any, kernel: Kernel, *given: Any) -> None:
     passed = [_argument(each, names) for each in given]
     reachable = _captured(library)
     if library is None or library._linking_files:  # Only C++ follows addresses that it reads.
-        reachable += reachable_from(tensors_in([passed]))
+        reachable += reachable_from([*tensors_in([passed]), *_pointer_variables(function.module)])
     try:
         launch_kernel(
             function,
@@ -202,3 +202,10 @@ def _captured(library: Any) -> list[FakeTensor]:
     arrays = [each for each in objects if hasattr(each, "__cuda_array_interface__")]
     views = [View.from_cuda_array_interface(each, View.NO_STREAM) for each in arrays]
     return [tensor for view in views if (tensor := _tensor_at(view.ptr)) is not None]
+
+
+def _pointer_variables(module: modules.Module) -> list[FakeTensor]:
+    """Those that are large enough to hold just an address, which a kernel may have left there."""
+    variables = module.code.variables.values()
+    names = [each.name for each in variables if each.size == arguments.POINTER_BYTES]
+    return [arguments.whole(module.variable(name)) for name in names]

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from cuda.core import Linker
+from cuda.core import Linker, ObjectCode
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.cudadrv import driver, nvrtc, nvvm
 from numba.cuda.utils import cached_file_read
@@ -49,6 +49,13 @@ class _Linker(driver._Linker):  # type: ignore[misc]
     def add_cu(self, cu: str | bytes, name: str = "<cudapy-cu>") -> None:
         self._object_codes.append(_compile_source(cu, name, self.cc, bool(self.lto)))
         self._has_ltoir |= bool(self.lto)
+
+
+class PtxLinker(_Linker):
+    """For numba's own module that counts a kernel's allocations."""
+
+    def complete(self) -> Any:
+        return ObjectCode.from_ptx(self.get_linked_ptx())
 
 
 def architecture(library: Any, cc: tuple[Any, ...] | None) -> tuple[Any, ...]:

@@ -96,7 +96,7 @@ def test_ufuncs_and_reductions(errors):
             out[0] += each
 
     x = np.arange(600, dtype=np.float32).reshape(20, 30)
-    np.testing.assert_allclose(hypotenuse(x, x[0]), np.hypot(x, x[0]), rtol=1e-6)
+    np.testing.assert_allclose(hypotenuse(x, x + 1), np.hypot(x, x + 1), rtol=1e-6)
     np.testing.assert_array_equal(total(x), x.sum(axis=1))
     assert cuda.reduce(lambda a, b: a + b)(x.ravel()) == x.sum()
     assert not errors()
