@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpufake.ptx.flow import Flow, Loop, members, set_of
-from gpufake.ptx.statements import Instruction, Operand, Register, registers_in
+from gpufake.ptx.statements import Body, Instruction, Operand, Register, is_clock, leaves, registers_in
 
 _FIXED, _LINEAR, _OTHER = "fixed", "linear", "other"
 _PURE = {
@@ -47,9 +47,9 @@ def counted(flow: Flow, loop: Loop) -> CountedLoop | None:
     ]
     erratic = flow.written_in(loop.blocks & ~once)
     turn = list(flow.instructions(once))
-    kinds, _ = _follow(turn, {each: each for each in handed}, erratic)
+    kinds, _ = _follow(flow.body, turn, {each: each for each in handed}, erratic)
     start: dict[Register, _Kind] = {r: _LINEAR if kinds[r] is r else _OTHER for r in handed}
-    kinds, tests = _follow(turn, start, erratic)
+    kinds, tests = _follow(flow.body, turn, start, erratic)
     test = _test_of(registers_in(exits[0].choice)[0], turn, erratic)
     if test not in tests:
         return None
@@ -67,9 +67,11 @@ def _test_of(predicate: Register, turn: list[Instruction], erratic: int) -> Inst
 
 
 def _follow(
-    turn: list[Instruction], kinds: dict[Register, _Kind], erratic: int
+    body: Body, turn: list[Instruction], kinds: dict[Register, _Kind], erratic: int
 ) -> tuple[dict[Register, _Kind], list[Instruction]]:
     """What each register is at the end of a turn, and the comparisons of linear values."""
+
+    of_calls = [each for each in body.variables if each.space == "param"]
 
     def kind_of(operand: Operand) -> _Kind:
         found = [
@@ -77,16 +79,17 @@ def _follow(
             for r in registers_in(operand)
         ]
         if all(each == _FIXED for each in found):
-            return _OTHER if "clock" in str(operand) or "timer" in str(operand) else _FIXED
+            varies = any(is_clock(each) or each in of_calls for each in leaves(operand))
+            return _OTHER if varies else _FIXED
         return found[0] if isinstance(operand, Register) else _OTHER
 
     tests = []
     for instruction in turn:
         sources = [kind_of(each) for each in instruction.operands[1:]]
         is_integer = all(each[0] in "sub" and each[1] != "f" for each in instruction.types)
-        if instruction.name == "setp" and is_integer and len(sources) == 2:
-            if set(sources) <= {_LINEAR, _FIXED}:
-                tests.append(instruction)
+        compares = instruction.name == "setp" and is_integer and len(sources) == 2
+        if compares and set(sources) <= {_LINEAR, _FIXED}:
+            tests.append(instruction)
         kinds.update(dict.fromkeys(instruction.writes, _result(instruction, sources, is_integer)))
     return kinds, tests
 
@@ -94,13 +97,8 @@ def _follow(
 def _result(instruction: Instruction, sources: list[_Kind], is_integer: bool) -> _Kind:
     name, moving = instruction.name, [each for each in sources if each != _FIXED]
     if not moving:
-        is_constant = name == "ld" and instruction.space == "const"
-        is_parameter = (
-            name == "ld"
-            and instruction.space == "param"
-            and "retval" not in str(instruction.operands[1])
-        )
-        return _FIXED if name in _PURE or is_constant or is_parameter else _OTHER
+        is_constant = name == "ld" and instruction.space in ("const", "param")
+        return _FIXED if name in _PURE or is_constant else _OTHER
     if (
         not is_integer
         or _OTHER in moving

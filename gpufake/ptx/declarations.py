@@ -166,11 +166,10 @@ def parse(text: str) -> Source:
                 end = _closing_brace(text, position)
                 body, position = text[position:end], end + 1
             _add_function(source, item["kind"], item["head"], body)
-        elif item["statement"] and _SPACE.search(item["statement"].partition("=")[0]):
-            if not re.search(r"\.(tex|surf|sampler)ref", item["statement"]):
-                variable = declaration(item["statement"])
-                if not variable.is_extern or variable.name not in source.variables:
-                    source.variables[variable.name] = variable
+        elif all(each.search(item["statement"] or "") for each in (_SPACE, _TYPE)):
+            variable = declaration(item["statement"])
+            if not variable.is_extern or variable.name not in source.variables:
+                source.variables[variable.name] = variable
     return source
 
 

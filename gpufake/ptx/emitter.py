@@ -19,7 +19,8 @@ from gpufake.ptx.layout import PARAMETERS, Layout, origin_of, packed
 from gpufake.ptx.pointers import with_origin
 from gpufake.ptx.runtime.compiler import PREFIX
 from gpufake.ptx.runtime.records import EXITED, PARAMETERS_AT, SITE_SHIFT, Block, Launch, Thread
-from gpufake.ptx.statements import Address, Instruction, Negated, Operand, Register
+from gpufake.ptx.statements import Address, Instruction, Negated, Operand, Register, is_clock
+from gpufake.sites import installed_package, is_user_file
 
 #: What was done, and the file and line.
 Site = tuple[str, str, int]
@@ -40,6 +41,8 @@ class Program:
     flows: dict[Function, Flow]
     #: The number of the file that holds the kernel.
     own_file: int
+    #: The name that the kernel is linked by.
+    entry: str
     declared: dict[str, str] = field(default_factory=dict)
     #: 0 means no access, and 1 one whose place is not kept.
     sites: list[Site] = field(default_factory=lambda: [("", "", 0), ("write", "", 0)])
@@ -47,8 +50,8 @@ class Program:
 
     def site(self, instruction: Instruction, action: str) -> int:
         place = instruction.place or ((0, 0),)
-        file, line = next(
-            (each for each in place if each[0] == self.own_file and each[1]), place[-1]
+        file, line, *_ = next(
+            (each for each in place if each[1] and self._is_users(each[0])), place[-1]
         )
         key: object = (action, file, line)
         if action == "barrier":
@@ -58,8 +61,16 @@ class Program:
             self.sites.append((action, self.source.files.get(file, ""), line))
         return self.numbers[key]
 
+    def _is_users(self, file: int) -> bool:
+        """Whether a line in this file is worth showing, as one in a library's header is not."""
+        name = self.source.files.get(file, "<")
+        if file == self.own_file:
+            return not name.startswith("<")
+        is_source = name.endswith((".py", ".cu", ".cuh")) and "/include/" not in name
+        return is_source and is_user_file(name) and not installed_package(name)
+
     def symbol(self, function: Function) -> str:
-        return f"function{list(self.flows).index(function)}"
+        return self.entry if function.is_kernel else f"function{list(self.flows).index(function)}"
 
 
 def signature(function: Function) -> tuple[dict[Declaration, int], int]:
@@ -153,8 +164,7 @@ class Emitter:
             return self.marks_of(operand[0])
         if isinstance(operand, Register):
             return self.home(operand, "marks").load("i8")
-        is_time = isinstance(operand, str) and operand.startswith(("%clock", "%globaltimer"))
-        return self["launch.is_sample"].resized(8) if is_time else self.ir.constant(0, 8)
+        return self["launch.is_sample"].resized(8) if is_clock(operand) else self.ir.constant(0, 8)
 
     def origin(self, operand: Operand) -> Value:
         if isinstance(operand, Address):
@@ -222,7 +232,7 @@ class Emitter:
             own = self.word(1) << (self["thread.index"] & 31)
             masks = {"eq": own, "lt": own - 1, "le": own + own - 1, "ge": -own, "gt": -(own + own)}
             return masks[name[-2:]]
-        if name in ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"):
+        if is_clock(name):
             self["thread.fuel"] = fuel = self["thread.fuel"] - 1
             steps = self["block.steps"] - self["block.first_step"] + self["launch.quantum"] - fuel
             return steps * _CYCLES_A_STEP

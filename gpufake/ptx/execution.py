@@ -27,7 +27,7 @@ _SLICE = 100_000
 _QUANTUM, _SAMPLE_QUANTUM = 512, 64
 _SAMPLED_BLOCK_STEPS = 200_000
 _MAX_CELLS, _MAX_SAMPLE_CELLS = 1 << 22, 1 << 18
-#: More threads than any GPU holds at once. Blocks that wait for later ones than these hang there too.
+#: More than any GPU holds at once. Blocks that wait for later ones than these hang there too.
 _MAX_RESIDENT_THREADS, _MAX_RESIDENT_BLOCKS = 1 << 19, 1 << 13
 #: CUDA's buffer for `printf` is smaller.
 _MAX_PRINTED = 16 << 20

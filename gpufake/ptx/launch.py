@@ -108,7 +108,7 @@ def _shape(
         )
     if len(parameters) < kernel.parameter_bytes:
         raise ValueError(
-            f"{kernel.name} takes {kernel.parameter_bytes} bytes of parameters, not {len(parameters)}"
+            f"{kernel.name} takes {kernel.parameter_bytes} bytes, not {len(parameters)}"
         )
     return shape
 
@@ -123,7 +123,7 @@ def _workers(kernel: Kernel, shape: Shape) -> int:
 
 
 def _ends(kernel: Kernel, shape: Shape, parameters: bytes, memory: MemoryMap) -> set[int]:
-    """The blocks in which a thread's index would reach an integer parameter, which may be a size."""
+    """The blocks in which a thread's index would reach an integer parameter, such as a size."""
     ends: list[int] = []
     strides = (1, shape.grid[0], shape.grid[0] * shape.grid[1])
     for each in kernel.parameters:

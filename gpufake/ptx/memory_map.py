@@ -105,7 +105,7 @@ class MemoryMap:
             )
 
     def _pointers(self) -> dict[int, tuple[int, list[int]]]:
-        """For each word of the parameters that points at a buffer: its origin, and all it may mean."""
+        """For each pointer among the parameters: its origin, and each region that it may mean."""
         hinted = {
             b.pointer_offset: index
             for index, b in self.buffers.items()

@@ -125,10 +125,13 @@ def kernel_code(
     def make() -> bytes:
         from gpufake.ptx.translation import translate
 
-        ir, summary = translate(source, kernel, layout, symbol)
         try:
+            ir, summary = translate(source, kernel, layout, symbol)
             return msgspec.msgpack.encode((linker.compiled(ir), summary))
-        except RuntimeError as error:
+        except UnsupportedError:
+            raise
+        except (RuntimeError, LookupError, StopIteration, ValueError) as error:
+            # NVRTC passes inline assembly on unread, so operands may be of any number and kind.
             cause = " ".join(str(error).split())[:200]
             raise UnsupportedError(f"the PTX of the kernel {kernel.name}", cause) from None
 

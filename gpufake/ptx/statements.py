@@ -29,7 +29,7 @@ _STATEMENT = re.compile(
 )
 _OPERAND = re.compile(r"\s*(\{[^}]*\}(?:\|[^,]*)?|\[[^\]]*\]|\([^)]*\)|[^,\s][^,]*)")
 _OFFSET = re.compile(rf"({NAME})\s*(?:\+\s*(\S+)|(-\s*\S+)|\[(\d+)\])")
-_TYPE = re.compile(r"(?:[bsuf]|bf|tf)\d+(?:x2)?|pred|e\dm\d(?:x2)?")
+_TYPE = re.compile(r"(?:[bsu](?:8|16|32|64)|b128|f(?:16|32|64)|bf16|tf32)(?:x2)?|pred|e\dm\d(?:x2)?")
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 _WITHOUT_RESULT = {"bra", "brx", "call", "bar", "barrier", "nanosleep", "pmevent"}
 
@@ -60,8 +60,8 @@ class Address(NamedTuple):
 Operand: TypeAlias = (
     "Register | Label | Negated | Address | Declaration | Function | str | list[Operand]"
 )
-#: Numbers of files and lines: the instruction's own, then those of the calls that inlined it.
-Place = tuple[tuple[int, int], ...]
+#: Files, lines and columns: the instruction's own, then those of the calls that inlined it.
+Place = tuple[tuple[int, ...], ...]
 
 
 @dataclass(eq=False)
@@ -112,6 +112,10 @@ def leaves(operand: Operand) -> Iterator[Operand]:
         yield operand
 
 
+def is_clock(operand: Operand) -> bool:
+    return operand in ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+
+
 def registers_in(operand: Operand) -> list[Register]:
     return [each for each in leaves(operand) if isinstance(each, Register)]
 
@@ -157,8 +161,8 @@ class Body:
             elif match["place"]:
                 numbers = tuple(map(int, re.findall(r"(?<!\S)\d+", match["place"])))
                 caller = numbers[3:]
-                callers = places.get(caller, ((caller[0], caller[1]),)) if caller else ()
-                places[numbers[:3]] = found = ((numbers[0], numbers[1]), *callers)
+                callers = places.get(caller, (caller,)) if caller else ()
+                places[numbers[:3]] = found = (numbers[:3], *callers)
                 # Line 0 is code that the compiler made up, which belongs with what went before.
                 place = found if numbers[1] or callers else place
             elif match["brace"]:

@@ -41,16 +41,12 @@ def translate(source: Source, kernel: Function, layout: Layout, symbol: str) -> 
     for each in instructions:
         handler_of(each)
     own_file = next((each.place[-1][0] for each in flows[kernel].instructions() if each.place), 0)
-    program = Program(source, layout, flows, own_file)
+    program = Program(source, layout, flows, own_file, symbol)
     callees = {
         function: _callees(program, list(flow.instructions())) for function, flow in flows.items()
     }
     recurses = any(function in _closure(callees, callees[function]) for function in flows)
     functions = [_Function(program, flow, callees, recurses) for flow in flows.values()]
-    entry = (
-        f"define i64 @{symbol}(i64 %t, i64 %f, i64 %b) nounwind {{\n"
-        f"%state = tail call i64 @{program.symbol(kernel)}(i64 %t, i64 %f, i64 %b)\nret i64 %state\n}}"
-    )
     reach = Reach(list(flows.values()), layout.parameters)
     # Without recursion each function is on the stack at most once.
     frame_bytes = sum(each.frame_bytes for each in functions) + 16
@@ -69,9 +65,7 @@ def translate(source: Source, kernel: Function, layout: Layout, symbol: str) -> 
         instruction_count=len(instructions),
         has_loops=any(flow.loops for flow in flows.values()),
     )
-    return "\n".join(
-        [*(each.text for each in functions), entry, *program.declared.values()]
-    ), summary
+    return "\n".join([*(each.text for each in functions), *program.declared.values()]), summary
 
 
 def _needs_order(flow: Flow, i: Instruction) -> bool:
@@ -164,9 +158,8 @@ class _Function:
         # Recursion also takes the host's stack, which cannot need more than this.
         host_bytes = 256 + 16 * len(flow.body.registers) if recurses else 0
         self.frame_bytes = aligned(max(e.frame_bytes, host_bytes), 16)
-        head = (
-            f"internal i64 @{program.symbol(function)}(i64 %thread, i64 %frame, i64 %base) nounwind"
-        )
+        linkage = "" if function.is_kernel else "internal"
+        head = f"{linkage} i64 @{program.symbol(function)}({e.thread}, {e.frame}, {e.base}) nounwind"
         self.text = ir.function(head).replace("FRAME_BYTES", str(self.frame_bytes))
 
     def effects_of(self, instructions: list[Instruction]) -> int:
@@ -225,13 +218,13 @@ class _Function:
         for instruction in block.instructions:
             width, count = flops_of(instruction)
             flops[width] += count
+            e.marks = ir.constant(0, 8)
             if leap := self.tests.get(instruction):
                 left, right = (e.word(each) for each in e.sources(instruction))
                 leap.gap.store(left - right)
-            e.marks = ir.constant(0, 8)
             try:
                 handler_of(instruction)(e, instruction)
-            except (ValueError, IndexError, KeyError, StopIteration) as error:
+            except (AssertionError, LookupError, StopIteration, ValueError) as error:
                 # A form of the instruction with other operands than its handler knows.
                 raise instruction.lacking() from error
         for width, count in (+flops).items():

@@ -69,7 +69,7 @@ WRONG = {
 }
 DEFINITIONS = """__constant__ int weights[3];
 __device__ __noinline__ int element(int* p, int n) { return p[n]; }
-__device__ __noinline__ int deeper(int n) { __syncwarp(); return n < 0 ? 0 : deeper(n + 1) / n; }"""
+__device__ __noinline__ int deeper(int n) { return n > 1 << 30 ? n : deeper(n + 1) / n; }"""
 
 
 def arrays(count=128):

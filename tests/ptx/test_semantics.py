@@ -124,10 +124,15 @@ CASES = {
         "while (atomicCAS(y + 1, 0, 1)); __threadfence(); y[0] += x[i]; __threadfence(); atomicExch(y + 1, 0);",
         [X.sum()] + [0] * 255,
     ),
+    "lock freed by a plain write": (
+        """while (atomicCAS(y + 1, 0, 1)); __threadfence();
+        y[0] += x[i]; __threadfence(); y[1] = 0;""",
+        [X.sum()] + [0] * 255,
+    ),
     "last block": (
         """__shared__ bool last; y[i] = x[i]; __threadfence(); __syncthreads();
         if (!t) last = atomicInc(&count, 1) == 1;
-        __syncthreads(); if (last) y[t] += y[t + 128];""",
+        __syncthreads(); if (last) { y[t] += y[t + 128]; if (!t) count = 0; }""",
         [BLOCKS.sum(0), BLOCKS[1]],
     ),
     "waiting for a later block": (
@@ -154,7 +159,7 @@ CASES = {
     "barrier in a function": ("y[i] = mirrored(x[i]).b;", BLOCKS[:, ::-1]),
     "constants": ("y[i] = weights[x[i] % 3] + *second;", np.array([3, 5, 8])[X % 3] + 5),
     "pointer differences": (
-        "int* volatile end = x + 256; y[i] = end[-1] + y[(x + i) - y];",
+        "int* volatile end = x + 256; y[i] = end[-1] + *(int*)((char*)y + ((char*)(x + i) - (char*)y));",
         X[-1] + X,
     ),
     "switch": (

@@ -212,9 +212,13 @@ def _fence(e: Emitter, i: Instruction) -> None:
     e.runtime("publish", e.thread)
 
 
-@translates("prefetch prefetchu pmevent", "global local const param L1 L2 mask")
+@translates(
+    "prefetch prefetchu pmevent createpolicy griddepcontrol",
+    "global local const param L1 L2 mask fractional range wait launch_dependents",
+)
 def _hint(e: Emitter, i: Instruction) -> None:
-    pass
+    for register in i.writes:
+        e.put(register, e.word(0))
 
 
 @translates("cp", "async ca cg shared shared::cta global commit_group wait_group wait_all")

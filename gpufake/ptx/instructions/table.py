@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gpufake.ptx.declarations import bits_of
 from gpufake.ptx.emitter import Emitter
 from gpufake.ptx.statements import Instruction
 
@@ -31,7 +32,10 @@ def translates(
 
 def handler_of(instruction: Instruction) -> Handler:
     key = instruction.name, bool(instruction.types) and is_float(instruction.types[-1])
-    if key not in _HANDLERS:
+    is_too_wide = any(bits_of(each) > 64 for each in instruction.types) and not (
+        instruction.name in ("mov", "ld", "st") or instruction.choice("cas", "exch")
+    )
+    if key not in _HANDLERS or is_too_wide:
         raise instruction.lacking()
     handler, known = _HANDLERS[key]
     # Hints for the caches change nothing.

@@ -181,6 +181,9 @@ class _Function:
                 return self.field(node).load("i64")
             case ast.BinOp(left, operator, right):
                 return self.value(left).binary(_OPERATORS[type(operator)], self.value(right))
+            case ast.Compare(left, [ast.In()], [ast.Tuple(options)]):
+                tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [each]) for each in options]
+                return self.untyped(ast.BoolOp(ast.Or(), tests))
             case ast.Compare(left, [operator], [right]):
                 return self.value(left).compare(_COMPARISONS[type(operator)], self.value(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -210,18 +213,18 @@ class _Function:
 
     def call(self, name: str, arguments: list[Value]) -> Value:
         ir, first = self.ir, arguments[0]
-        match name, *arguments[1:]:
-            case ("address_of",):
+        match name, arguments[1:]:
+            case "address_of", []:
                 return first
-            case "peek", size:
+            case "peek", [size]:
                 return first.pointer().load(f"i{8 * int(size.text)}")
-            case "poke", size, value:
+            case "poke", [size, value]:
                 first.pointer().store(value.resized(8 * int(size.text)))
-            case "fill", value, size:
+            case "fill", [value, size]:
                 ir.call(
                     "void", "llvm.memset.p0.i64", first.pointer(), value.resized(8), size, ir.false
                 )
-            case "copy", source, size:
+            case "copy", [source, size]:
                 ir.call(
                     "void",
                     "llvm.memmove.p0.p0.i64",
@@ -230,15 +233,15 @@ class _Function:
                     size,
                     ir.false,
                 )
-            case "below", right:
+            case "below", [right]:
                 return first.unsigned.compare("lt", right)
-            case (("min" | "max"), right):
+            case "min" | "max", [right]:
                 return first.intrinsic(f"s{name}", right)
-            case (("lowest_bit" | "leading_zeros"),):
+            case "lowest_bit" | "leading_zeros", []:
                 return first.intrinsic("cttz" if name == "lowest_bit" else "ctlz", ir.false)
-            case "fetch_add", value:
+            case "fetch_add", [value]:
                 return ir.emit("i64", f"atomicrmw add {first.pointer()}, {value} monotonic")
-            case "call", *rest:
+            case "call", rest:
                 return ir.emit(
                     "i64", f"call i64 {first.pointer().text}({', '.join(map(str, rest))})"
                 )

@@ -46,7 +46,7 @@ _EACH_BYTE = 0x0101_0101_0101_0101
 _MIXER = 0x9E37_79B9_7F4A_7C15
 #: A thread that faults so often is probably searching memory that is not there.
 _MAX_BAD_ACCESSES = 100_000
-_SPARE = Thread.spare.offset  # type: ignore[attr-defined]
+_SPARE: int = Thread.spare.offset  # type: ignore[attr-defined]
 
 
 def _get(address: int, size: int) -> int:
@@ -278,14 +278,15 @@ def _read_global(thread: Thread, region: Region, address: int, code: int, is_sur
         thread.origins = (
             peek(region.origins + offset, 4) | peek(region.origins + offset + 8, 4) << 32
         )
-    if region.unwritten and is_sure:
-        if not (
+    if (
+        region.unwritten
+        and is_sure
+        and not (
             is_stale
             and (region.bytes_written or block.has_acquired or block.doubts & MAY_WRITE_GLOBAL)
-        ):
-            thread.marks |= _unwritten_marks(
-                thread, region, address, code, region.unwritten + offset
-            )
+        )
+    ):
+        thread.marks |= _unwritten_marks(thread, region, address, code, region.unwritten + offset)
     return host
 
 

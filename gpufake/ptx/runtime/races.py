@@ -9,6 +9,7 @@ from __future__ import annotations
 from gpufake.ptx.runtime.findings import report
 from gpufake.ptx.runtime.primitives import at, peek, poke
 from gpufake.ptx.runtime.records import (
+    ACQUIRES,
     CELL_AGREED,
     CELL_BLOCK,
     CELL_BLOCKS,
@@ -83,9 +84,20 @@ def _is_ordered(thread: Thread, earlier: int) -> bool:
 
 
 def _races(thread: Thread, earlier: int, code: int) -> bool:
-    if not earlier or (earlier & CELL_STRONG and code & STRONG):
+    if not earlier or (earlier & CELL_STRONG and code & STRONG) or _is_ordered(thread, earlier):
         return False
-    return not _is_ordered(thread, earlier)
+    return not is_signal(thread, earlier, code)
+
+
+def is_signal(thread: Thread, earlier: int, code: int) -> bool:
+    """Whether these are on a flag or a lock. After a fence, plain writes to one are common."""
+    block = at(Block, thread.block)
+    published = at(Launch, block.launch).published
+    theirs = peek(published + 8 * (earlier >> CELL_BLOCK & CELL_BLOCKS - 1), 8)
+    if not earlier & CELL_STRONG:
+        return code & ACQUIRES != 0 and theirs != 0
+    ours = peek(published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8)
+    return ours != 0 or (block.has_acquired != 0 and theirs != 0)
 
 
 def report_race(thread: Thread, region: Region, address: int, code: int, earlier: int) -> None:

@@ -135,7 +135,7 @@ def _run_thread(block: Block, warp: Warp, lane: int) -> None:
         warp.waiting |= 1 << lane
     elif state == AT_HOST:
         block.callers += 1
-    elif state == RETURNED or state == EXITED:
+    elif state in (RETURNED, EXITED):
         warp.live &= ~(1 << lane)
         block.live_warps -= not warp.live
 
@@ -182,7 +182,7 @@ def release(block: Block, number: int) -> None:
 
 
 def arrive(block: Block, warp: Warp) -> None:
-    """All its live threads wait at a barrier. Its number is their `lane`, its count their `mask`."""
+    """Its live threads all wait at the barrier numbered `lane`, for `mask` threads."""
     leader = at(Thread, warp.threads, lowest_bit(warp.live))
     barrier = at(Barrier, block.barriers, leader.lane)
     if not barrier.arrived:

@@ -41,7 +41,7 @@ def narrow(
         result += rest >= half
     elif grows:
         result += rest != 0
-    overflows = not saturates and (grows or rounding == NEAREST or rounding == AWAY)
+    overflows = not saturates and (grows or rounding in (NEAREST, AWAY))
     return sign | min(result, largest + overflows)
 
 

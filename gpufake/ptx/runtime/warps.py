@@ -61,7 +61,7 @@ def _combined(operation: int, total: int, value: int) -> int:
         return max(total, value)
     if operation == ALL_BITS:
         return total & value
-    return total | value if operation == ANY_BITS or operation == BALLOT else total ^ value
+    return total | value if operation in (ANY_BITS, BALLOT) else total ^ value
 
 
 def _matching(warp: Warp, group: int, value: int) -> int:
@@ -74,7 +74,7 @@ def _matching(warp: Warp, group: int, value: int) -> int:
 
 
 def exchange(block: Block, warp: Warp, group: int) -> None:
-    """Complete the operation that these lanes wait at. A value's marks are in `mask`'s high half."""
+    """Complete what these lanes wait at. A value's marks are in the high half of `mask`."""
     first = at(Thread, warp.threads, lowest_bit(group))
     operation = first.operation
     total = marks = 0
@@ -115,9 +115,9 @@ def companions(warp: Warp, lane: int) -> int:
     rest = warp.waiting & (thread.mask | 1 << lane)
     while rest:
         other = at(Thread, warp.threads, lowest_bit(rest))
-        if other.operation == thread.operation and not (other.mask ^ thread.mask) & warp.live:
-            if thread.operation != ACTIVE or other.site == thread.site:
-                group |= rest & -rest
+        agrees = other.operation == thread.operation and not (other.mask ^ thread.mask) & warp.live
+        if agrees and (thread.operation != ACTIVE or other.site == thread.site):
+            group |= rest & -rest
         rest &= rest - 1
     return group
 
