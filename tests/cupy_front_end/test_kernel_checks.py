@@ -139,12 +139,12 @@ def test_the_line_is_found_in_an_elementwise_kernel_and_in_python():
 
 
 def test_the_line_is_found_in_a_cu_file_or_else_quoted(tmp_path):
-    code = 'extern "C" __global__ void k(float* x) {\r\n  x[4] = 0;  // stray\r\n}\r\n'
+    code = 'extern "C" __global__ void k(float* x) {\r\n  x[N] = 0;\r\n}\r\n'.replace("N", str(4))
     script = compile(
         "cp.RawKernel(code, 'k')((1,), (1,), (cp.ones(4, 'f'),))", tmp_path / "a.py", "exec"
     )
     (found,) = errors(lambda: exec(script, {"cp": cp, "code": code}))
-    assert "at `x[4] = 0;" in found.message and str(found.locations[0]) == "a.py:1"
+    assert f"at `x[{4}] = 0;" in found.message and str(found.locations[0]) == "a.py:1"
     (tmp_path / "k.cu").write_bytes(code.encode())
     (found,) = errors(lambda: exec(script, {"cp": cp, "code": code}))
     assert str(found.locations[0]) == "k.cu:2"

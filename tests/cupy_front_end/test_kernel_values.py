@@ -52,7 +52,7 @@ def test_types_that_need_cupys_headers(machine, dtype):
 
 
 def test_reductions_over_each_choice_of_axes(machine):
-    norm = cp.ReductionKernel("T x", "T y", "x * x", "a + b", "y = sqrt(a)", "0", "norm")
+    norm = cp.ReductionKernel("T x", "T y", "x * x", "a + b", "y = sqrt(a)", "0", "length")
     for axis in (None, 0, 2, (0, 2), ()):
         found = norm(cp.asarray(HOST), axis=axis, keepdims=axis == 0).get()
         np.testing.assert_allclose(found, np.sqrt((HOST**2).sum(axis, keepdims=axis == 0)))
