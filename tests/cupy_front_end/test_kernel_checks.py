@@ -197,7 +197,7 @@ def test_a_loop_of_large_launches_is_sampled_seldom(monkeypatch):
 def test_symbolic_sizes_are_sampled_at_their_hints():
     square = cp.ElementwiseKernel("T x", "T y", "y = x * x")
     with gpufake.Machine(values="symbolic") as machine:
-        n = machine.symbol("n", hint=1000)
+        n = machine.shape_env.dim("n", min=2, max=4096, hint=1000)
         assert square(cp.ones((n, 3))).shape[0] == n
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)
         assert not machine.report().has_finding("out-of-bounds")

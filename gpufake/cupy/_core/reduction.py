@@ -111,6 +111,7 @@ class SimpleReductionKernel:
         self._on_host = on_host
         #: For one that a program made: the kernel of each loop, by its input and result types.
         self._sources: dict[Any, ReductionKernel] = {}
+        self._cached_codes: dict[Any, str] = {}
 
     def __call__(
         self, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
@@ -172,6 +173,7 @@ def create_reduction_func(
             source = ReductionKernel(
                 "I in0", "O out0", *expressions[:3], identity, name, total, preamble=preamble
             )  # type: ignore[call-arg, misc]
+            source._cached_codes = kernel._cached_codes
             kernel._sources.setdefault((loop.inputs, loop.outputs[0]), source)
     return kernel
 

@@ -80,6 +80,7 @@ _out_ind.set(_i);
 }}
 """
 _REDUCTION_THREADS = 512
+_ENOUGH_THREADS, _LEAST_LANES = 1 << 14, 16
 _MOST_FORMS = 4096
 
 
@@ -163,7 +164,9 @@ def _reduction_form(kernel: ReductionKernel, plan: Plan, *metas: Any) -> _Form:
         outputs=declarations.elements["_out_ind"],
     )
     _remember(kernel, metas, code)
-    lanes = min(1 << max(length - 1, 0).bit_length(), _REDUCTION_THREADS)
+    # Trees are slow on a CPU, so with many results each gets only as few lanes as a GPU may give it.
+    wanted = min(length, _REDUCTION_THREADS, max(_ENOUGH_THREADS // count, _LEAST_LANES))
+    lanes = 1 << max(wanted - 1, 0).bit_length()
     per_block = min(_REDUCTION_THREADS // lanes, count)
     unit = Unit(code, None, tuple(kernel.options), has_headers=True)
     last = (lanes.to_bytes(4, "little"),)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpufake.cupy import _missing
 from gpufake.cupy._core import ufunc
-from gpufake.cupy._kernels import routines
+from gpufake.cupy._kernels import modules, routines
 from gpufake.cupy._kernels.declarations import traits_of
 from gpufake.cupy._wheel import loader
 from gpufake.sites import program_stack_level
@@ -41,6 +41,12 @@ def _check_cast(source: Any, target: Any, casting: Any, argname: Any = "array da
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=program_stack_level())
 
 
+def _compile(*args: Any, **kwargs: Any) -> modules.Module:
+    module = modules.compile_with_cache(*args, **kwargs)
+    module._checks_arguments = False  # The signature was written for them.
+    return module
+
+
 _OVERRIDES: dict[str, dict[str, Any]] = {
     "cupy": {},
     "cupy._binary": {},
@@ -50,6 +56,7 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     },
     "cupy._core._dtype": {"_raise_if_invalid_cast": _check_cast},
     "cupy._core._kernel": {"ufunc": ufunc},
+    "cupy._core.core": {"compile_with_cache": _compile},
     "cupy._logic": {},
     "cupy._math": {},
 }

@@ -43,6 +43,7 @@ class Module:
         self._loaded, self._source = loaded, source
         #: Why it has no PTX; None if none was wanted.
         self._obstacle = obstacle
+        self._checks_arguments = True
         self.mapping = mapping or None
         self._functions: dict[str, Function] = {}
 
