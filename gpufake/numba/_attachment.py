@@ -16,7 +16,7 @@ from numba.cuda.memory_management import nrt
 from gpufake.machine.pinned_array import PinnedArray
 from gpufake.machine.ranks import link
 from gpufake.machine.runtime import ACTIVE
-from gpufake.numba import _devices, _driver, _kernels, _linking, _memory
+from gpufake.numba import _devices, _driver, _kernels, _lines, _linking, _memory
 from gpufake.numba._import_hook import require_library
 from gpufake.numba._streams import CoreStream
 from gpufake.numba._views import Reservation, View
@@ -86,21 +86,16 @@ def _needing(library: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _attach_kernels() -> None:
-    compile_cuda, launch = dispatcher.compile_cuda, dispatcher._Kernel.launch
-
-    def compile_with_lines(*args: Any, **options: Any) -> Any:
-        """Findings name the line of Python. It changes no instruction."""
-        require_library("nvvm")
-        require_library("nvrtc")
-        options["lineinfo"] = options.get("lineinfo") or not options.get("debug")
-        return compile_cuda(*args, **options)
+    launch = dispatcher._Kernel.launch
 
     @functools.wraps(launch)
     def launch_with_names(self: Any, *args: Any, **options: Any) -> Any:
         with _kernels.naming_arguments(self):
             return launch(self, *args, **options)
 
-    dispatcher.compile_cuda, dispatcher._Kernel.launch = compile_with_lines, launch_with_names
+    dispatcher._Kernel.launch = launch_with_names
+    dispatcher.compile_cuda = _needing("nvvm", _needing("nvrtc", _lines.compile_with_lines))
+    nvvm.compile_ir = _lines.compile_for_linking
     nvvm.NVVM.__new__ = _needing("nvvm", nvvm.NVVM.__new__)
     nvvm.is_available = _needing("nvvm", nvvm.is_available)
     nvrtc.get_supported_ccs = _needing("nvrtc", nvrtc.get_supported_ccs)

@@ -21,9 +21,6 @@ from gpufake.numba._import_hook import require_library
 
 #: What a file of PTX says of itself. The numbers of its source files would clash with the kernel's.
 _OWN_DIRECTIVES = re.compile(r"^\s*\.(version|target|address_size|file|loc)\b.*$", re.MULTILINE)
-#: NVRTC's code has the same flag, and the linker wants both to say that they must agree.
-_DEBUG_FLAG = re.compile(r'i32 2(?=, !"Debug Info Version")')
-
 _ensure_cc: Callable[..., tuple[Any, ...]] = CUDACodeLibrary._ensure_cc
 
 
@@ -103,7 +100,7 @@ def _compile_ir(library: Any, cc: tuple[Any, ...], more: dict[str, None] | None 
     options |= {"arch": nvrtc.get_arch_option(*cc), **(more or {})}
     # The lines are enough. The checks of `debug=True` are in the code itself.
     modules = [each.replace("FullDebug", "DebugDirectivesOnly") for each in library.llvm_strs]
-    return bytes(nvvm.compile_ir([_DEBUG_FLAG.sub("i32 1", each) for each in modules], **options))
+    return bytes(nvvm.compile_ir(modules, **options))
 
 
 def _text(code: bytes) -> str:
@@ -116,11 +113,7 @@ def assemble(library: Any, cc: tuple[Any, ...]) -> str:
         raise UnsupportedError("cooperative groups in numba.cuda")
     require_library("nvJitLink")
     linker = _Linker(max_registers=library._max_registers, cc=cc, lto=library._lto)
-    if library._lto:
-        linker.add_ltoir(_compile_ir(library, cc, {"gen-lto": None}))
-        linker.add_files(library)
-    else:
-        library._link_all(linker, cc)
+    library._link_all(linker, cc)
     options = linker._get_linker_options(ptx=False)
     options.verbose = options.no_cache = True
     real = Linker(*linker._object_codes, options=options)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from numba import cuda, float32, guvectorize, vectorize
+from numba import cuda, float32, guvectorize, types, vectorize
 from numba.cuda import random
 
 import gpufake
@@ -84,6 +84,7 @@ def test_debug_kernels_raise():
         check[1, 2](np.array([1, -2]))
 
 
+@pytest.mark.filterwarnings("error")
 def test_ufuncs_and_reductions(errors):
     @vectorize(["float32(float32, float32)"], target="cuda")
     def hypotenuse(a, b):
@@ -184,3 +185,33 @@ def test_a_gpu_that_the_compiler_has_dropped_still_runs():
         shift[1, 2](x, y)
     assert y.tolist() == [1, 2]
     assert any("sm_75" in each.message for each in machine.report().findings)
+
+
+def test_a_finding_in_a_linked_file_names_its_line(tmp_path, errors):
+    source = tmp_path / "peek.cu"
+    source.write_text(
+        'extern "C" __device__ int peek(float* out, float* x) {\n*out = x[2];\nreturn 0; }'
+    )
+    peek = cuda.declare_device("peek", float32(types.CPointer(float32)), link=str(source))
+
+    @cuda.jit(types.void(types.CPointer(float32), float32[::1]))
+    def apply(pointer, out):
+        out[0] = peek(pointer)
+
+    x = cuda.to_device(np.float32([1, 2]))
+    apply[1, 1](x.device_ctypes_pointer.value, np.float32([0]))
+    assert [(each.kind, str(each.locations[0])) for each in errors()] == [
+        ("out-of-bounds", "peek.cu:2")
+    ]
+
+
+def test_a_kernel_may_allocate(monkeypatch, errors):
+    monkeypatch.setattr(cuda.config, "CUDA_ENABLE_NRT", True)
+
+    @cuda.jit
+    def total(x):
+        x[0] = np.ones(3).sum()
+
+    x = np.zeros(1)
+    total[1, 1](x)
+    assert x[0] == 3 and not errors()
