@@ -5,7 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpufake.ptx.flow import Flow, Loop, members, set_of
-from gpufake.ptx.statements import Body, Instruction, Operand, Register, is_clock, leaves, registers_in
+from gpufake.ptx.statements import (
+    Body,
+    Instruction,
+    Operand,
+    Register,
+    is_clock,
+    leaves,
+    registers_in,
+)
 
 _FIXED, _LINEAR, _OTHER = "fixed", "linear", "other"
 _PURE = {

@@ -125,6 +125,12 @@ class Source:
     variables: dict[str, Declaration] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
 
+    @cached_property
+    def words(self) -> set[str]:
+        """Every name that code or an initial value uses."""
+        values = " ".join(each for v in self.variables.values() for each in v.initialiser)
+        return set(_WORD.findall(values)).union(*(each.words for each in self.functions.values()))
+
     def reached_from(self, kernel: Function) -> list[Function]:
         """The kernel, then each function with a body that it may call."""
         reached = [kernel]

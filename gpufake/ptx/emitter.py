@@ -15,7 +15,7 @@ from gpufake.errors import UnsupportedError
 from gpufake.ptx.declarations import Declaration, Function, Source, aligned, bits_of, number
 from gpufake.ptx.flow import Flow
 from gpufake.ptx.ir import Builder, Value
-from gpufake.ptx.layout import PARAMETERS, Layout, origin_of, packed
+from gpufake.ptx.layout import PARAMETERS, RESERVED, RESERVED_START, Layout, origin_of, packed
 from gpufake.ptx.pointers import with_origin
 from gpufake.ptx.runtime.compiler import PREFIX
 from gpufake.ptx.runtime.records import EXITED, PARAMETERS_AT, SITE_SHIFT, Block, Launch, Thread
@@ -29,6 +29,7 @@ _AXES = {"%tid": "thread.", "%ntid": "launch.block_", "%ctaid": "block.", "%ncta
 _AXES |= {"%clusterid": _AXES["%ctaid"], "%nclusterid": _AXES["%nctaid"]}
 _FIXED = {"WARP_SZ": 32, "%nwarpid": 64, "%smid": 0, "%nsmid": 1, "%gridid": 1}
 _FIXED |= {"%cluster_ctaid": 0, "%cluster_nctaid": 1, "%cluster_ctarank": 0, "%cluster_nctarank": 1}
+_FIXED[RESERVED] = RESERVED_START
 _CYCLES_A_STEP = 256
 
 

@@ -11,6 +11,11 @@ from gpufake.ptx.runtime.records import FUNCTIONS_AT, SHARED_START, VARIABLES_AT
 NOWHERE, PARAMETERS, WORKSPACE, FIRST_VARIABLE = range(4)
 
 
+#: Cooperative groups keep the state of tiles above 32 threads in the shared memory before a
+#: kernel's own. This register says where.
+RESERVED, RESERVED_START = "%reserved_smem_offset_1", 64
+
+
 def origin_of(region: int) -> int:
     scrambled = (region * region * 0x9E37_79B1 + region * 0x7F4A_7C15) >> 9
     return region | (scrambled & 0x7FFF | 1) << 16
@@ -44,7 +49,11 @@ def stored_variables(source: Source) -> list[Declaration]:
 class Layout:
     def __init__(self, source: Source, kernel: Function) -> None:
         self.parameters, self.parameter_bytes = packed(kernel.parameters)
-        self.variables = stored_variables(source)
+        # Headers leave hundreds of variables that no code uses, and each would slow every launch.
+        self.variables = [each for each in stored_variables(source) if each.name in source.words]
+        self.uses_reserved = any(
+            RESERVED in (each.body or "") for each in source.reached_from(kernel)
+        )
         shared = source.shared_of(kernel)
         static, end = packed((each for each in shared if not each.is_extern), SHARED_START)
         dynamic = [each for each in shared if each.is_extern]

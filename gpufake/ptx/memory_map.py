@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gpufake.errors import UnsupportedError
 from gpufake.ptx.arena import Arena
-from gpufake.ptx.layout import FIRST_VARIABLE, NOWHERE, PARAMETERS, origin_of
+from gpufake.ptx.layout import FIRST_VARIABLE, NOWHERE, PARAMETERS, RESERVED_START, origin_of
 from gpufake.ptx.module import Kernel
 from gpufake.ptx.outcome import Buffer, Bytes
 from gpufake.ptx.pointers import ANYWHERE
@@ -103,6 +103,8 @@ class MemoryMap:
             self._add(
                 r.SHARED_WINDOW + offset, size, r.SHARED, is_watched=1, grain=self.shared_grain
             )
+        if layout.uses_reserved:
+            self._add(r.SHARED_WINDOW + RESERVED_START, r.SHARED_START - RESERVED_START, r.SHARED)
 
     def _pointers(self) -> dict[int, tuple[int, list[int]]]:
         """For each pointer among the parameters: its origin, and each region that it may mean."""

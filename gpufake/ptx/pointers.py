@@ -68,7 +68,7 @@ class Reach:
                 self._note(each)
 
     def _settle(self, instructions: list[Instruction]) -> None:
-        # Only a pointer is converted between spaces, so what is added to one is a mere offset.
+        # Only a pointer is converted between spaces.
         writers = defaultdict(list)
         for each in instructions:
             for register in each.writes:
@@ -109,10 +109,10 @@ class Reach:
             return self._of(operands[3])
         if name == "mul":
             return set()
-        if name == "add" and (pointers := [r for r in instruction.reads if r in self._converted]):
-            return self._of(list(pointers))
         roots = self._of(operands[1:])
-        # A loaded number that is shifted left is an index being scaled.
+        # A loaded number that is shifted left, or added to a pointer, is an index.
+        if name == "add" and (pointers := [r for r in instruction.reads if r in self._converted]):
+            return roots - {ANYWHERE} | self._of(list(pointers))
         return roots - {ANYWHERE} if name == "shl" else roots
 
     def _loaded(self, instruction: Instruction) -> set[str]:

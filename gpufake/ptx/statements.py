@@ -29,7 +29,9 @@ _STATEMENT = re.compile(
 )
 _OPERAND = re.compile(r"\s*(\{[^}]*\}(?:\|[^,]*)?|\[[^\]]*\]|\([^)]*\)|[^,\s][^,]*)")
 _OFFSET = re.compile(rf"({NAME})\s*(?:\+\s*(\S+)|(-\s*\S+)|\[(\d+)\])")
-_TYPE = re.compile(r"(?:[bsu](?:8|16|32|64)|b128|f(?:16|32|64)|bf16|tf32)(?:x2)?|pred|e\dm\d(?:x2)?")
+_TYPE = re.compile(
+    r"(?:[bsu](?:8|16|32|64)|b128|f(?:16|32|64)|bf16|tf32)(?:x2)?|pred|e\dm\d(?:x2)?"
+)
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 _WITHOUT_RESULT = {"bra", "brx", "call", "bar", "barrier", "nanosleep", "pmevent"}
 

@@ -159,7 +159,9 @@ class _Function:
         host_bytes = 256 + 16 * len(flow.body.registers) if recurses else 0
         self.frame_bytes = aligned(max(e.frame_bytes, host_bytes), 16)
         linkage = "" if function.is_kernel else "internal"
-        head = f"{linkage} i64 @{program.symbol(function)}({e.thread}, {e.frame}, {e.base}) nounwind"
+        head = (
+            f"{linkage} i64 @{program.symbol(function)}({e.thread}, {e.frame}, {e.base}) nounwind"
+        )
         self.text = ir.function(head).replace("FRAME_BYTES", str(self.frame_bytes))
 
     def effects_of(self, instructions: list[Instruction]) -> int:

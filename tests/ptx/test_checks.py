@@ -16,7 +16,7 @@ WRONG = {
     "through a function": ("y[i] = element(x, i + 1);", "out-of-bounds"),
     "chosen pointer": ("(t & 1 ? x : y)[i + 2] = 1;", "out-of-bounds"),
     "next shared array": (
-        "__shared__ int a[64], b[64]; a[t] = b[t] = 1; __syncthreads(); y[i] = a[t + 1] + b[t ^ 1];",
+        "__shared__ int a[64], b[64]; a[t] = b[t] = 1; __syncthreads(); y[i] = a[t + 1] + b[1];",
         "out-of-bounds",
     ),
     "no dynamic shared memory": ("extern __shared__ int s[]; s[t] = 1;", "out-of-bounds"),
@@ -34,7 +34,8 @@ WRONG = {
     "in place": ("if (i) x[i] += x[i - 1];", "kernel-race"),
     "no barrier": ("__shared__ int s[64]; s[t] = x[i]; y[i] = s[63 - t];", "kernel-race"),
     "no second barrier": (
-        "__shared__ int s[64]; s[t] = i; __syncthreads(); s[t] = s[t ^ 32] + 1; __syncthreads(); y[i] = s[0];",
+        "__shared__ int s[64]; s[t] = i; __syncthreads(); s[t] = s[t ^ 32] + 1;"
+        " __syncthreads(); y[i] = s[0];",
         "kernel-race",
     ),
     "syncwarp across warps": (

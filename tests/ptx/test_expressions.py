@@ -128,7 +128,9 @@ def test_random_expressions(name):
     cases += [expression(generator, forms, inputs, 4) for _ in range(EXPRESSIONS)]
     before = f"""{HEADERS.get(name, "")}
         typedef {name} T; typedef {wide} U;
-        __device__ T divide(T a, T b) {{ return b == (T)0 || (b < (T)0 && b == (T)-1) ? a : a / b; }}"""
+        __device__ T divide(T a, T b) {{
+            return b == (T)0 || (b < (T)0 && b == (T)-1) ? a : a / b;
+        }}"""
     body = "".join(f"out[{n * COUNT} + i] = (T)({text});" for n, (text, _) in enumerate(cases))
     compiled = kernel("T* a, T* b, T* c, T* out", body, before, "--fmad=false", "--device-int128")
     out = np.zeros((len(cases), COUNT), dtype)

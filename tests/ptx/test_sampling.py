@@ -7,7 +7,8 @@ from support.ptx_kernels import kernel, kinds, sample, unknown
 N = 3_000_000_123
 STRIDE = "for (long j = i; j {} n; j += gridDim.x * 256l) y[j] = 2 * x[j] + 1;"
 PRODUCT = """__shared__ float a[16][16], b[16][16];
-    int u = threadIdx.y; long row = blockIdx.y * 16 + u, column = blockIdx.x * 16 + t; float sum = 0;
+    int u = threadIdx.y; long row = blockIdx.y * 16 + u, column = blockIdx.x * 16 + t;
+    float sum = 0;
     for (int k = 0; k < n; k += 16) {
         a[u][t] = x[row * n + k + t]; b[u][t] = x[(long)(k + u) * n + column]; __syncthreads();
         for (int j = 0; j < 16; j++) sum += a[u][j] * b[j][t];
@@ -85,6 +86,12 @@ def test_checks_go_on_after_a_branch_on_unknown_data():
 def test_paths_not_taken_count_as_reads_and_writes():
     outcome = sampled("if (i == 123456) x[0] = y[0];", 1000)
     assert (outcome.read, outcome.written) == ({1}, {0})
+
+
+def test_a_pointer_reached_by_its_distance_from_another():
+    body = """long gap; asm("sub.s64 %0, %1, %2;" : "=l"(gap) : "l"(y), "l"(x));
+        if (i == 123456) *(float*)((char*)x + gap) = 1;"""
+    assert 1 in sampled(body, 1000).written
 
 
 def test_known_data_is_used_and_never_changed():

@@ -13,7 +13,9 @@ from gpufake.errors import UnsupportedError
 
 X = np.random.default_rng(0).integers(0, 100, 256).astype("i")
 WARPS, BLOCKS, LANE = X.reshape(-1, 32), X.reshape(2, 128), np.arange(32)
-GROUPS = "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\nnamespace cg = cooperative_groups;"
+GROUPS = """#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+namespace cg = cooperative_groups;"""
 CCCL = (
     Path(importlib.util.find_spec("cupy").origin).parent / "_core/include/cupy/_cccl"
     if importlib.util.find_spec("cupy")
@@ -117,11 +119,13 @@ CASES = {
         np.bincount(X, minlength=256),
     ),
     "compare and swap": (
-        "int old = *y, seen; do { seen = old; old = atomicCAS(y, seen, seen + x[i]); } while (old != seen);",
+        "int old = *y, seen; do { seen = old; old = atomicCAS(y, seen, seen + x[i]);"
+        " } while (old != seen);",
         [X.sum()] + [0] * 255,
     ),
     "lock": (
-        "while (atomicCAS(y + 1, 0, 1)); __threadfence(); y[0] += x[i]; __threadfence(); atomicExch(y + 1, 0);",
+        "while (atomicCAS(y + 1, 0, 1)); __threadfence(); y[0] += x[i];"
+        " __threadfence(); atomicExch(y + 1, 0);",
         [X.sum()] + [0] * 255,
     ),
     "lock freed by a plain write": (
@@ -145,7 +149,8 @@ CASES = {
         [7, 1] + [0] * 254,
     ),
     "unwritten but unused": (
-        "__shared__ int s[128]; if (t < 9) s[t] = t; __syncthreads(); int v = ((volatile int*)s)[t]; y[i] = t < 9 ? v : 0;",
+        "__shared__ int s[128]; if (t < 9) s[t] = t; __syncthreads();"
+        " int v = ((volatile int*)s)[t]; y[i] = t < 9 ? v : 0;",
         np.tile(np.arange(128) * (np.arange(128) < 9), 2),
     ),
     "recursion": (
@@ -159,11 +164,13 @@ CASES = {
     "barrier in a function": ("y[i] = mirrored(x[i]).b;", BLOCKS[:, ::-1]),
     "constants": ("y[i] = weights[x[i] % 3] + *second;", np.array([3, 5, 8])[X % 3] + 5),
     "pointer differences": (
-        "int* volatile end = x + 256; y[i] = end[-1] + *(int*)((char*)y + ((char*)(x + i) - (char*)y));",
+        "int* volatile end = x + 256;"
+        " y[i] = end[-1] + *(int*)((char*)y + ((char*)(x + i) - (char*)y));",
         X[-1] + X,
     ),
     "switch": (
-        "switch (x[i] % 5) { case 0: y[i] = 4; break; case 1: y[i] = t; break; case 3: y[i] = x[0]; }",
+        "switch (x[i] % 5) { case 0: y[i] = 4; break; case 1: y[i] = t; break;"
+        " case 3: y[i] = x[0]; }",
         np.choose(BLOCKS % 5, [4, np.arange(128), 0, X[0], 0]),
     ),
     "heap": (
@@ -174,7 +181,9 @@ CASES = {
 DEFINITIONS = """
 __device__ unsigned count; __device__ volatile int flag;
 __constant__ int weights[3] = {3, 5, 8}; __device__ const int* second = weights + 1;
-__device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+__device__ __noinline__ int fibonacci(int n) {
+    return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
+}
 __device__ int negated(int n) { return -n; }
 __device__ int (*table[2])(int) = {fibonacci, negated};
 struct Pair { char a; long long b; };
@@ -203,9 +212,10 @@ def test_cooperative_groups():
     body = """auto tile = cg::tiled_partition<16>(cg::this_thread_block());
         int sum = cg::reduce(tile, x[i], cg::plus<int>());
         if (t & 1) sum += cg::coalesced_threads().shfl(t, 1);
+        sum += cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), t, cg::greater<int>());
         x[i] = sum; cg::this_grid().sync(); y[i] = x[255 - i];"""
     index = np.arange(256)
-    expected = spread(X.reshape(-1, 16).sum(1)) + (index & 1) * (index & 96 | 3)
+    expected = spread(X.reshape(-1, 16).sum(1)) + (index & 1) * (index & 96 | 3) + (index & 64 | 63)
     check(kernel("int* x, int* y", body, GROUPS, *INCLUDES), expected[::-1], cooperative=True)
 
 
@@ -215,7 +225,8 @@ def test_cub_block_algorithms():
     )
     body = """using Sum = cub::BlockReduce<int, 128>; using Scan = cub::BlockScan<int, 128>;
         using Sort = cub::BlockRadixSort<int, 128, 1>;
-        __shared__ union { Sum::TempStorage sum; Scan::TempStorage scan; Sort::TempStorage sort; } s;
+        __shared__ union { Sum::TempStorage sum; Scan::TempStorage scan;
+        Sort::TempStorage sort; } s;
         int v[1] = {x[i]};
         int sum = Sum(s.sum).Sum(v[0], 70); __syncthreads();
         Sort(s.sort).Sort(v); __syncthreads();
@@ -249,7 +260,8 @@ def test_variables_last_between_launches_of_one_module():
 
 
 def test_printf():
-    body = r'printf("%d|%5.2f|%-4s|%c|%llx|%*u|%hd|%e%%\n", -i, 2.5f, "ab", 65, 1ll << 40, 3, 7u, 65535, 1e10);'
+    body = r"""printf("%d|%5.2f|%-4s|%c|%llx|%*u|%hd|%e%%\n",
+        -i, 2.5f, "ab", 65, 1ll << 40, 3, 7u, 65535, 1e10);"""
     assert launch(kernel("", body), 2, 1).printed == "".join(
         f"{-i}| 2.50|ab  |A|10000000000|  7|-1|1.000000e+10%\n" for i in range(2)
     )
@@ -270,6 +282,32 @@ def test_results_do_not_depend_on_the_cores(monkeypatch):
             y = np.zeros_like(x)
             results.append((launch(compiled, 1024, 128, x, y), y.tobytes()))
         assert results[0] == results[1]
+
+
+def test_a_forked_process_runs_on_all_cores():
+    compiled, y = kernel("int* y", "y[i] += i;"), np.zeros(1 << 17, "i")
+    launch(compiled, 1024, 128, y)
+    if not (child := os.fork()):
+        try:
+            launch(compiled, 1024, 128, y)
+        finally:
+            os._exit(int((y != 2 * np.arange(y.size)).any()))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "add.s32 %0;",
+        "ld.global.u32 %0, %0;",
+        "div.u128 %0, %0, %0;",
+        "bra %0;",
+        "mov.b32 %0, %%nothing;",
+    ],
+)
+def test_malformed_assembly_is_refused(text):
+    with pytest.raises(UnsupportedError):
+        kernel("int* y", f'asm volatile("{text}" : "+r"(y[t]));').check()
 
 
 def test_a_lacking_instruction_is_named():

@@ -33,9 +33,11 @@ from gpufake.ptx.runtime.records import (
     READY,
     REPEATED_POLL,
     RETURNED,
+    SHARED_START,
     SITE_SHIFT,
     SPINNING,
     UNKNOWN,
+    WRITTEN,
     Barrier,
     Block,
     Launch,
@@ -97,7 +99,8 @@ def begin_block(block: Block) -> bool:
     if block.ordinal >= CELL_BLOCKS:
         poke(launch.published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8, 0)
     fill(block.shared, 0, launch.shared_end)
-    fill(block.shared_marks, 0, launch.shared_end)
+    fill(block.shared_marks, WRITTEN, SHARED_START)
+    fill(block.shared_marks + SHARED_START, 0, launch.shared_end - SHARED_START)
     for index in range(BARRIERS):
         at(Barrier, block.barriers, index).arrived = 0
     for index in range(block.live_warps):
