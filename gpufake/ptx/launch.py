@@ -39,7 +39,7 @@ def run(
     shape = _shape(kernel, grid, block, dynamic_shared_bytes, parameter_bytes, cooperative)
     memory = MemoryMap(kernel, dynamic_shared_bytes, parameter_bytes, buffers, variables or {}, ())
     workers = _workers(kernel, shape) if max_steps is None else 1
-    if workers > 1:
+    if workers > 1 and not memory.mixes_atomics():
         written = [memory.buffers[index] for index in memory.may_write]
         arrays = [
             each

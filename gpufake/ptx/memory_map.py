@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -177,6 +178,15 @@ class MemoryMap:
                     region.is_watched, region.grain, region.first_cell = 1, grain, count - first
                 count += (max(each.address + each.size for each in regions) >> grain) - first + 1
         return count
+
+    def mixes_atomics(self) -> bool:
+        """Whether memory that atomics change is also read, or changed by atomics of another kind."""
+        uses = [
+            [self.regions[index] for index in self._reached(roots)]
+            for roots in self._kernel.code[1].uses
+        ]
+        groups = [{each.first_cell for each in regions if each.is_watched} for regions in uses]
+        return any(first & second for first, second in itertools.combinations(groups, 2))
 
     def spans(self) -> tuple[int, int]:
         """The address of the table by which the runtime looks addresses up, and its length."""

@@ -13,6 +13,8 @@ from gpufake.ptx.statements import Instruction, Operand, Register, leaves, regis
 ANYWHERE, _ON_CHIP = "*", ""
 #: The instructions through which a pointer stays a pointer into the same array.
 _KEEP_ORIGIN = {"mov", "cvta", "cvt", "add", "sub", "neg", "mad", "selp", "and", "or"}
+#: The atomics on integers that give the same total in any order.
+COMMUTING = ("add", "and", "or", "xor", "min", "max")
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "cp")
 
 
@@ -62,6 +64,8 @@ class Reach:
         self.read: set[str] = set()
         #: For each root, the size of the smallest store.
         self.written: dict[str, int] = {}
+        #: By "read", or by atomic operation and type: the roots that it is applied to.
+        self.uses: defaultdict[str, set[str]] = defaultdict(set)
         self.smallest_shared_store = 16
         for each in instructions:
             if each.name in _ACCESSES:
@@ -92,6 +96,8 @@ class Reach:
         for leaf in leaves(operand):
             if isinstance(leaf, Register):
                 roots |= self._roots.get(leaf, set())
+            elif isinstance(leaf, str) and leaf.startswith(("%envreg", "%reserved")):
+                roots.add(_ON_CHIP)
             elif isinstance(leaf, Declaration):
                 if leaf in self._parameters:
                     roots.add(f"&{leaf.name}")
@@ -145,5 +151,7 @@ class Reach:
             roots = self._of(instruction.address) or {ANYWHERE}
             if instruction.name != "st":
                 self.read |= roots
+                operation = instruction.choice(*COMMUTING) + instruction.type if writes else "read"
+                self.uses[operation] |= roots
             for root in roots if writes else ():
                 self.written[root] = min(self.written.get(root, 16), size)

@@ -11,6 +11,8 @@ class Summary(msgspec.Struct, frozen=True):
     #: The roots of pointers, as in `pointers.Reach`.
     read: list[str]
     written: dict[str, int]
+    #: The roots of plain reads, and of each kind of atomic.
+    uses: list[list[str]]
     smallest_shared_store: int
     #: For each thread.
     frame_bytes: int

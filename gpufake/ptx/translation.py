@@ -56,6 +56,7 @@ def translate(source: Source, kernel: Function, layout: Layout, symbol: str) -> 
         sites=program.sites,
         read=sorted(reach.read),
         written=reach.written,
+        uses=[sorted(each) for each in reach.uses.values()],
         smallest_shared_store=reach.smallest_shared_store,
         frame_bytes=frame_bytes + _DEEP_FRAMES * recurses,
         local_bytes=local_bytes + _DEEP_LOCALS * recurses,

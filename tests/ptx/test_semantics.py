@@ -274,12 +274,13 @@ def test_results_do_not_depend_on_the_cores(monkeypatch):
         "atomicAdd(y + t, x[i]);",
         "y[t] += x[i];",
         "atomicAdd((int*)y + t, i);",
+        "if (!t) atomicMax((int*)y + i + 128, ((int*)y)[i] + 1);",
     ]
     for compiled in (kernel("float* x, float* y", body) for body in bodies):
         results = []
         for cores in (1, 4):
             monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
-            y = np.zeros_like(x)
+            y = np.zeros(x.size + 1, "f")
             results.append((launch(compiled, 1024, 128, x, y), y.tobytes()))
         assert results[0] == results[1]
 

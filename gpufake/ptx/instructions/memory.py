@@ -7,7 +7,7 @@ from gpufake.ptx.emitter import Emitter
 from gpufake.ptx.instructions.floats import extreme, flushed, repacked, unpacked
 from gpufake.ptx.instructions.table import is_float, translates
 from gpufake.ptx.ir import Value
-from gpufake.ptx.pointers import access_bytes
+from gpufake.ptx.pointers import COMMUTING, access_bytes
 from gpufake.ptx.runtime import records as r
 from gpufake.ptx.statements import Address, Instruction, Operand, Register
 
@@ -23,9 +23,7 @@ _SPACES = {
     "shared": r.SHARED,
     "local": r.LOCAL,
 }
-#: Those that give the same total in any order.
-_COMMUTING = ("add", "and", "or", "xor", "min", "max")
-_ATOMICS = (*_COMMUTING, "inc", "dec", "exch", "cas")
+_ATOMICS = (*COMMUTING, "inc", "dec", "exch", "cas")
 #: An atomic may be a turn of a wait, so the thread soon gives way.
 _ATOMIC_FUEL = 64
 
@@ -40,7 +38,7 @@ def result_is_used(e: Emitter, i: Instruction) -> bool:
 
 
 def commutes(i: Instruction) -> bool:
-    return bool(i.choice(*_COMMUTING)) and not is_float(i.type)
+    return bool(i.choice(*COMMUTING)) and not is_float(i.type)
 
 
 def _elements(i: Instruction, operand: Operand) -> list[Operand]:
