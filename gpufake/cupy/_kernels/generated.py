@@ -164,7 +164,7 @@ def _reduction_form(kernel: ReductionKernel, plan: Plan, *metas: Any) -> _Form:
         outputs=declarations.elements["_out_ind"],
     )
     _remember(kernel, metas, code)
-    # Trees are slow on a CPU, so with many results each gets only as few lanes as a GPU may give it.
+    # Trees are slow on a CPU, so with many results each gets the fewest lanes of a GPU's.
     wanted = min(length, _REDUCTION_THREADS, max(_ENOUGH_THREADS // count, _LEAST_LANES))
     lanes = 1 << max(wanted - 1, 0).bit_length()
     per_block = min(_REDUCTION_THREADS // lanes, count)

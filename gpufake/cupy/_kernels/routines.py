@@ -49,7 +49,7 @@ _BIT_OPERATORS = {
 }
 #: Those that the wheel has only in compiled form: by the codes of the first input, "" for the rest.
 _COMPILED: dict[str, dict[str, str]] = {
-    **{name: {"": f"in0 {sign} in1"} for name, sign in (_COMPARISONS | _BIT_OPERATORS).items()},
+    **{name: {"": f"in0 {sign} in1"} for name, sign in _BIT_OPERATORS.items()},
     "absolute": {
         "?BHILQ": "in0",
         "ef": "fabsf(in0)",
@@ -116,8 +116,13 @@ def create_ufunc(
 def create_comparison(
     name: str, op: str, doc: str = "", no_complex_dtype: bool = True, **_: Any
 ) -> SourceUfunc:
-    codes = "?bBhHiIlLqQefd" + "FD" * (not no_complex_dtype)
-    return create_ufunc(f"cupy_{name}", [f"{c}{c}->?" for c in codes], f"out0 = in0 {op} in1")
+    ops: list[Any] = [f"{code}{code}->?" for code in "?qQefd" + "FD" * (not no_complex_dtype)]
+    # C++ would take a negative number for a large one, beside one with no sign.
+    ops[3:3] = [
+        ("qQ->?", f"out0 = in0 < 0 ? -1 {op} 0 : in0 {op} in1"),
+        ("Qq->?", f"out0 = in1 < 0 ? 0 {op} -1 : in0 {op} in1"),
+    ]
+    return create_ufunc(f"cupy_{name}", ops, f"out0 = in0 {op} in1")
 
 
 @cache
@@ -144,6 +149,8 @@ def with_source(function: ufunc | SourceUfunc) -> SourceUfunc:
     if isinstance(function, SourceUfunc):
         return function
     name = function.name
+    if (sign := _COMPARISONS.get(name.removeprefix("cupy_"))) is not None:
+        return create_comparison(name.removeprefix("cupy_"), sign, no_complex_dtype=False)
     if (texts := _COMPILED.get(name.removeprefix("cupy_"))) is None:
         if name not in _defined_in_python():
             raise UnsupportedError(f"the ufunc {name} in a cupyx.jit kernel")

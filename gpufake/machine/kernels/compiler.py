@@ -8,12 +8,15 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import psutil
 
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.kernels import nvrtc
@@ -22,6 +25,12 @@ from gpufake.sites import installed_package
 from gpufake_kernels.native import cache_folders
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:[<"](.+?)[>"])?', re.MULTILINE)
+#: These take seconds to parse, so later sources in the process get them precompiled.
+_HEAVY = re.compile(r"CUPY_JIT_MODE|<(cub|cuda|thrust)/|<cooperative_groups")
+_FIRST_WITH_PRECOMPILING = (12, 8)
+#: The warning says that what follows a `#line` is not precompiled.
+_PRECOMPILING = ("--pch", "--pch-messages=false", "--diag-suppress=20283")
+_precompiling = threading.Lock()
 _ARCHITECTURE_OPTIONS = ("-arch", "--gpu-architecture")
 _PATH_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.*)")
 
@@ -82,11 +91,28 @@ def _common_options(source: Source, target: int) -> list[str]:
 
 def _by_nvrtc(source: Source, target: int, extra: str) -> Compiled:
     options = [*_common_options(source, target), f"-I{nvrtc.header_folder()}", extra]
-    return _cached(
-        source,
-        (nvrtc.version(), options),
-        lambda: nvrtc.compile_program(source.text, options, source.expressions),
-    )
+    return _cached(source, (nvrtc.version(), options), lambda: _run_nvrtc(source, options))
+
+
+def _run_nvrtc(source: Source, options: list[str]) -> Compiled:
+    is_heavy = _HEAVY.search(source.text) or any(map(_HEAVY.search, options))
+    if (
+        is_heavy
+        and nvrtc.version() >= _FIRST_WITH_PRECOMPILING
+        and not _may_include_own_files(source)
+    ):
+        # The program's own errors come from a plain run, whose log has nothing of this.
+        with _precompiling, suppress(OSError, CompileError):
+            extra = [*_PRECOMPILING, f"--pch-dir={_header_directory(os.getpid())}"]
+            return nvrtc.compile_program(source.text, options + extra, source.expressions)
+    return nvrtc.compile_program(source.text, options, source.expressions)
+
+
+@cache
+def _header_directory(process: int) -> Path:
+    for folder in cache_folders():
+        return own_header_directory(folder / "cuda-headers")
+    raise OSError("there is no folder for caches")
 
 
 def _by_nvcc(nvcc: str, source: Source, target: int) -> Compiled:
@@ -137,3 +163,13 @@ def _may_include_own_files(source: Source) -> bool:
         return True
     places = [os.path.join(folder, header) for header in headers for folder in ("", *folders)]
     return "" in headers or any(map(os.path.exists, places))
+
+
+def own_header_directory(parent: Path) -> Path:
+    """Precompiled headers serve one process. Workers are killed, so later ones tidy up for them."""
+    own = parent / str(os.getpid())
+    for each in parent.glob("*"):
+        if each == own or not (each.name.isdigit() and psutil.pid_exists(int(each.name))):
+            shutil.rmtree(each, ignore_errors=True)
+    own.mkdir(parents=True)
+    return own

@@ -6,13 +6,11 @@ import hashlib
 import importlib
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from gpufake.machine.kernels.compiler import own_header_directory
 from gpufake.report.files import write_atomically
 
 #: Only the front end runs, which is where types are checked, and headers are parsed once.
@@ -32,7 +30,7 @@ class SourceChecker:
         cupy = importlib.import_module("cupy")
         self._versions = (cupy.__version__, self._compiler.nvrtc.getVersion())
         self._directory = directory
-        self._headers = _own_header_directory(directory / "headers")
+        self._headers = own_header_directory(directory / "headers")
 
     def check(self, source: str, options: Sequence[str], name_expressions: Any = None) -> None:
         """Raises CuPy's `CompileException` where the compiler refuses the source."""
@@ -80,13 +78,3 @@ def check_kernels(checker: SourceChecker, *, skips_cupys: bool = False) -> None:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
-
-
-def _own_header_directory(parent: Path) -> Path:
-    """Precompiled headers serve one process. Workers are killed, so later ones tidy up for them."""
-    own = parent / str(os.getpid())
-    for each in parent.glob("*"):
-        if each == own or not (each.name.isdigit() and psutil.pid_exists(int(each.name))):
-            shutil.rmtree(each, ignore_errors=True)
-    own.mkdir(parents=True)
-    return own
