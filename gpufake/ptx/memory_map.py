@@ -180,12 +180,11 @@ class MemoryMap:
         return count
 
     def mixes_atomics(self) -> bool:
-        """Whether memory that atomics change is also read, or changed by atomics of another kind."""
-        uses = [
-            [self.regions[index] for index in self._reached(roots)]
+        """Whether memory that atomics change is also read, or has atomics of another kind."""
+        groups = [
+            {self.regions[n].first_cell for n in self._reached(roots) if self.regions[n].is_watched}
             for roots in self._kernel.code[1].uses
         ]
-        groups = [{each.first_cell for each in regions if each.is_watched} for regions in uses]
         return any(first & second for first, second in itertools.combinations(groups, 2))
 
     def spans(self) -> tuple[int, int]:
