@@ -200,9 +200,9 @@ def test_symbolic_sizes_are_sampled_at_their_hints():
         n = machine.shape_env.dim("n", min=2, max=4096, hint=1000)
         assert square(cp.ones((n, 3))).shape[0] == n
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)
-        assert not machine.report().has_finding("out-of-bounds")
+        assert not machine.report().findings
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n + 1)
-        assert machine.report().has_finding("out-of-bounds")
+        assert [each.kind for each in machine.report().findings] == ["out-of-bounds"]
 
 
 def test_without_nvrtc_the_run_goes_on_and_says_so(monkeypatch):

@@ -96,7 +96,7 @@ def test_a_kernel_reaches_an_array_through_its_struct():
         array = cp.ones(4)
         cp.RawKernel(source, "k")((1,), (1,), (array[::2].cstruct,))
         assert array.get().tolist() == [1, 1, 2, 1]
-    assert not machine.report().has_finding("kernel-argument")
+    assert "kernel-argument" not in {each.kind for each in machine.report().findings}
 
 
 @pytest.mark.parametrize(

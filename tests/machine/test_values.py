@@ -123,7 +123,7 @@ def test_a_download_is_a_copy():
 
 
 def test_a_kernel_that_overwrites_its_own_input_is_reported(machine):
-    double = cp.ElementwiseKernel("T x", "T y", "y = 2 * x", "double")
+    double = cp.ElementwiseKernel("T x", "T y", "y = 2 * x", "twice")
     array = cp.empty(10**9)
     double(array, array)
     double(array[::2], array[1::2])

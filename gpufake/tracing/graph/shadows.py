@@ -100,20 +100,27 @@ def _array(actual: Any) -> Any:
 
 
 def _kernel(kind: Any, real: Any) -> Any:
-    """Only what the front end models of a kernel is copied: its signature, and a raw one's code."""
+    """Only what the front end models of a kernel is copied: its signature and its source."""
     if kind is RawKernel:
         if real.code is None:
             raise TypeError("a RawKernel with no source cannot be an input of a graph")
-        return kind(real.code, real.name, real.options, real.backend)
+        state, copy = real.__getstate__(), kind(real.code, real.name, real.options, real.backend)
+        copy.enable_cooperative_groups = real.enable_cooperative_groups
+        copy._unit = copy._unit._replace(
+            name_expressions=state["name_expressions"] or (),
+            translates_cucomplex=bool(state["translate_cucomplex"]),
+            jitify=bool(state["jitify"]),
+        )
+        return copy
     ins, outs = (", ".join(map(_parameter, each)) for each in (real.in_params, real.out_params))
     if kind is ElementwiseKernel:
         return kind(
             ins, outs, real.operation, real.name, real.reduce_dims, real.preamble,
-            real.no_return, real.return_tuple,
+            real.no_return, real.return_tuple, **real.kwargs,
         )  # fmt: skip
     return kind(
         ins, outs, real.map_expr, real.reduce_expr, real.post_map_expr, real.identity or None,
-        real.name, real.reduce_type, real.reduce_dims, real.preamble,
+        real.name, real.reduce_type, real.reduce_dims, real.preamble, real.options,
     )  # fmt: skip
 
 
