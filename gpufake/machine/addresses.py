@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Mapping
 
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.runtime import current
@@ -11,6 +12,10 @@ from gpufake.meta.storage import Storage
 
 class _Exposed(weakref.WeakValueDictionary[int, Storage]):
     """A machine's storages whose address the program has seen, so that it can be traced back."""
+
+
+#: Storages by address, from libraries that hand addresses out in C++, where that is not seen.
+unwatched: list[Mapping[int, Storage]] = []
 
 
 def expose(storage: Storage) -> int:
@@ -25,12 +30,21 @@ def exposed_storages() -> list[Storage]:
     return list(current().runtime.extension(_Exposed).values())
 
 
+def may_have_seen_any() -> bool:
+    return bool(current().runtime.extension(_Exposed)) or any(unwatched)
+
+
 def locate(address: int) -> tuple[Storage, int] | None:
-    """The live storage that holds an exposed address, or ends at it, and the offset in it."""
-    exposed = current().runtime.extension(_Exposed)
-    if (storage := exposed.get(address)) is not None:
-        return storage, 0
-    for start, storage in list(exposed.items()):
-        if start <= address <= start + storage.nbytes:
-            return storage, address - start
-    return None
+    """The live storage that holds an exposed address, or else ends at it, and the offset in it."""
+    runtime = current().runtime
+    tables = (runtime.extension(_Exposed), *unwatched)
+    for table in tables:
+        if (storage := table.get(address)) is not None and storage.device in runtime.installed:
+            return storage, 0
+    ending = None
+    for start, storage in [each for table in tables for each in list(table.items())]:
+        if start <= address <= start + storage.nbytes and storage.device in runtime.installed:
+            if address < start + storage.nbytes:
+                return storage, address - start
+            ending = storage, address - start
+    return ending

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from gpufake.errors import DeviceMemoryError
+from gpufake.machine import addresses
 from gpufake.machine.compiled import SHARED
 from gpufake.machine.events import StartLabelling
 from gpufake.machine.gpu import Gpu
@@ -42,6 +43,7 @@ _HANDLES_PER_DEVICE = 1 << 16
 
 #: The storage behind each address that C++ holds. Machines never share an address.
 live: dict[int, Storage] = {}
+addresses.unwatched.append(live)
 events: dict[int, Event] = {}
 event_handles = itertools.count(1)
 #: This process was forked from one that had started CUDA.

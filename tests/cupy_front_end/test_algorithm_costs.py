@@ -37,7 +37,9 @@ def test_the_work_of_a_users_kernel_is_counted():
     pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
     x = cp.empty(SIZE, "float32")
     raw = cp.RawKernel('extern "C" __global__ void f(float* x) { x[0] = 1; }', "f")
-    looping = cp.ElementwiseKernel("T x", "T y", "y = x; for (int j = 0; j < 999; j++) y = y * y + x")
+    looping = cp.ElementwiseKernel(
+        "T x", "T y", "y = x; for (int j = 0; j < 999; j++) y = y * y + x"
+    )
     straight = cp.ElementwiseKernel("T x", "T y", "y = x * x", "h")
     costs = costs_of(lambda: (raw((1,), (1,), (x,)), looping(x), straight(x)))
     assert Basis.UNKNOWN not in [cost.basis for cost in costs]

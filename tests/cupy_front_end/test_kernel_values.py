@@ -201,3 +201,9 @@ def test_the_transpiler_writes_kernels_from_python(machine):
     y = cp.zeros(1)
     total[1, 4](cp.asarray(HOST[0]).T, y)
     np.testing.assert_allclose(y.get(), (np.maximum(np.sin(HOST[0, :, 1]) ** 2, 0.25) + 3).sum())
+
+
+def test_pinned_memory_is_refused_and_not_taken_for_a_stray_address():
+    with gpufake.Machine(), pytest.raises(gpufake.UnsupportedError, match="pinned"):
+        pinned = cp.cuda.alloc_pinned_memory(4)
+        cp.RawKernel(DOUBLE, "k")((1,), (1,), (pinned.ptr,))

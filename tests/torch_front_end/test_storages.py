@@ -128,3 +128,13 @@ def test_a_mode_sees_none_of_gpufakes_own_calls_in_a_checkpoint():
         torch.save(tensors, file)
         torch.load(io.BytesIO(file.getvalue()))
     assert seen == ["empty"] * 2  # PyTorch makes one to rebuild each tensor.
+
+
+def test_a_cupy_kernel_reaches_a_tensor_by_its_address():
+    pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
+    import gpufake.cupy as cp
+
+    tensor = torch.zeros(3, device="cuda")
+    kernel = cp.RawKernel('extern "C" __global__ void k(float* x) { x[1] = 5; }', "k")
+    kernel((1,), (1,), (tensor[1:].data_ptr(),))
+    assert tensor.tolist() == [0, 0, 5]

@@ -11,13 +11,16 @@ from gpufake.cupy import cuda
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.operands import describe
 from gpufake.cupy._core.structs import ArrayStruct
+from gpufake.errors import UnsupportedError
 from gpufake.machine import addresses
-from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.machine.gpu import ADDRESS_SPAN, FIRST_ADDRESS
 from gpufake.machine.kernels.arguments import POINTER_BYTES, Part, Pointer, number, whole
+from gpufake.machine.pinned import PINNED
+from gpufake.machine.runtime import current
 from gpufake.machine.values import certain_values
 from gpufake.meta.storage import UNWRITTEN, Storage
 from gpufake.meta.tensor import FakeTensor
-from gpufake.symbolic.sizes import Size, Symbolic, estimate, known_true
+from gpufake.symbolic.sizes import Size, Symbolic, known_true
 
 #: A larger array is not searched for addresses.
 _LARGEST_TABLE = 1 << 20
@@ -76,6 +79,10 @@ def _with_pointers(packed: bytes) -> list[Part]:
     for start in range(0, len(packed), POINTER_BYTES):
         word = packed[start : start + POINTER_BYTES]
         address = int.from_bytes(word, "little")
+        if address in PINNED:
+            raise UnsupportedError(
+                "pinned host memory as an argument of a kernel", "copy it to the GPU"
+            )
         place = addresses.locate(address) if address >= FIRST_ADDRESS else None
         parts.append(word if place is None else _bare_pointer(*place))
     return parts
@@ -89,9 +96,8 @@ def reachable_from(tensors: Sequence[FakeTensor]) -> list[FakeTensor]:
     """The allocations whose addresses these hold or may hold, and so on from those."""
     found: dict[Storage, FakeTensor] = {}
     pending = [each for each in tensors if _may_hold_addresses(each)]
-    exposed = addresses.exposed_storages() if pending else []
-    while pending and exposed:
-        for storage in _pointed_to(pending.pop(), exposed):
+    while pending and addresses.may_have_seen_any():
+        for storage in _pointed_to(pending.pop()):
             if storage not in found:
                 found[storage] = whole(storage)
                 pending.append(found[storage])
@@ -103,19 +109,18 @@ def _may_hold_addresses(tensor: FakeTensor) -> bool:
     return dtype.kind == "V" or (dtype.kind in "iu" and dtype.itemsize in (1, POINTER_BYTES))
 
 
-def _pointed_to(tensor: FakeTensor, exposed: list[Storage]) -> Iterator[Storage]:
+def _pointed_to(tensor: FakeTensor) -> Iterator[Storage]:
     storage, meta = tensor._storage, tensor._meta
     is_small = known_true(meta.nbytes <= _LARGEST_TABLE)
     if not is_small or (storage.cause is UNWRITTEN and storage.data is None):
         return
     if (values := certain_values(tensor)) is None:
         if meta.dtype.itemsize >= POINTER_BYTES:
-            yield from exposed
+            yield from addresses.exposed_storages()
         return
     content = values.tobytes()
     words = np.frombuffer(content, np.uint64, len(content) // POINTER_BYTES)
-    lowest = min(each.address for each in exposed)
-    highest = max(each.address + (estimate(each.nbytes) or 0) for each in exposed)
-    for address in np.unique(words[(words >= lowest) & (words <= highest)]).tolist():
+    end = FIRST_ADDRESS + ADDRESS_SPAN * len(current().runtime.installed)
+    for address in np.unique(words[(words >= FIRST_ADDRESS) & (words < end)]).tolist():
         if (place := addresses.locate(address)) is not None:
             yield place[0]
