@@ -64,8 +64,7 @@ def test_exchange_protocols():
     tensor = torch.arange(6.0).cuda().view(2, 3)
     assert tensor.__cuda_array_interface__["data"] == (tensor.data_ptr(), False)
     assert torch.from_dlpack(tensor).tolist() == [[0, 1, 2], [3, 4, 5]]
-    with pytest.raises(UnsupportedError, match="did not allocate"):
-        torch.from_dlpack(tensor[1]).tolist()
+    assert torch.from_dlpack(tensor[1]).tolist() == [3, 4, 5]
 
 
 @pytest.mark.parametrize("size", [3, 1 << 20])
