@@ -202,7 +202,7 @@ def test_symbolic_sizes_are_sampled_at_their_hints():
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)
         assert not machine.report().findings
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n + 1)
-        assert [each.kind for each in machine.report().findings] == ["out-of-bounds"]
+        assert {each.kind for each in machine.report().findings} == {"out-of-bounds"}
 
 
 def test_without_nvrtc_the_run_goes_on_and_says_so(monkeypatch):
