@@ -68,6 +68,13 @@ def _attach_arrays() -> None:
     def watched_array(*args: Any, **options: Any) -> Any:
         return pinned_array(*args, **options).view(PinnedArray)
 
+    @functools.wraps(put_off := driver._PendingDeallocs.add_item)
+    def put_off_unused(self: Any, release: Any, handle: Any, *size: Any, **named: Any) -> None:
+        if release.__name__ == "cuMemFree" and ACTIVE.runtime is not None:
+            _memory.retire(int(handle))
+        put_off(self, release, handle, *size, **named)
+
+    driver._PendingDeallocs.add_item = put_off_unused
     devicearray.DeviceNDArrayBase.__init__ = construct_described
     cuda.pinned_array = cuda.api.pinned_array = watched_array
     driver.ManagedMemory = _ManagedMemory

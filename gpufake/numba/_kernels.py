@@ -25,6 +25,7 @@ from gpufake.machine.gpu import FIRST_ADDRESS
 from gpufake.machine.kernels import arguments, limits, modules
 from gpufake.machine.kernels.launcher import launch_kernel
 from gpufake.machine.runtime import current
+from gpufake.machine.storage_bytes import hold
 from gpufake.meta.tensor import FakeTensor
 from gpufake.numba import _linking, _memory
 from gpufake.numba._streams import stream_at
@@ -166,6 +167,16 @@ def launch(stream: Any, config: Any, kernel: Kernel, *given: Any) -> None:
         )
     finally:
         _memory.allocations().publish()
+    _assume_no_exception(function)
+
+
+def _assume_no_exception(function: modules.Function) -> None:
+    """After a kernel with `debug=True`, numba reads a code. A placeholder there would be raised."""
+    code = function.module.storages.get(f"{function.kernel.name}__errcode__")
+    if code is not None and code.cause is not None:
+        hold(code, np.zeros(code.nbytes, np.uint8))
+        message = f"the kernel {function.name} was only sampled, so it is taken to raise nothing"
+        current().runtime.note_placeholder(message, steers=False)
 
 
 def _argument(value: Any, names: Iterator[str]) -> arguments.Part:

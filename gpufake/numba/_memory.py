@@ -6,7 +6,7 @@ import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gpufake.cupy.cuda._errors import ALREADY_REGISTERED, CUDARuntimeError
 from gpufake.cupy.cuda._raw_copies import Place, invalid_value
 from gpufake.errors import UnsupportedError
 from gpufake.machine import addresses, host_memory, reads
-from gpufake.machine.gpu import FIRST_ADDRESS
+from gpufake.machine.gpu import FIRST_ADDRESS, Gpu
 from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
 from gpufake.machine.storage_bytes import hold
@@ -116,6 +116,13 @@ def allocate_in_order(meta: TensorMeta, stream: Stream) -> Storage:
 def release_pool() -> None:
     """The driver gives up what its pool does not use, sooner than fail an allocation."""
     _stream_ordered._pool().blocks.free_all_blocks()
+
+
+def retire(address: int) -> None:
+    """numba frees in batches. Until then the memory is reserved, like a pool's, but not in use."""
+    if (storage := allocations().by_address.get(address)) is not None:
+        cast(Gpu, storage.device).log_free(storage)
+        storage.allocation = None
 
 
 def free(address: int) -> None:

@@ -82,6 +82,9 @@ def test_debug_kernels_raise():
     check[1, 2](np.array([1, 2]))
     with pytest.raises(ValueError, match=r"tid=\[0, 0, 1\].*negative"):
         check[1, 2](np.array([1, -2]))
+    with gpufake.Machine("h100") as machine:
+        check[1, 2](cuda.to_device(np.ones(1 << 20)))
+    assert any("taken to raise nothing" in each.message for each in machine.report().findings)
 
 
 @pytest.mark.filterwarnings("error")

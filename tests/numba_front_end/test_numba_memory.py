@@ -42,7 +42,9 @@ def test_memory_is_charged_to_the_programs_line():
 def test_numba_frees_late_but_before_it_fails():
     with gpufake.Machine("h100") as machine:
         cuda.device_array(10 * GIB, np.uint8)
-        assert machine.live_bytes() == 10 * GIB  # It is under a fifth of the GPU.
+        memory = cuda.current_context().get_memory_info()
+        # It is under a fifth of the GPU, so numba has not freed it yet.
+        assert machine.live_bytes() == 0 and memory.total - memory.free > 10 * GIB
         kept = cuda.device_array(75 * GIB, np.uint8)
         assert machine.live_bytes() == kept.nbytes and not machine.report().findings
         with pytest.raises(CudaAPIError, match="CUDA_ERROR_OUT_OF_MEMORY") as failure:
@@ -178,3 +180,14 @@ def test_what_is_lacking_is_named():
         cuda.to_device(np.ones(4)).get_ipc_handle()
     with pytest.raises(UnsupportedError, match="device attribute MAX_PITCH"):
         _ = cuda.get_current_device().MAX_PITCH
+
+
+def test_arrays_that_wait_to_be_freed_are_no_growth():
+    with gpufake.Machine("h100") as machine:
+        for _ in range(8):
+            array = cuda.device_array(1 << 20)
+            double[1, 1](array)
+    report = machine.report()
+    assert "memory-growth" not in {each.kind for each in report.findings}
+    device = report.devices[0]
+    assert (device.peak_allocated, device.peak_reserved) == (2 * array.nbytes, 8 * array.nbytes)
