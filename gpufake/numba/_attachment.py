@@ -17,7 +17,7 @@ from gpufake.machine.pinned_array import PinnedArray
 from gpufake.machine.ranks import link
 from gpufake.machine.runtime import ACTIVE
 from gpufake.numba import _devices, _driver, _kernels, _lines, _linking, _memory
-from gpufake.numba._import_hook import require_library
+from gpufake.numba._requirements import require_library
 from gpufake.numba._streams import CoreStream
 from gpufake.numba._views import Reservation, View
 

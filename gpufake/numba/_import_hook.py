@@ -7,14 +7,14 @@ import importlib
 import importlib.util
 import sys
 from types import ModuleType
-from typing import Any, Final
+from typing import Any
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.driver.calls import is_importing
 from gpufake.machine.runtime import current
+from gpufake.numba._requirements import REMEDY, require_library
 from gpufake.torch._importing import when_imported
 
-REMEDY: Final = "pip install 'gpufake[numba]'"
 #: The releases whose private names `_attachment.py` has been checked against.
 _OLDEST, _NEWEST = (0, 30), (0, 30)
 
@@ -42,15 +42,6 @@ def _check_imports(package: ModuleType) -> None:
         if importlib.util.find_spec(name) is None:
             raise UnsupportedError(f"numba.cuda without {name}", REMEDY)
     require_library("cudart")
-
-
-@functools.cache
-def require_library(name: str) -> None:
-    pathfinder = importlib.import_module("cuda.pathfinder")
-    try:
-        pathfinder.load_nvidia_dynamic_lib(name)
-    except pathfinder.DynamicLibNotFoundError:
-        raise UnsupportedError(f"numba.cuda without lib{name}", REMEDY) from None
 
 
 def _take_over(package: Any) -> None:

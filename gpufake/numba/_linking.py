@@ -17,7 +17,7 @@ from numba.cuda.utils import cached_file_read
 from gpufake.errors import UnsupportedError
 from gpufake.machine.kernels.modules import Usage
 from gpufake.machine.runtime import current
-from gpufake.numba._import_hook import require_library
+from gpufake.numba._requirements import require_library
 
 #: What a file of PTX says of itself. The numbers of its source files would clash with the kernel's.
 _OWN_DIRECTIVES = re.compile(r"^\s*\.(version|target|address_size|file|loc)\b.*$", re.MULTILINE)
