@@ -56,7 +56,9 @@ _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 # Libraries that only pass the user's call on. Any other library counts as part of the program.
-_RELAYS = frozenset({"numpy", "cupy", "cupyx", "torch", "triton", "gpufake_kernels"})
+_RELAYS = frozenset(
+    {"numpy", "cupy", "cupyx", "numba", "numba_cuda", "torch", "triton", "gpufake_kernels"}
+)
 #: The names that Python and PyTorch give to code of their own that is in no file.
 _UNSAVED = ("<frozen ", "<eval_with_key>")
 _MAX_CODE_OBJECTS = 20_000
@@ -152,6 +154,17 @@ def _callers_of(frame: FrameType) -> Iterator[tuple[str, int]]:
         if is_user_file(file := outer.f_code.co_filename) and installed_package(file) is None:
             yield file, _line_number(outer)
         outer = outer.f_back
+
+
+def users_stack() -> tuple[tuple[str, int], ...]:
+    """The innermost of the user's lines that are running."""
+    found: list[tuple[str, int]] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and len(found) < _MAX_CALLERS:
+        if is_user_file(frame.f_code.co_filename):
+            found.append((frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(found)
 
 
 def call_site() -> Site:

@@ -5,10 +5,11 @@ import pytest
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake.cupy._core.elementwise import UncompiledKernel
 from gpufake.machine.storage_bytes import held_bytes
 from gpufake.machine.values import PLACEHOLDER_LIMITS, known_values
 
-FILL = cp.ElementwiseKernel("", "T y", "y = 1", "opaque")
+FILL = UncompiledKernel("", "T y", "y = 1", "opaque")
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +123,7 @@ def test_a_download_is_a_copy():
 
 
 def test_a_kernel_that_overwrites_its_own_input_is_reported(machine):
-    double = cp.ElementwiseKernel("T x", "T y", "y = 2 * x", "double")
+    double = cp.ElementwiseKernel("T x", "T y", "y = 2 * x", "twice")
     array = cp.empty(10**9)
     double(array, array)
     double(array[::2], array[1::2])

@@ -64,8 +64,7 @@ def test_exchange_protocols():
     tensor = torch.arange(6.0).cuda().view(2, 3)
     assert tensor.__cuda_array_interface__["data"] == (tensor.data_ptr(), False)
     assert torch.from_dlpack(tensor).tolist() == [[0, 1, 2], [3, 4, 5]]
-    with pytest.raises(UnsupportedError, match="did not allocate"):
-        torch.from_dlpack(tensor[1]).tolist()
+    assert torch.from_dlpack(tensor[1]).tolist() == [3, 4, 5]
 
 
 @pytest.mark.parametrize("size", [3, 1 << 20])
@@ -128,3 +127,13 @@ def test_a_mode_sees_none_of_gpufakes_own_calls_in_a_checkpoint():
         torch.save(tensors, file)
         torch.load(io.BytesIO(file.getvalue()))
     assert seen == ["empty"] * 2  # PyTorch makes one to rebuild each tensor.
+
+
+def test_a_cupy_kernel_reaches_a_tensor_by_its_address():
+    pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
+    import gpufake.cupy as cp
+
+    tensor = torch.zeros(3, device="cuda")
+    kernel = cp.RawKernel('extern "C" __global__ void k(float* x) { x[1] = 5; }', "k")
+    kernel((1,), (1,), (tensor[1:].data_ptr(),))
+    assert tensor.tolist() == [0, 0, 5]

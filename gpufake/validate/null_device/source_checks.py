@@ -6,19 +6,18 @@ import hashlib
 import importlib
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from gpufake.machine.kernels.compiler import own_header_directory
 from gpufake.report.files import write_atomically
 
 #: Only the front end runs, which is where types are checked, and headers are parsed once.
 _OPTIONS = ("-arch=compute_90", "-default-device", "--fdevice-syntax-only", "--pch")
 #: An array's rank, contiguity and index width, which have no bearing on its elements' operators.
 _LAYOUT = re.compile(r", \d+, [01], [01]>|(?<=CIndexer<)\d+, [01]>")
+_CUPYS_OWN = re.compile(r"__global__\s+void\s+_?cupyx?_")
 
 
 def cache_directory() -> Path:
@@ -31,7 +30,7 @@ class SourceChecker:
         cupy = importlib.import_module("cupy")
         self._versions = (cupy.__version__, self._compiler.nvrtc.getVersion())
         self._directory = directory
-        self._headers = _own_header_directory(directory / "headers")
+        self._headers = own_header_directory(directory / "headers")
 
     def check(self, source: str, options: Sequence[str], name_expressions: Any = None) -> None:
         """Raises CuPy's `CompileException` where the compiler refuses the source."""
@@ -64,13 +63,14 @@ class SourceChecker:
         return ""
 
 
-def check_kernels(checker: SourceChecker) -> None:
+def check_kernels(checker: SourceChecker, *, skips_cupys: bool = False) -> None:
     """From now on, each kernel is checked before the null device takes it."""
     compiler: Any = importlib.import_module("cupy.cuda.compiler")
     load = compiler._compile_module_with_cache
 
     def check_and_load(source: str, options: Sequence[str] = (), **settings: Any) -> Any:
-        checker.check(source, options, settings.get("name_expressions"))
+        if not (skips_cupys and _CUPYS_OWN.search(source)):
+            checker.check(source, options, settings.get("name_expressions"))
         return load(source, options, **settings)
 
     compiler._compile_module_with_cache = check_and_load
@@ -78,13 +78,3 @@ def check_kernels(checker: SourceChecker) -> None:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
-
-
-def _own_header_directory(parent: Path) -> Path:
-    """Precompiled headers serve one process. Workers are killed, so later ones tidy up for them."""
-    own = parent / str(os.getpid())
-    for each in parent.glob("*"):
-        if each == own or not (each.name.isdigit() and psutil.pid_exists(int(each.name))):
-            shutil.rmtree(each, ignore_errors=True)
-    own.mkdir(parents=True)
-    return own
