@@ -61,6 +61,8 @@ class SourceKernel:
 
     #: Whether its source is compiled and run. If not, it needs a CPU form to give values.
     _is_compiled = True
+    #: Whether it is CuPy's own, and so is compiled only where that gives values.
+    _is_trusted = False
     #: Launches the compiled source, and gives the new outputs, or None. See `_kernels/hooks.py`.
     _run_source: ClassVar[Callable[..., Any]]
 
@@ -105,7 +107,7 @@ class ElementwiseKernel(SourceKernel):
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        unseen_code = "" if self._is_compiled else f"{preamble} {operation}"
+        unseen_code = f"{preamble} {operation}" if self._is_trusted or not self._is_compiled else ""
         self._signature = parse_signature(name, in_params, out_params, unseen_code)
         self.in_params, self.out_params = self._signature.inputs, self._signature.outputs
         self.params = self.in_params + self.out_params

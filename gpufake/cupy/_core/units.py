@@ -15,5 +15,3 @@ class Unit(NamedTuple):
     jitify: bool = False
     #: Whether CuPy's headers go before the code.
     has_headers: bool = False
-    #: If not, its kernels are launched unseen, with no finding.
-    is_compiled: bool = True

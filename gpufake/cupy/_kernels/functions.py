@@ -82,7 +82,8 @@ class Function:
         if (loaded := self._loaded) is None:
             self._launch_unseen(args, queue)
             return
-        mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
+        if not findings.is_trusting():
+            mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
         pairs = zip(args, loaded.kernel.parameters, strict=False)
         given = [arguments.parts_of(argument, parameter.size) for argument, parameter in pairs]
         tensors = [*arguments.tensors_in(given), *map(whole, loaded.module.storages.values())]

@@ -126,7 +126,7 @@ def _from_file(path: str, gpu: Gpu) -> Module:
 def _from_source(unit: Unit, gpu: Gpu, stack: Stack) -> Module:
     if unit.backend not in ("nvrtc", "nvcc"):
         raise ValueError(f"Invalid backend {unit.backend}")
-    if not (unit.is_compiled and gpu.runtime.compiles_kernels):
+    if not gpu.runtime.compiles_kernels:
         return Module()
     try:
         source = _source(unit)

@@ -18,25 +18,34 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine.values import known_values
 
 _PREFIX = "cupyx.scipy."
-#: Written through CuPy's public functions alone, which compute their values.
+#: Their values come from their steps: CuPy's public functions, and their own kernels.
 _COMPOSITES = (
     "fft._fft",
     "fft._helper",
     "fftpack",
+    "interpolate",
     "signal._czt",
     "signal._iir_filter_conversions",
     "signal._iir_filter_design",
     "signal._lti_conversion",
     "signal._ltisys",
     "signal._polyutils",
-    "signal._splines",
+    "spatial",
+    "stats",
 )
+#: Their kernels run even within a function whose result is SciPy's, as their Python reads values.
+_BY_KERNELS = ("signal._peak_finding", "signal._splines", "signal._wavelets")
 #: Their filter state is not SciPy's, so their values come from their steps alone.
 _UNLIKE_SCIPY = frozenset({"lfilter_zi", "lfiltic", "sosfilt", "sosfilt_zi"})
 
 
 def adapt(module: ModuleType, real_name: str) -> None:
-    if real_name.removeprefix(_PREFIX).startswith(_COMPOSITES):
+    short_name = real_name.removeprefix(_PREFIX)
+    if short_name == "spatial.distance":
+        from gpufake.cupy._wheel import distances  # It loads the sparse matrices.
+
+        vars(module).update(distances.REPLACEMENTS)
+    if not real_name.startswith(_PREFIX) or short_name.startswith(_COMPOSITES):
         return
     package, _, leaf = real_name.rpartition(".")
     if package == f"{_PREFIX}sparse.linalg":
@@ -51,6 +60,8 @@ def adapt(module: ModuleType, real_name: str) -> None:
         is_defined_here = inspect.isfunction(member) and member.__module__ == module.__name__
         if isinstance(member, ufunc):
             _give_form(member, name, dotted_name)
+        elif is_defined_here and short_name in _BY_KERNELS:
+            namespace[name] = with_values(member, None)
         elif is_defined_here and (name in public or dotted_name in host_functions.FORMS):
             namespace[name] = with_values(member, dotted_name)
     if real_name == f"{_PREFIX}ndimage._morphology":

@@ -13,8 +13,6 @@ import numpy as np
 from gpufake.cupy._wheel.host import scipy_function
 from gpufake.machine.values import HostArray
 
-_THREADS = 128
-
 
 def _recur(x: HostArray, feedback: HostArray, past: HostArray | None) -> HostArray:
     """`y[n] = x[n] + sum(feedback[j] * y[n - 1 - j])` along the last axis."""
@@ -68,29 +66,3 @@ def correction_factors(a: Any, block_sz: int, dtype: Any) -> Any:
 
 def correction_factors_sos(sos: Any, block_sz: int, dtype: Any) -> Any:
     return np.stack([correction_factors(-section[4:], block_sz, dtype)[:, 2:] for section in sos])
-
-
-def causal_weights(n: int, start: int, gain: Any, r: Any, omega: Any, precision: float) -> Any:
-    """A block of the impulse response of 1 / (1 - 2 r cos(omega) / z + r² / z²)."""
-    k = start + 1 + np.arange(_THREADS + 1)
-    if omega in (0, np.pi):
-        wave = (k + 1) * np.cos(omega) ** k
-    else:
-        wave = np.sin(omega * (k + 1)) / np.sin(omega)
-    weights = gain * r**k * wave
-    return weights**2 <= precision, weights
-
-
-def symmetric_weights(
-    n: int, start: int, left: int, right: int, gain: Any, square: Any, omega: Any, precision: float
-) -> Any:
-    """A block of sums of two values of that filter's response, run forwards and backwards."""
-    k = np.abs(start + np.arange(_THREADS) + np.array([[left], [right]]))
-    ratio = (1 - square) / (1 + square)
-    if omega in (0, np.pi):
-        wave = (1 + ratio * k * np.cos(omega) ** k) / (1 - square) ** 2
-    else:
-        wave = np.cos(omega * k) + ratio / np.tan(omega) * np.sin(omega * k)
-        wave /= 1 - 2 * square * np.cos(2 * omega) + square**2
-    weights = (gain**2 / ratio * square ** (k / 2) * wave).sum(axis=0)
-    return weights**2 <= precision, weights

@@ -15,52 +15,6 @@ from gpufake.cupy._wheel.host import scipy_function
 from gpufake.machine.values import HostArray, UndefinedValueError
 
 
-def _qmf(hk: Any) -> Any:
-    return np.asarray(hk)[::-1] * (-1) ** np.arange(len(hk))
-
-
-def _morlet(M: int, w: float, s: float, complete: bool) -> Any:
-    x = np.linspace(-2 * np.pi * s, 2 * np.pi * s, M)
-    wave = np.exp(1j * w * x) - (np.exp(-0.5 * w**2) if complete else 0)
-    return wave * np.exp(-0.5 * x**2) * np.pi**-0.25
-
-
-def _morlet2(M: int, s: float, w: float) -> Any:
-    x = (np.arange(M) - (M - 1) / 2) / s
-    return np.exp(1j * w * x - 0.5 * x**2) * np.pi**-0.25 / np.sqrt(s)
-
-
-def _ricker(points: int, a: float) -> Any:
-    square = ((np.arange(int(points)) - (int(points) - 1) / 2) / a) ** 2
-    return 2 / (np.sqrt(3 * a) * np.pi**0.25) * (1 - square) * np.exp(-square / 2)
-
-
-def _prominences(x: HostArray, peaks: HostArray, wlen: Any, check: bool) -> Any:
-    return scipy_function("signal.peak_prominences")(x, peaks, None if wlen < 0 else wlen)
-
-
-def _widths(
-    x: HostArray,
-    peaks: HostArray,
-    rel_height: float,
-    prominences: HostArray,
-    left_bases: HostArray,
-    right_bases: HostArray,
-    check: bool,
-) -> Any:
-    bases = prominences.astype(float), left_bases, right_bases
-    return scipy_function("signal.peak_widths")(x, peaks, rel_height, bases)
-
-
-def _extrema_mask(data: HostArray, comparator: Any, axis: int, order: int, mode: str) -> Any:
-    compare = getattr(np, comparator.name.removeprefix("cupy_"))
-    mask = np.zeros(data.shape, bool)
-    # The wheel refuses the mode "raise" only after this step.
-    mode = "clip" if mode == "clip" else "wrap"
-    mask[scipy_function("signal.argrelextrema")(data, compare, axis, order, mode)] = True
-    return mask
-
-
 def _distances(
     image: HostArray, sampling: Any, return_distances: bool, return_indices: bool, **unused: Any
 ) -> Any:
@@ -78,13 +32,6 @@ FORMS: dict[str, Callable[..., Any]] = {
     "signal.compute_correction_factors": host_filters.correction_factors,
     "signal.compute_correction_factors_sos": host_filters.correction_factors_sos,
     "signal.lfilter": host_filters.lfilter,
-    "signal.qmf": _qmf,
-    "signal.morlet": _morlet,
-    "signal.morlet2": _morlet2,
-    "signal.ricker": _ricker,
-    "signal._peak_prominences": _prominences,
-    "signal._peak_widths": _widths,
-    "signal._boolrelextrema": _extrema_mask,
 }
 
 

@@ -1,29 +1,34 @@
 """The kernel classes that the wheel's own code gets.
 
-Unlike a user's, these kernels are trusted: `const` means what it says, their arguments are not
-checked, and those whose results steer the wheel's Python code have CPU forms.
+Unlike a user's, these kernels are trusted: `const` means what it says, and their faults are not the
+program's. So they are compiled only where that gives values (see `sources.py`).
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from gpufake.cupy import _core
+from gpufake.cupy import _core, _missing
 from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._kernels import arguments, raw
-from gpufake.cupy._wheel import host, host_kernels
+from gpufake.cupy._wheel import host_kernels, sources
 from gpufake.machine.kernels.launcher import launch_unseen
 from gpufake.machine.runtime import current
-from gpufake.machine.values import UndefinedValueError, known_values
+from gpufake.machine.values import UndefinedValueError
+from gpufake.rules.plan import Plan
+
+#: These hold a program's own code, so they are compiled and checked like its kernels.
+_AROUND_USERS_CODE = "cupyx_scipy_ndimage_generic_"
+#: The places of the arguments that each `cupyx.jit` kernel writes.
+_JIT_OUTPUTS = {"_check_prominence_invalid": (4,), "_gammatone_iir_kernel": (2, 3)}
 
 
 class _StandsForBase(type):
@@ -33,11 +38,30 @@ class _StandsForBase(type):
         return isinstance(instance, cls.__mro__[1])
 
 
-class ElementwiseKernel(_core.ElementwiseKernel, metaclass=_StandsForBase):
-    _is_compiled = False
+class _OnDemand:
+    """Comes before CuPy's class among the bases, to pass on only the launches that are worth it."""
 
+    name: str
+    nin: int
+    _on_host: Any
+    _is_trusted = True
+
+    def _run_source(self, plan: Plan, operands: Sequence[Any], *rest: Any) -> Any:
+        run = partial(super()._run_source, plan, operands, *rest)  # type: ignore[misc]
+        if not self._is_trusted:
+            return run()
+        most = current().runtime.limits.storage_bytes
+        is_small = all(not each.symbolic and each.nbytes <= most for each in plan.outputs)
+        if self._on_host is None and is_small:
+            if sources.can_give_values(operands, operands[: self.nin]):
+                return sources.attempt(self.name, run)
+        return None
+
+
+class ElementwiseKernel(_OnDemand, _core.ElementwiseKernel, metaclass=_StandsForBase):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._is_trusted = not self.name.startswith(_AROUND_USERS_CODE)
         self._on_host = host_kernels.elementwise_form(self.name)
         read = host_kernels.READ_OUTPUTS.get(self.name, ())
         outputs = tuple(replace(each, mutable=each.name in read) for each in self.out_params)
@@ -49,23 +73,24 @@ class ElementwiseKernel(_core.ElementwiseKernel, metaclass=_StandsForBase):
         return all(hazards.check_output(self.name, out) for out in outputs)
 
 
-class ReductionKernel(_core.ReductionKernel, metaclass=_StandsForBase):
-    _is_compiled = False
+class ReductionKernel(_OnDemand, _core.ReductionKernel, metaclass=_StandsForBase):
+    pass
 
 
 class RawKernel(raw.RawKernel, metaclass=_StandsForBase):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._unit = self._unit._replace(is_compiled=False)
-
     def __call__(
         self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: Any = 0, stream: Any = None
     ) -> None:
         for argument in args:
             arguments.check_type(argument)
+
+        def run() -> None:
+            module = raw._load(self._unit, ())
+            symbol = (module.mapping or {}).get(self.name, self.name)
+            module.get_function(symbol)(grid, block, args, shared_mem, stream)
+
         name = self.name.partition("<")[0]
-        read_only = _const_parameters(self.code, name)
-        _launch(name, args, [place for place in range(len(args)) if place not in read_only], stream)
+        _launch(name, run, args, _const_parameters(self.code, name), stream)
 
 
 @lru_cache(maxsize=256)
@@ -77,40 +102,39 @@ def _const_parameters(code: str, name: str) -> frozenset[int]:
 
 
 class RawModule(raw.RawModule):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._unit = self._unit._replace(is_compiled=False)
-
     def get_function(self, name: str) -> RawKernel:
-        return RawKernel(self.code or "", name)
+        """Of a module's many instances of templates, only this one will be compiled."""
+        kernel = RawKernel(self.code or "", name)
+        wanted = (name,) if name in self._unit.name_expressions else ()
+        kernel._unit = self._unit._replace(name_expressions=wanted)
+        return kernel
 
 
 class JitKernel:
     """What `cupyx.jit.rawkernel` makes of one of the wheel's functions."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self._name = function.__name__
+        self._function = function
+
+    @cached_property
+    def _transpiled(self) -> Any:
+        return _missing.own_module("cupyx.jit").rawkernel()(self._function)
 
     def __call__(self, grid: Any, block: Any, args: Sequence[Any]) -> None:
-        _launch(self._name, args, host_kernels.JIT_OUTPUTS[self._name], None)
+        name = self._function.__name__
+        read_only = set(range(len(args))) - set(_JIT_OUTPUTS[name])
+        _launch(name, lambda: self._transpiled(grid, block, args), args, read_only, None)
 
 
-def _launch(name: str, args: Sequence[Any], written: Sequence[int], stream: Any) -> None:
-    arrays = {place: arg for place, arg in enumerate(args) if isinstance(arg, ndarray)}
-    inputs = [
-        known_values(arg) if place in arrays else arg
-        for place, arg in enumerate(args)
-        if place not in arrays or place not in written
-    ]
-    is_const = [place not in written for place in arrays]
-    launch_unseen(name, [*arrays.values()], is_const, launch_stream(stream))
-    form = host_kernels.RAW_FORMS.get(name)
-    if form is None or current().capturing or any(value is None for value in inputs):
+def _launch(
+    name: str, run: Callable[[], None], args: Sequence[Any], read_only: Set[int], stream: Any
+) -> None:
+    inputs = [arg for place, arg in enumerate(args) if place in read_only]
+    if sources.can_give_values(args, inputs) and sources.attempt(name, lambda: [run()]):
         return
-    outputs = [array for place, array in arrays.items() if place in written]
-    with suppress(UndefinedValueError):
-        for array, result in zip(outputs, form(*inputs), strict=True):
-            host.supply(array, result)
+    arrays = {place: arg for place, arg in enumerate(args) if isinstance(arg, ndarray)}
+    is_const = [place in read_only for place in arrays]
+    launch_unseen(name, [*arrays.values()], is_const, launch_stream(stream))
 
 
 class LateForm:

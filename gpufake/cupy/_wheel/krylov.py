@@ -1,4 +1,4 @@
-"""The steps of the wheel's iterative solvers that call cuBLAS and cuSPARSE directly."""
+"""The steps of the wheel's sparse solvers that call cuBLAS, cuSOLVER and cuSPARSE directly."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ import numpy as np
 import gpufake.cupy as cp
 from gpufake.cupy._core import ndarray, ufuncs
 from gpufake.cupy._cupyx.scipy.sparse import _checks, issparse
-from gpufake.cupy._cupyx.scipy.sparse._launching import run
-from gpufake.machine.values import HostArray
+from gpufake.cupy._cupyx.scipy.sparse._launching import run, wait_for_size
+from gpufake.cupy._wheel import private
+from gpufake.cupy._wheel.host import scipy_function
+from gpufake.machine.runtime import current as current_runtime
+from gpufake.machine.values import HostArray, UndefinedValueError
 
 _PLAIN, _ADJOINT = 0, 2
 
@@ -102,6 +105,32 @@ def _is_whole(value: Any) -> bool:
     return _checks.is_scalar(value) and not isinstance(value, str) and bool(int(value) == value)
 
 
+def _solve_by_qr(a: Any, b: ndarray) -> ndarray:
+    """cuSOLVER's `csrlsvqr`, whose own workspace is not known."""
+    if a.dtype.char not in "fdFD":
+        raise TypeError(f"Invalid dtype (actual: {a.dtype})")
+    form, x = a._form(), ndarray(b.shape, a.dtype)
+
+    def solve(indptr: HostArray, indices: HostArray, data: HostArray, right: HostArray) -> Any:
+        matrix = form.to_scipy(indptr, indices, data).tocsc()
+        try:
+            return [scipy_function("sparse.linalg.splu")(matrix).solve(right)]
+        except RuntimeError:
+            raise UndefinedValueError("the matrix given to spsolve is singular") from None
+
+    current_runtime().runtime.note(
+        "estimate", "note", "the workspace and time of cuSOLVER's sparse QR solver are not counted"
+    )
+    run("csrlsvqr", (*a._indices, a.data, b), [x], solve)
+    wait_for_size("spsolve")
+    return x
+
+
+def _require_int32(matrix: Any, function: str) -> None:
+    if matrix.indices.dtype != np.int32:
+        raise ValueError(f"{function} does not support int64 indices")
+
+
 class _Library:
     CUBLAS_OP_N, CUBLAS_OP_C = _PLAIN, _ADJOINT
     dotc, nrm2, gemv = staticmethod(dotc), staticmethod(nrm2), staticmethod(gemv)
@@ -115,6 +144,11 @@ class _Checks:
         return isinstance(shape, tuple) and len(shape) == 2 and all(map(_is_whole, shape))
 
 
+#: What `spsolve` imports when it is called.
+private.extend(
+    "cupyx.cusolver", check_availability=lambda name: name == "csrlsvqr", csrlsvqr=_solve_by_qr
+)
+private.extend("cupyx.cusparse", _check_int32_indices=_require_int32)
 #: The globals to replace, by the name of the module within `cupyx.scipy.sparse.linalg`.
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "_eigen": {"cublas": _Library, "_cublas": _Library, "_lanczos_fast": _lanczos},

@@ -25,14 +25,18 @@ PACKAGES: Final = (
     "cupyx.scipy._lib",
     "cupyx.scipy.fft",
     "cupyx.scipy.fftpack",
+    "cupyx.scipy.interpolate",
     "cupyx.scipy.ndimage",
     "cupyx.scipy.signal",
     "cupyx.scipy.signal.windows",
     "cupyx.scipy.sparse.linalg",
+    "cupyx.scipy.spatial",
+    "cupyx.scipy.spatial.delaunay_2d",
     "cupyx.scipy.special",
+    "cupyx.scipy.stats",
 )
 #: Single modules that come from it too.
-MODULES: Final = ("cupy.cuda._compiler_cache",)
+MODULES: Final = ("cupy.cuda._compiler_cache", "cupyx._texture")
 #: For a package of ours that is not SciPy's: what its imports give, and what follows each module.
 HOOKS: dict[str, tuple[Callable[[str], ModuleType], Callable[[ModuleType, str], None]]] = {}
 

@@ -6,8 +6,10 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from gpufake.cupy import _missing
-from gpufake.cupy._core import copies
+from gpufake.cupy._core import copies, create_ufunc
 from gpufake.cupy._memo import memoize
 from gpufake.cupy._wheel import kernels
 from gpufake.errors import PerformanceWarning
@@ -37,9 +39,17 @@ def _boxes_as_slices(boxes: HostArray, absent: int) -> list[tuple[slice, ...] | 
     ]
 
 
-#: The wheel's kernels are not compiled, because it gets these in place of a program's classes.
-#: Take a name out, and the kernels that the wheel makes with it are compiled and run.
-_UNCOMPILED: dict[str, Any] = {
+def _sign_or_zero(x: HostArray) -> HostArray:
+    """NaN has the sign 0, and a complex number that of its first part that is not 0."""
+    part = np.where(x.real == 0, x.imag, x.real)
+    return ((part > 0).astype(np.int8) - (part < 0)).astype(x.dtype)
+
+
+_legacy_sign = create_ufunc(
+    "cupy_sign", [f"{char}->{char}" for char in "bBhHiIlLqQefdFD"], on_host=_sign_or_zero
+)
+#: The wheel gets these in place of a program's classes.
+_TRUSTED: dict[str, Any] = {
     "ElementwiseKernel": kernels.ElementwiseKernel,
     "RawKernel": kernels.RawKernel,
     "RawModule": kernels.RawModule,
@@ -49,19 +59,23 @@ _UNCOMPILED: dict[str, Any] = {
     "rawkernel": lambda: kernels.JitKernel,
 }
 _OVERRIDES: dict[str, dict[str, Any]] = {
-    "cupy": _UNCOMPILED,
-    "cupy._core": {**_UNCOMPILED, "elementwise_copy": copies.elementwise_copy},
+    "cupy": _TRUSTED,
+    "cupy._core": {**_TRUSTED, "elementwise_copy": copies.elementwise_copy},
     "cupy._core.internal": {
         "_normalize_axis_index": normalize_axis,
         "_normalize_axis_indices": _sorted_axes,
     },
     "cupy._math": {},
-    "cupy._math.misc": {"_choose_conv_method": _convolution_method},
+    "cupy._math.misc": {"_choose_conv_method": _convolution_method, "_legacy_sign": _legacy_sign},
     "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": memoize},
     "cupyx": {},
-    "cupyx.jit": _UNCOMPILED,
+    "cupyx.cusolver": {},
+    "cupyx.cusparse": {},
+    "cupyx.jit": _TRUSTED,
     "cupyx.scipy.ndimage._bbox_slices": {"create_bbox_slice_tuple": _boxes_as_slices},
 }
+#: Private homes of what we have under a public name.
+_SAME = {"cupy_backends.cuda.api": "cupy.cuda"}
 
 
 class _Overlay(ModuleType):
@@ -77,6 +91,12 @@ def overlay(real_name: str, **further: Any) -> ModuleType:
     return module
 
 
+def extend(real_name: str, **names: Any) -> None:
+    """For what is defined above this module, and loaded only with the code that needs it."""
+    vars(module_for_wheel(real_name)).update(names)
+
+
 @cache
 def module_for_wheel(real_name: str) -> ModuleType:
+    real_name = _SAME.get(real_name, real_name)
     return overlay(real_name) if real_name in _OVERRIDES else _missing.own_module(real_name)

@@ -8,13 +8,14 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from importlib import import_module
 from keyword import iskeyword
 from typing import Any
 
 import numpy as np
 
 from gpufake.cupy._core import ndarray, ufunc
-from gpufake.cupy._wheel import host, host_functions
+from gpufake.cupy._wheel import host, host_functions, sources
 from gpufake.errors import UnsupportedError
 from gpufake.machine import computation
 from gpufake.machine.runtime import current
@@ -48,8 +49,8 @@ class _Nesting(threading.local):
 _nesting = _Nesting()
 
 
-def with_values(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """`name` is the function's dotted name under both `cupyx.scipy` and `scipy`."""
+def with_values(function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+    """`name` is its dotted name under both `cupyx.scipy` and `scipy`; None to run its kernels."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -63,6 +64,7 @@ def with_values(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         # CuPy's filter state is not SciPy's, so only the steps can compute with it.
         has_state = name == "signal.lfilter" and given.arguments["zi"] is not None
         is_plain = context.capturing or has_state or _nesting.skips_values
+        is_plain = is_plain or name is None or not _has_substitute(name)
         try:
             arguments = None if is_plain else _host_arguments(given.arguments)
         except _NotOnHost:
@@ -70,13 +72,15 @@ def with_values(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         hand_over = _handing_over(len(args), tuple(kwargs))
         pending = [*args, *kwargs.values()][::-1]
         del given, args, kwargs
-        if arguments is None:
-            return hand_over(function, pending.pop)
+        if arguments is None or name is None:
+            with sources.left_to_scipy(name is not None and sources.is_left_to_scipy()):
+                return hand_over(function, pending.pop)
 
         _nesting.depth += 1
         _nesting.skips_values = name in _COMPUTED_WHOLE
         try:
-            with computation.skipping_large_results() if _nesting.skips_values else nullcontext():
+            skipping = computation.skipping_large_results if _nesting.skips_values else nullcontext
+            with sources.left_to_scipy(True), skipping():
                 result = hand_over(function, pending.pop)
         finally:
             _nesting.depth -= 1
@@ -88,6 +92,15 @@ def with_values(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         return result
 
     return call
+
+
+@functools.cache
+def _has_substitute(name: str) -> bool:
+    module, _, function = name.rpartition(".")
+    try:
+        return hasattr(import_module(f"scipy.{module}"), function) or name in host_functions.FORMS
+    except ImportError:
+        return False
 
 
 @functools.lru_cache(maxsize=512)

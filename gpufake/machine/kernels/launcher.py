@@ -96,7 +96,7 @@ def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
 def _report(
     call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome, limits: ValueLimits
 ) -> None:
-    if not outcome.faults:
+    if not outcome.faults or findings.is_trusting():
         return
     findings.note_faults(call, tensors, outcome)
     for fault in outcome.faults if limits.is_real else ():
