@@ -82,7 +82,7 @@ def plan(rehearse: bool) -> list[Step]:
         steps.append(validate(name, 45, oracle, script, *words.split(), gpus=gpus))
     torch_oracle = "torch-cpu" if rehearse else "torch-cuda"
     amount = "--ops mm,softmax,nonzero --jobs 1" if rehearse else "--seconds 60"
-    for name, seconds in (("estimates", 60), ("compiled", 110)):
+    for name, seconds in (("kernels", 60), ("estimates", 60), ("compiled", 110)):
         script = str(ROOT / f"ci/{name}_check.py")
         steps.append(Step(name, seconds, [script, *["--rehearse"] * rehearse, f"{name}.json"]))
     return [

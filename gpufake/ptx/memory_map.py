@@ -10,7 +10,7 @@ from gpufake.ptx.arena import Arena
 from gpufake.ptx.layout import FIRST_VARIABLE, NOWHERE, PARAMETERS, origin_of
 from gpufake.ptx.module import Kernel
 from gpufake.ptx.outcome import Buffer, Bytes
-from gpufake.ptx.pointers import ANYWHERE
+from gpufake.ptx.pointers import ANYWHERE, INDIRECT
 from gpufake.ptx.runtime import records as r
 
 _WORKSPACE_BYTES = 8
@@ -149,7 +149,9 @@ class MemoryMap:
         for root in roots:
             if root == ANYWHERE:
                 return set(self.buffers)
-            if root.isdigit():
+            if root == INDIRECT:
+                reached.update(at for at, b in self.buffers.items() if b.pointer_offset is None)
+            elif root.isdigit():
                 reached.update(self.pointers.get(int(root), (0, ()))[1])
             elif self._kernel.layout.regions.get(root, NOWHERE) >= FIRST_VARIABLE:
                 reached.add(self._kernel.layout.regions[root])

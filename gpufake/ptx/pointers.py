@@ -11,6 +11,8 @@ from gpufake.ptx.statements import Instruction, Operand, Register, leaves, regis
 
 #: A root is the offset of a parameter's word, as text, or the name of a variable, or one of these.
 ANYWHERE, _ON_CHIP = "*", ""
+#: The root of a texture's texels: any buffer that no parameter points at.
+INDIRECT = "**"
 #: The instructions through which a pointer stays a pointer into the same array.
 _KEEP_ORIGIN = {"mov", "cvta", "cvt", "add", "sub", "neg", "mad", "selp", "and", "or"}
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "cp")
@@ -66,6 +68,8 @@ class Reach:
         for each in instructions:
             if each.name in _ACCESSES:
                 self._note(each)
+            elif each.name == "tex" and isinstance(source := each.operands[1], list):
+                self.read |= {INDIRECT, *(self._of(source[0]) or {ANYWHERE})}
 
     def _settle(self, instructions: list[Instruction]) -> None:
         # Only a pointer is converted between spaces, so what is added to one is a mere offset.

@@ -225,10 +225,10 @@ class _Function:
         for instruction in block.instructions:
             width, count = flops_of(instruction)
             flops[width] += count
+            e.marks = ir.constant(0, 8)
             if leap := self.tests.get(instruction):
                 left, right = (e.word(each) for each in e.sources(instruction))
                 leap.gap.store(left - right)
-            e.marks = ir.constant(0, 8)
             try:
                 handler_of(instruction)(e, instruction)
             except (ValueError, IndexError, KeyError, StopIteration) as error:

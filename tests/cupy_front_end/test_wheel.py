@@ -14,31 +14,22 @@ from gpufake.cupy._wheel import loader
 pytest.importorskip("scipy")
 pytestmark = pytest.mark.skipif(loader.obstacle() is not None, reason="needs the CuPy wheel")
 
-#: They build splines with `cupyx.scipy.interpolate`.
-UNSUPPORTED = ("cspline1d_eval", "qspline1d_eval", "dstep", "dimpulse")
 #: The wheel's own Python code gives other answers than SciPy's does.
 UNLIKE_SCIPY = ("choose_conv_method", "hilbert2", "spline_filter(xp")
 EVERY_CALL = [(module, call) for module, calls in CALLS.items() for call in calls]
-SUPPORTED = [(module, call) for module, call in EVERY_CALL if not call.startswith(UNSUPPORTED)]
 
 
-@pytest.mark.parametrize(("module", "call"), SUPPORTED)
+@pytest.mark.parametrize(("module", "call"), EVERY_CALL)
 def test_a_call_is_like_cupys_with_scipys_values(module, call):
     assert_metadata_like_cupy(module, call)
     if not call.startswith(UNLIKE_SCIPY):
         assert_values_like_scipy(module, call)
 
 
-@pytest.mark.parametrize(("module", "call"), SUPPORTED[::9])
+@pytest.mark.parametrize(("module", "call"), EVERY_CALL[::9])
 def test_small_arrays_have_values_by_default(module, call):
     if not call.startswith(UNLIKE_SCIPY):
         assert_values_like_scipy(module, call, "placeholder")
-
-
-@pytest.mark.parametrize(("module", "call"), sorted(set(EVERY_CALL) - set(SUPPORTED)))
-def test_what_needs_interpolate_says_so(module, call):
-    with pytest.raises(gpufake.UnsupportedError, match=r"cupyx\.scipy\.interpolate"):
-        assert_values_like_scipy(module, call)
 
 
 @pytest.mark.parametrize(("name", "state_shape"), [("lfilter", (4,)), ("sosfilt", (2, 4))])
@@ -75,15 +66,6 @@ def test_streams_may_share_the_input_of_the_wheels_raw_kernels():
                 cupyx.scipy.ndimage.gaussian_filter(x, 2)
         assert taps.tolist() == [1] * 5
     assert {each["kind"] for each in machine.report().to_dict()["findings"]} <= {"host-sync"}
-
-
-def test_a_users_kernel_in_a_filter_is_not_computed():
-    with gpufake.Machine(values="real"):
-        total = cp.ReductionKernel("X x", "Y y", "x", "a + b", "y = a", "0", "total")
-        result = cupyx.scipy.ndimage.generic_filter(cp.ones((4, 4)), total, 3)
-        assert result.shape == (4, 4)
-        with pytest.raises(gpufake.UnsupportedError, match="total"):
-            result.get()
 
 
 def test_half_precision_is_filtered_and_no_background_is_refused():
@@ -143,9 +125,9 @@ sys.modules["scipy"] = None
 import cupy, cupy.testing._loops
 from cupyx.scipy import fft, ndimage, signal, special
 assert signal.welch and fft.dct and ndimage.label
-for call in (special.erf, ndimage.sobel):
-    with pytest.raises(gpufake.UnsupportedError, match="pip install scipy"):
-        call(cupy.ones(3))
+with pytest.raises(gpufake.UnsupportedError, match="pip install scipy"):
+    special.erf(cupy.ones(3))
+assert ndimage.sobel(cupy.array([1.0, 2, 4])).tolist() == [1, 3, 2]
 files = [str(vars(module).get("__file__")) for module in sys.modules.values() if module]
 assert not [file for file in files if "/cupy" in file and file.endswith(".so")]
 """

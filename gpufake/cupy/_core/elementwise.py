@@ -12,7 +12,7 @@ from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import (
-    as_operand,
+    as_kernel_operand,
     convert_scalars,
     describe,
     has_symbols,
@@ -135,7 +135,7 @@ class ElementwiseKernel(SourceKernel):
                 f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
                 f"or {self.nargs} (with outputs), but given {len(args)}."
             )
-        operands = list(map(as_operand, args))
+        operands = list(map(as_kernel_operand, args))
         size = as_size(size)
         size = None if known_true(size == -1) else size
         plan = infer("cupy.elementwise", self._signature, size, *map(describe, operands))

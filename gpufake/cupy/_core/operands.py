@@ -28,6 +28,12 @@ _SCALARS: dict[type, Scalar] = {
 _record_scalar = cache(Scalar)
 
 
+class Handle:
+    """An object that a kernel takes as the number in its `ptr`, such as a texture."""
+
+    ptr: int
+
+
 def as_device_array(value: Any) -> ndarray | None:
     """The array that a value is or stands for; None for anything on the host."""
     if isinstance(value, ndarray):
@@ -57,6 +63,10 @@ def as_operand(value: Any) -> Any:
         return value
     array = as_device_array(value)
     return value if array is None else array
+
+
+def as_kernel_operand(value: Any) -> Any:
+    return np.ulonglong(value.ptr) if isinstance(value, Handle) else as_operand(value)
 
 
 def is_scalar(value: Any) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpufake.cupy._core._scalar import get_typename
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._kernels.arguments import sizes
-from gpufake.machine.kernels.arguments import Argument, Part, Pointer, Symbol, number
+from gpufake.cupy._kernels.arguments import parts_of, sizes
+from gpufake.machine.kernels.arguments import Part, Pointer, Symbol, number
 from gpufake.machine.kernels.call import hint
 from gpufake.machine.runtime import current
 from gpufake.meta.dtypes import DType
@@ -118,12 +118,14 @@ class Declarations:
     def parameter_list(self) -> str:
         return ", ".join(self._declared)
 
-    def arguments(self, operands: Sequence[Any], size: Size = 0) -> list[Argument]:
+    def arguments(self, operands: Sequence[Any], size: Size = 0) -> list[list[Part]]:
         """`operands` has every array, and each scalar in its parameter's type."""
-        gpu, found = current().gpu, list[Argument]()
+        gpu, found = current().gpu, list[list[Part]]()
         for position, operand in enumerate(operands):
             if not isinstance(operand, ndarray):
-                found.append(number(operand, self._types[position].numpy))
+                packed = number(operand, dtype := self._types[position].numpy)
+                is_word = isinstance(packed, bytes) and dtype == np.uint64
+                found.append(parts_of(np.uint64(operand)) if is_word else [packed])
                 continue
             if operand._storage.device is not gpu and operand._storage.device in gpu.runtime.gpus:
                 operand._reach_from(gpu)

@@ -227,17 +227,15 @@ def _run(
         return None
     function._check_configuration((form.grid, 1, 1), (form.block, 1, 1), 0)
     made = tuple(allocate(meta, ndarray) for meta in plan.outputs)
-    given = (*operands, *made)
+    given = form.declarations.arguments((*operands, *made), size)
     launch_kernel(
         function._loaded,
         (form.grid,),
         (form.block,),
         0,
-        [*form.declarations.arguments(given, size), *form.last_arguments],
+        [*given, *form.last_arguments],
         stream=stream,
-        reachable=arguments.reachable_from(
-            [each for each in operands if isinstance(each, ndarray)]
-        ),
+        reachable=arguments.reachable_from(arguments.tensors_in(given[: len(operands)])),
         failure=failure,
         like=plan,
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -155,8 +155,36 @@ def _in_double_precision(operand: Any) -> Any:
     return operand.astype(np.complex128 if operand.dtype.kind == "c" else np.float64, copy=False)
 
 
-def create_ufunc(*args: Any, **kwargs: Any) -> _core.ufunc:
-    return _core.create_ufunc(*args, **kwargs, on_host=LateForm())
+class _SourceUfunc(_core.ufunc):
+    """One that SciPy lacks. A call whose arrays have the types of a loop runs that loop's source."""
+
+    _kernels: dict[Any, Callable[[], ElementwiseKernel]]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and all(isinstance(each, ndarray) for each in args):
+            if make := self._kernels.get(tuple(each.dtype for each in args)):
+                return make()(*args)
+        return super().__call__(*args, **kwargs)
+
+
+def create_ufunc(
+    name: str, ops: Any, routine: Any = None, preamble: str = "", *rest: Any, **kwargs: Any
+) -> _core.ufunc:
+    made = _core.create_ufunc(name, ops, routine, preamble, *rest, **kwargs, on_host=LateForm())
+    if not name.startswith("cupyx_scipy_interpolate"):
+        return made
+    function = _SourceUfunc(made._table, made._on_host, doc=made.__doc__ or "")
+    function._kernels = {}
+    for entry in ops:
+        signature, code = entry if isinstance(entry, tuple) else (entry, routine)
+        inputs, outputs = ([np.dtype(char) for char in side] for side in signature.split("->"))
+        declared = (
+            ", ".join(f"{dtype} {stem}{place}" for place, dtype in enumerate(dtypes))
+            for stem, dtypes in (("in", inputs), ("out", outputs))
+        )
+        make = partial(ElementwiseKernel, *declared, code, name, preamble=preamble)
+        function._kernels[tuple(inputs)] = cache(make)
+    return function
 
 
 def create_reduction_func(

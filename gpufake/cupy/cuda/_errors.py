@@ -10,7 +10,10 @@ from gpufake.machine.capture import DESCRIPTIONS, Status
 
 INVALID_VALUE: Final = 1
 MEMORY_ALLOCATION: Final = 2
+INVALID_CHANNEL_DESCRIPTOR: Final = 20
 INVALID_DIRECTION: Final = 21
+INVALID_FILTER_SETTING: Final = 26
+INVALID_NORM_SETTING: Final = 27
 INVALID_DEVICE: Final = 101
 INVALID_IMAGE: Final = 200
 PEER_ACCESS_UNSUPPORTED: Final = 217
@@ -29,7 +32,10 @@ _RUNTIME_MESSAGES = {
     1: "cudaErrorInvalidValue: invalid argument",
     2: "cudaErrorMemoryAllocation: out of memory",
     9: "cudaErrorInvalidConfiguration: invalid configuration argument",
+    20: "cudaErrorInvalidChannelDescriptor: invalid channel descriptor",
     21: "cudaErrorInvalidMemcpyDirection: invalid copy direction for memcpy",
+    26: "cudaErrorInvalidFilterSetting: linear filtering not supported for non-float type",
+    27: "cudaErrorInvalidNormSetting: read as normalized float not supported for data type",
     100: "cudaErrorNoDevice: no CUDA-capable device is detected",
     101: "cudaErrorInvalidDevice: invalid device ordinal",
     217: "cudaErrorPeerAccessUnsupported: peer access is not supported between these two devices",

@@ -1,5 +1,8 @@
 """`cupyx.scipy.sparse`: matrices whose data and indices are device arrays."""
 
+from importlib import import_module as _import_module
+from importlib import util as _util
+
 from gpufake.cupy import _missing
 from gpufake.cupy._cupyx.scipy.sparse._building import (
     diags,
@@ -77,5 +80,13 @@ __all__ = [
     "triu",
     "vstack",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """As in CuPy, the warnings are SciPy's where that is installed."""
+    if name in ("SparseEfficiencyWarning", "SparseWarning") and _util.find_spec("scipy"):
+        return getattr(_import_module("scipy.sparse"), name)
+    raise AttributeError(name)
+
 
 _missing.complete_module(__name__)

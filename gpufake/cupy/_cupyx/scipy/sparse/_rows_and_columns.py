@@ -270,7 +270,8 @@ class _Compressed(Indexed):
     _times = _arithmetic.times
     __getitem__ = _selecting.getitem
     _submatrix = _selecting.submatrix
-    __setitem__, prune = map(unsupported_method, ("__setitem__", "prune"))
+    __setitem__ = _selecting.setitem
+    prune = unsupported_method("prune")
     max, min, argmax, argmin = map(unsupported_method, ("max", "min", "argmax", "argmin"))
 
 

@@ -1,4 +1,4 @@
-"""Reading elements, rows and columns of a CSR or CSC matrix."""
+"""Reading and writing elements, rows and columns of a CSR or CSC matrix."""
 
 from __future__ import annotations
 
@@ -21,23 +21,61 @@ from gpufake.cupy._cupyx.scipy.sparse._launching import (
 from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse, sparray
 from gpufake.cupy._cupyx.scipy.sparse._patterns import Form
 from gpufake.errors import UnsupportedError
-from gpufake.symbolic.sizes import Size, expect, sym_min
+from gpufake.symbolic.sizes import Size, expect, guard_or_false, sym_min
 
 _OPERATION = f"indexing in {PACKAGE}"
 _ALL = slice(None)
 
 
 def getitem(a: Any, key: Any) -> Any:
-    row, col = (_as_key(a, each, n) for each, n in zip(_pair(key), a.shape, strict=True))
+    is_mask = getattr(key, "ndim", 0) == 2 and key.dtype.kind == "b"
+    keys = _pair(_true_places(key) if is_mask else key)
+    row, col = (_as_key(a, each, n) for each, n in zip(keys, a.shape, strict=True))
     if isinstance(row, int) and isinstance(col, int):
         return _element(a, row, col)
     if isinstance(row, ndarray) and isinstance(col, ndarray):
-        raise UnsupportedError(f"{_OPERATION} by two arrays")
+        return _by_two_arrays(a, row, col)
+    if any(getattr(each, "ndim", 1) == 2 for each in (row, col)):
+        if isinstance(col, int):
+            raise UnsupportedError(f"{_OPERATION} by a 2-D array and an integer")
+        raise IndexError("the result of indexing would have more than 2 axes")
     if isinstance(a, sparray) and (isinstance(row, int) or isinstance(col, int)):
         _checks.refuse_one_axis()
     if a.format == "csr" and isinstance(row, ndarray) and getattr(col, "step", 1) not in (1, None):
         raise UnsupportedError(f"{_OPERATION} by an array of rows and a slice with a step")
     return submatrix(a, *(slice(k, k + 1) if isinstance(k, int) else k for k in (row, col)))
+
+
+def setitem(a: Any, key: Any, value: Any) -> None:
+    from gpufake.cupy._wheel import sparse_indexing  # It loads the kernel classes.
+
+    is_mask = getattr(key, "ndim", 0) == 2 and key.dtype.kind == "b"
+    sparse_indexing.assign(a, _true_places(key) if is_mask else key, value)
+
+
+def _true_places(mask: Any) -> tuple[Any, ...]:
+    if not issparse(mask):
+        return tuple(mask.nonzero())
+    entries = mask.tocoo()
+    return entries.row[entries.data], entries.col[entries.data]
+
+
+def _by_two_arrays(a: Any, rows: ndarray, cols: ndarray) -> Any:
+    from gpufake.cupy._wheel import sparse_indexing
+
+    if rows.shape[1:] == (1,) and (cols.ndim == 1 or cols.shape[0] == 1):
+        return submatrix(submatrix(a, rows.ravel(), _ALL), _ALL, cols.ravel())
+    try:
+        rows, cols = cp.broadcast_arrays(rows, cols)
+    except ValueError:
+        shapes = f"{rows.shape} and {cols.shape}"
+        raise IndexError(f"shape mismatch: indices of shapes {shapes} do not broadcast") from None
+    if guard_or_false(rows.size == 0):
+        return type(a)(cp.atleast_2d(rows).shape, dtype=a.dtype)
+    found = sparse_indexing.elements(a, rows, cols)
+    if rows.ndim == 2:
+        return type(a)(found)
+    return found if isinstance(a, sparray) else found[None]
 
 
 def _pair(key: Any) -> list[Any]:
@@ -64,9 +102,7 @@ def _as_key(a: Any, key: Any, length: Size) -> int | slice | ndarray:
         array = cp.asarray(key)
     except (TypeError, ValueError):
         raise IndexError(f"{key!r} is not a valid index") from None
-    if array.ndim == 2:
-        raise UnsupportedError(f"{_OPERATION} by a 2-D array")
-    if array.ndim != 1:
+    if array.ndim != 1 and (array.ndim != 2 or array.dtype.kind == "b"):
         raise IndexError(f"an array of indices cannot have {array.ndim} axes")
     array = array.nonzero()[0] if array.dtype.kind == "b" else array
     wrapped: ndarray = array.astype(a.indices.dtype, copy=False) % length
