@@ -82,7 +82,7 @@ class Function:
         if (loaded := self._loaded) is None:
             self._launch_unseen(args, queue)
             return
-        if not findings.is_trusting():
+        if self.module._checks_arguments and not findings.is_trusting():
             mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
         pairs = zip(args, loaded.kernel.parameters, strict=False)
         given = [arguments.parts_of(argument, parameter.size) for argument, parameter in pairs]
