@@ -81,5 +81,10 @@ def test_a_norm_survives_squares_out_of_range(scale):
 
 
 def test_a_direct_solver_is_unsupported_by_name():
-    with pytest.raises(gpufake.UnsupportedError, match=r"sparse\.linalg\.spsolve"):
-        sparse.linalg.spsolve(sparse.eye(2, format="csr"), cp.ones(2))
+    with pytest.raises(gpufake.UnsupportedError, match=r"sparse\.linalg\.splu"):
+        sparse.linalg.splu(sparse.eye(2, format="csc"))
+
+
+def test_spsolve_solves():
+    matrix = sparse.csr_matrix(cp.array([[2.0, 1], [0, 4]]))
+    assert sparse.linalg.spsolve(matrix, cp.array([4.0, 8])).tolist() == [1, 2]

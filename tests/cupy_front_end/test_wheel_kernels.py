@@ -58,6 +58,10 @@ def test_a_filter_runs_and_checks_the_programs_code():
         expected = scipy.ndimage.generic_filter(image, lambda x: x[0] - x[-1], 3)
         actual = filtered(cp.array(image), cp.RawKernel(source % 1, "ends"), 3)
         np.testing.assert_allclose(actual.get(), expected)
+        line = """extern "C" __global__ void line(const double* x, int n, double* y, int m) {
+            for (int i = 0; i < m; i++) y[i] = x[i + 2] - x[i]; }"""
+        actual = cupyx.scipy.ndimage.generic_filter1d(cp.array(image), cp.RawKernel(line, "line"), 3)
+        np.testing.assert_allclose(actual.get(), scipy.ndimage.correlate1d(image, [-1, 0, 1]))
         with pytest.raises(Exception, match="undeclared"):
             filtered(cp.array(image), cp.RawKernel(source.replace("%d", "undeclared"), "ends"), 3)
     assert not kinds(machine)

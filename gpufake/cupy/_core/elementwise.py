@@ -12,11 +12,12 @@ from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import (
-    as_kernel_operand,
+    as_operand,
     convert_scalars,
     describe,
     has_symbols,
     interleave,
+    with_handle_as_number,
 )
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.machine.computation import overwrites
@@ -135,7 +136,7 @@ class ElementwiseKernel(SourceKernel):
                 f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
                 f"or {self.nargs} (with outputs), but given {len(args)}."
             )
-        operands = list(map(as_kernel_operand, args))
+        operands = [as_operand(with_handle_as_number(each)) for each in args]
         size = as_size(size)
         size = None if known_true(size == -1) else size
         plan = infer("cupy.elementwise", self._signature, size, *map(describe, operands))

@@ -34,6 +34,13 @@ class Handle:
     ptr: int
 
 
+class _HandleNumber(np.uint64):
+    pass
+
+
+_SCALARS[_HandleNumber] = Scalar(as_dtype(np.uint64), decides_type=True)
+
+
 def as_device_array(value: Any) -> ndarray | None:
     """The array that a value is or stands for; None for anything on the host."""
     if isinstance(value, ndarray):
@@ -65,8 +72,8 @@ def as_operand(value: Any) -> Any:
     return value if array is None else array
 
 
-def as_kernel_operand(value: Any) -> Any:
-    return np.ulonglong(value.ptr) if isinstance(value, Handle) else as_operand(value)
+def with_handle_as_number(value: Any) -> Any:
+    return _HandleNumber(value.ptr) if isinstance(value, Handle) else value
 
 
 def is_scalar(value: Any) -> bool:

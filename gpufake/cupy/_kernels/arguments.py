@@ -9,7 +9,7 @@ import numpy as np
 
 from gpufake.cupy import cuda
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._core.operands import Handle, describe
+from gpufake.cupy._core.operands import describe
 from gpufake.cupy._core.structs import ArrayStruct
 from gpufake.machine import addresses
 from gpufake.machine.gpu import FIRST_ADDRESS
@@ -31,7 +31,7 @@ def check_type(argument: Any) -> None:
                 f"A numpy.ndarray of shape {argument.shape} cannot be a kernel argument: only one "
                 "of size 1 can be passed, by value. Pass a cupy.ndarray for a pointer."
             )
-    elif not (argument is None or isinstance(argument, np.void | cuda.MemoryPointer | ArrayStruct | Handle)):
+    elif not (argument is None or isinstance(argument, np.void | cuda.MemoryPointer | ArrayStruct)):
         describe(argument)
 
 
@@ -56,8 +56,6 @@ def parts_of(argument: Any, nbytes: int = POINTER_BYTES) -> list[Part]:
         return [Pointer(array), *sizes((*array.shape, *steps), argument._index_type)]
     if isinstance(argument, cuda.MemoryPointer):
         return [_bare_pointer(*argument._place())]
-    if isinstance(argument, Handle):
-        return parts_of(np.uint64(argument.ptr))
     if argument is None:
         return [bytes(POINTER_BYTES)]
     if isinstance(argument, np.ndarray | np.void):

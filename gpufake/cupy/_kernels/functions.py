@@ -9,6 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gpufake.cupy._core.checking import require_type
+from gpufake.cupy._core.operands import with_handle_as_number
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._kernels import arguments, mistakes
 from gpufake.cupy.cuda._errors import (
@@ -74,6 +75,7 @@ class Function:
         require_type(block, tuple, "block")
         grid, block = _dimensions(grid, "grid"), _dimensions(block, "block")
         queue = launch_stream(stream)
+        args = list(map(with_handle_as_number, args))
         for argument in args:
             arguments.check_type(argument)
         if enable_cooperative_groups:

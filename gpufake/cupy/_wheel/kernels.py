@@ -26,7 +26,7 @@ from gpufake.machine.values import UndefinedValueError
 from gpufake.rules.plan import Plan
 
 #: These hold a program's own code, so they are compiled and checked like its kernels.
-_AROUND_USERS_CODE = "cupyx_scipy_ndimage_generic_"
+_AROUND_USERS_CODE = ("cupyx_scipy_ndimage_generic_", "generic1d_")
 #: The places of the arguments that each `cupyx.jit` kernel writes.
 _JIT_OUTPUTS = {"_check_prominence_invalid": (4,), "_gammatone_iir_kernel": (2, 3)}
 
@@ -35,7 +35,7 @@ class _StandsForBase(type):
     """The wheel also uses these classes to recognise a user's kernels."""
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.__mro__[1])
+        return isinstance(instance, cls.__bases__[-1])
 
 
 class _OnDemand:
@@ -81,6 +81,9 @@ class RawKernel(raw.RawKernel, metaclass=_StandsForBase):
     def __call__(
         self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: Any = 0, stream: Any = None
     ) -> None:
+        if self.name.startswith(_AROUND_USERS_CODE):
+            super().__call__(grid, block, args, shared_mem=shared_mem, stream=stream)
+            return
         for argument in args:
             arguments.check_type(argument)
 

@@ -6,6 +6,8 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from gpufake.cupy._wheel import loader, private
 from gpufake.errors import UnsupportedError
 
@@ -21,6 +23,7 @@ def _indexer_class() -> Any:
     given = {
         _PACKAGE: package,
         f"{_PACKAGE}._base": ours,
+        "cupy._core._dtype": SimpleNamespace(get_dtype=np.dtype),
         "cupy._creation": SimpleNamespace(basic=private.module_for_wheel("cupy")),
         "cupyx": SimpleNamespace(scipy=SimpleNamespace(sparse=package)),
     }

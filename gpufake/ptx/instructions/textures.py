@@ -104,7 +104,7 @@ def _channel(e: Emitter, d: Any, host: Value, number: int) -> Value:
             result.store(value)
             if size == 2:
                 with ir.when(d.kind.compare("eq", t.FLOAT)):
-                    result.store(unpacked(e, stored, "f16")[0].as_bits())
+                    result.store(unpacked(e, stored, "f16")[0].cast("fptrunc", "float").as_bits())
     return result.load("i32")
 
 

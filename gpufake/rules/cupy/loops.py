@@ -31,6 +31,8 @@ class Scalar:
     weak: Weakness = False
     #: It gives way to operands of a lower category too, as in `cupy.fuse`.
     always_yields: bool = False
+    #: It decides a kernel's type letter as an array would. A texture does.
+    decides_type: bool = False
 
 
 @dataclass(frozen=True, eq=False)

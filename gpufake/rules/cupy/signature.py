@@ -72,7 +72,7 @@ def bind_types(signature: Signature, inputs: Sequence[Operand], outs: Sequence[O
     for position, (parameter, operand) in enumerate(pairs):
         if operand.dtype.kind == "V":
             checked_alignment(operand.dtype.numpy)
-        if isinstance(operand, TensorMeta) or position < len(outs):
+        if isinstance(operand, TensorMeta) or position < len(outs) or operand.decides_type:
             wanted = parameter.type
             if isinstance(wanted, str):
                 wanted = letters.setdefault(wanted, operand.dtype)
