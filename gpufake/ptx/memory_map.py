@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpufake.errors import UnsupportedError
 from gpufake.ptx.arena import Arena
-from gpufake.ptx.layout import FIRST_VARIABLE, NOWHERE, PARAMETERS, origin_of
+from gpufake.ptx.layout import FIRST_VARIABLE, NOWHERE, PARAMETERS, RESERVED_START, origin_of
 from gpufake.ptx.module import Kernel
 from gpufake.ptx.outcome import Buffer, Bytes
 from gpufake.ptx.pointers import ANYWHERE, INDIRECT
@@ -103,6 +104,8 @@ class MemoryMap:
             self._add(
                 r.SHARED_WINDOW + offset, size, r.SHARED, is_watched=1, grain=self.shared_grain
             )
+        if layout.uses_reserved:
+            self._add(r.SHARED_WINDOW + RESERVED_START, r.SHARED_START - RESERVED_START, r.SHARED)
 
     def _pointers(self) -> dict[int, tuple[int, list[int]]]:
         """For each pointer among the parameters: its origin, and each region that it may mean."""
@@ -177,6 +180,14 @@ class MemoryMap:
                     region.is_watched, region.grain, region.first_cell = 1, grain, count - first
                 count += (max(each.address + each.size for each in regions) >> grain) - first + 1
         return count
+
+    def mixes_atomics(self) -> bool:
+        """Whether memory that atomics change is also read, or has atomics of another kind."""
+        groups = [
+            {self.regions[n].first_cell for n in self._reached(roots) if self.regions[n].is_watched}
+            for roots in self._kernel.code[1].uses
+        ]
+        return any(first & second for first, second in itertools.combinations(groups, 2))
 
     def spans(self) -> tuple[int, int]:
         """The address of the table by which the runtime looks addresses up, and its length."""

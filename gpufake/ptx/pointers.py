@@ -15,6 +15,8 @@ ANYWHERE, _ON_CHIP = "*", ""
 INDIRECT = "**"
 #: The instructions through which a pointer stays a pointer into the same array.
 _KEEP_ORIGIN = {"mov", "cvta", "cvt", "add", "sub", "neg", "mad", "selp", "and", "or"}
+#: The atomics on integers that give the same total in any order.
+COMMUTING = ("add", "and", "or", "xor", "min", "max")
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "cp")
 
 
@@ -64,6 +66,8 @@ class Reach:
         self.read: set[str] = set()
         #: For each root, the size of the smallest store.
         self.written: dict[str, int] = {}
+        #: By "read", or by atomic operation and type: the roots that it is applied to.
+        self.uses: defaultdict[str, set[str]] = defaultdict(set)
         self.smallest_shared_store = 16
         for each in instructions:
             if each.name in _ACCESSES:
@@ -72,7 +76,7 @@ class Reach:
                 self.read |= {INDIRECT, *(self._of(source[0]) or {ANYWHERE})}
 
     def _settle(self, instructions: list[Instruction]) -> None:
-        # Only a pointer is converted between spaces, so what is added to one is a mere offset.
+        # Only a pointer is converted between spaces.
         writers = defaultdict(list)
         for each in instructions:
             for register in each.writes:
@@ -96,6 +100,8 @@ class Reach:
         for leaf in leaves(operand):
             if isinstance(leaf, Register):
                 roots |= self._roots.get(leaf, set())
+            elif isinstance(leaf, str) and leaf.startswith(("%envreg", "%reserved")):
+                roots.add(_ON_CHIP)
             elif isinstance(leaf, Declaration):
                 if leaf in self._parameters:
                     roots.add(f"&{leaf.name}")
@@ -113,10 +119,10 @@ class Reach:
             return self._of(operands[3])
         if name == "mul":
             return set()
-        if name == "add" and (pointers := [r for r in instruction.reads if r in self._converted]):
-            return self._of(list(pointers))
         roots = self._of(operands[1:])
-        # A loaded number that is shifted left is an index being scaled.
+        # A loaded number that is shifted left, or added to a pointer, is an index.
+        if name == "add" and (pointers := [r for r in instruction.reads if r in self._converted]):
+            return roots - {ANYWHERE} | self._of(list(pointers))
         return roots - {ANYWHERE} if name == "shl" else roots
 
     def _loaded(self, instruction: Instruction) -> set[str]:
@@ -149,5 +155,7 @@ class Reach:
             roots = self._of(instruction.address) or {ANYWHERE}
             if instruction.name != "st":
                 self.read |= roots
+                operation = instruction.choice(*COMMUTING) + instruction.type if writes else "read"
+                self.uses[operation] |= roots
             for root in roots if writes else ():
                 self.written[root] = min(self.written.get(root, 16), size)

@@ -56,6 +56,7 @@ def translate(source: Source, kernel: Function, layout: Layout, symbol: str) -> 
         sites=program.sites,
         read=sorted(reach.read),
         written=reach.written,
+        uses=[sorted(each) for each in reach.uses.values()],
         smallest_shared_store=reach.smallest_shared_store,
         frame_bytes=frame_bytes + _DEEP_FRAMES * recurses,
         local_bytes=local_bytes + _DEEP_LOCALS * recurses,
@@ -159,7 +160,9 @@ class _Function:
         host_bytes = 256 + 16 * len(flow.body.registers) if recurses else 0
         self.frame_bytes = aligned(max(e.frame_bytes, host_bytes), 16)
         linkage = "" if function.is_kernel else "internal"
-        head = f"{linkage} i64 @{program.symbol(function)}({e.thread}, {e.frame}, {e.base}) nounwind"
+        head = (
+            f"{linkage} i64 @{program.symbol(function)}({e.thread}, {e.frame}, {e.base}) nounwind"
+        )
         self.text = ir.function(head).replace("FRAME_BYTES", str(self.frame_bytes))
 
     def effects_of(self, instructions: list[Instruction]) -> int:
