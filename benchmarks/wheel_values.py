@@ -49,4 +49,6 @@ if __name__ == "__main__":
     print(f"{'':24}{'SciPy':>8}{'kernels':>9}{'ratio':>7}{'first call':>12}")
     for name, call in CALLS.items():
         (_, substitute), (first, own) = seconds(call, False), seconds(call, True)
-        print(f"{name:24}{substitute:8.3f}{own:9.3f}{own / substitute:7.1f}{first:12.2f}", flush=True)
+        print(
+            f"{name:24}{substitute:8.3f}{own:9.3f}{own / substitute:7.1f}{first:12.2f}", flush=True
+        )

@@ -20,7 +20,10 @@ from both_sides import measured_on_both_sides
 THREADS = 64
 #: Each is the body of a kernel, and the relative error that it is allowed.
 VALUES = {
-    "integers": ("int k = x[i] * 1e6f; y[i] = __popc(k) + __mulhi(k, 77777) + k % 7 + (k >> 3);", 0),
+    "integers": (
+        "int k = x[i] * 1e6f; y[i] = __popc(k) + __mulhi(k, 77777) + k % 7 + (k >> 3);",
+        0,
+    ),
     "rounding": ("y[i] = fmaf(x[i], x[i], 1) / x[i] + __float2int_ru(x[i] * 9);", 0),
     "functions": ("y[i] = sinf(x[i]) * expf(x[i]) + (float)erf((double)x[i]);", 1e-6),
     "fast": ("y[i] = __expf(x[i]) + rsqrtf(fabsf(x[i]));", 1e-5),
@@ -114,7 +117,9 @@ def check(is_rehearsal: bool) -> dict[str, Any]:
     ]
     ours = our_verdicts()
     expected = {name: [kind] for name, (_, _, kind) in FAULTS.items()} | {SOUND: []}
-    problems += [f"{name}: gpufake found {ours[name]}" for name in ours if ours[name] != expected[name]]
+    problems += [
+        f"{name}: gpufake found {ours[name]}" for name in ours if ours[name] != expected[name]
+    ]
     theirs = {}
     if sanitizer := None if is_rehearsal else shutil.which("compute-sanitizer"):
         runs = [(tool, name) for name, (_, tool, _) in FAULTS.items()]
@@ -124,7 +129,9 @@ def check(is_rehearsal: bool) -> dict[str, Any]:
         for (tool, name), found in zip(runs, verdicts, strict=True):
             theirs[f"{tool} {name}"] = found
             if found != bool(ours[name]):
-                problems.append(f"{name}: gpufake found {ours[name]}, and {tool}'s verdict is {found}")
+                problems.append(
+                    f"{name}: gpufake found {ours[name]}, and {tool}'s verdict is {found}"
+                )
     else:
         print("compute-sanitizer was not run, so no verdict was compared with it")
     return {"values": sides, "gpufake": ours, "compute-sanitizer": theirs, "problems": problems}

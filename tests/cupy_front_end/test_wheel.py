@@ -14,8 +14,8 @@ from gpufake.cupy._wheel import loader
 pytest.importorskip("scipy")
 pytestmark = pytest.mark.skipif(loader.obstacle() is not None, reason="needs the CuPy wheel")
 
-#: The wheel's own Python code gives other answers than SciPy's does.
-UNLIKE_SCIPY = ("choose_conv_method", "hilbert2", "spline_filter(xp")
+#: The wheel's own code gives other answers than SciPy's does.
+UNLIKE_SCIPY = ("choose_conv_method", "hilbert2", "parzen", "spline_filter(xp")
 EVERY_CALL = [(module, call) for module, calls in CALLS.items() for call in calls]
 
 

@@ -9,6 +9,7 @@ from support.scipy_oracle import assert_values_like_scipy
 import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy import _cupyx as cupyx
+from gpufake.cupy import _missing
 from gpufake.cupy._wheel import loader
 from gpufake.machine.kernels import compiler, nvrtc
 
@@ -60,11 +61,26 @@ def test_a_filter_runs_and_checks_the_programs_code():
         np.testing.assert_allclose(actual.get(), expected)
         line = """extern "C" __global__ void line(const double* x, int n, double* y, int m) {
             for (int i = 0; i < m; i++) y[i] = x[i + 2] - x[i]; }"""
-        actual = cupyx.scipy.ndimage.generic_filter1d(cp.array(image), cp.RawKernel(line, "line"), 3)
+        actual = cupyx.scipy.ndimage.generic_filter1d(
+            cp.array(image), cp.RawKernel(line, "line"), 3
+        )
         np.testing.assert_allclose(actual.get(), scipy.ndimage.correlate1d(image, [-1, 0, 1]))
         with pytest.raises(Exception, match="undeclared"):
             filtered(cp.array(image), cp.RawKernel(source.replace("%d", "undeclared"), "ends"), 3)
     assert not kinds(machine)
+
+
+def test_cupys_own_faults_are_not_the_programs():
+    """This kernel of CuPy's reads past the end of its arrays."""
+    with gpufake.Machine(values="real") as machine:
+        x = cp.array([0.0, 2, 0, 4, 0])
+        assert cupyx.scipy.signal.peak_widths(x, cp.array([1, 3]))[0].tolist() == [1, 1]
+    assert not kinds(machine)
+
+
+def test_a_nested_package_gets_the_trusted_classes():
+    module = _missing.own_module("cupyx.scipy.spatial.delaunay_2d._kernels")
+    assert loader.is_from_wheel(module)
 
 
 def test_a_dry_run_compiles_nothing():
@@ -76,11 +92,16 @@ def test_a_dry_run_compiles_nothing():
 
 
 def test_values_that_need_nvrtc_say_so():
-    with mock.patch.object(nvrtc, "header_folder", side_effect=nvrtc.MissingCompilerError("get it")):
+    with mock.patch.object(
+        nvrtc, "header_folder", side_effect=nvrtc.MissingCompilerError("get it")
+    ):
         with gpufake.Machine() as machine:
             assert cupyx.scipy.signal.ricker(9, 2.0).shape == (9,)
         assert not kinds(machine)
-        with gpufake.Machine(values="real"), pytest.raises(gpufake.UnsupportedError, match="get it"):
+        with (
+            gpufake.Machine(values="real"),
+            pytest.raises(gpufake.UnsupportedError, match="get it"),
+        ):
             cupyx.scipy.signal.ricker(9, 2.0)
 
 

@@ -35,8 +35,9 @@ _COMPOSITES = (
 )
 #: Their kernels run even within a function whose result is SciPy's, as their Python reads values.
 _BY_KERNELS = ("signal._peak_finding", "signal._splines", "signal._wavelets")
-#: Their filter state is not SciPy's, so their values come from their steps alone.
-_UNLIKE_SCIPY = frozenset({"lfilter_zi", "lfiltic", "sosfilt", "sosfilt_zi"})
+#: Their values come from their steps alone. The filters' state is not SciPy's, and nor are some
+#: lengths of `parzen`.
+_UNLIKE_SCIPY = frozenset({"lfilter_zi", "lfiltic", "parzen", "sosfilt", "sosfilt_zi"})
 
 
 def adapt(module: ModuleType, real_name: str) -> None:

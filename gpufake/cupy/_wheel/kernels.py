@@ -27,6 +27,8 @@ from gpufake.rules.plan import Plan
 
 #: These hold a program's own code, so they are compiled and checked like its kernels.
 _AROUND_USERS_CODE = ("cupyx_scipy_ndimage_generic_", "generic1d_")
+#: It races unless a warp runs in step, so here it would give other values than on a GPU.
+_NEEDS_LOCKSTEP = "max_len_seq"
 #: The places of the arguments that each `cupyx.jit` kernel writes.
 _JIT_OUTPUTS = {"_check_prominence_invalid": (4,), "_gammatone_iir_kernel": (2, 3)}
 
@@ -52,9 +54,9 @@ class _OnDemand:
             return run()
         most = current().runtime.limits.storage_bytes
         is_small = all(not each.symbolic and each.nbytes <= most for each in plan.outputs)
-        if self._on_host is None and is_small:
-            if sources.can_give_values(operands, operands[: self.nin]):
-                return sources.attempt(self.name, run)
+        is_wanted = self._on_host is None and is_small
+        if is_wanted and sources.can_give_values(operands, operands[: self.nin]):
+            return sources.attempt(self.name, run)
         return None
 
 
@@ -108,7 +110,9 @@ class RawModule(raw.RawModule):
     def get_function(self, name: str) -> RawKernel:
         """Of a module's many instances of templates, only this one will be compiled."""
         kernel = RawKernel(self.code or "", name)
-        wanted = (name,) if name in self._unit.name_expressions else ()
+        wanted = tuple(
+            each for each in self._unit.name_expressions if each == name or "<" not in each
+        )
         kernel._unit = self._unit._replace(name_expressions=wanted)
         return kernel
 
@@ -133,7 +137,8 @@ def _launch(
     name: str, run: Callable[[], None], args: Sequence[Any], read_only: Set[int], stream: Any
 ) -> None:
     inputs = [arg for place, arg in enumerate(args) if place in read_only]
-    if sources.can_give_values(args, inputs) and sources.attempt(name, lambda: [run()]):
+    can_run = name != _NEEDS_LOCKSTEP and sources.can_give_values(args, inputs)
+    if can_run and sources.attempt(name, lambda: [run()]):
         return
     arrays = {place: arg for place, arg in enumerate(args) if isinstance(arg, ndarray)}
     is_const = [place in read_only for place in arrays]
@@ -159,14 +164,14 @@ def _in_double_precision(operand: Any) -> Any:
 
 
 class _SourceUfunc(_core.ufunc):
-    """One that SciPy lacks. A call whose arrays have the types of a loop runs that loop's source."""
+    """One that SciPy lacks. A call whose arrays have the types of a loop runs its source."""
 
     _kernels: dict[Any, Callable[[], ElementwiseKernel]]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and all(isinstance(each, ndarray) for each in args):
-            if make := self._kernels.get(tuple(each.dtype for each in args)):
-                return make()(*args)
+        types = tuple(each.dtype if isinstance(each, ndarray) else None for each in args)
+        if not kwargs and types in self._kernels:
+            return self._kernels[types]()(*args)
         return super().__call__(*args, **kwargs)
 
 

@@ -1,4 +1,4 @@
-"""Assignment to CSR and CSC matrices, and indexing by pairs of arrays, by the wheel's own methods."""
+"""Assignment to CSR and CSC matrices, and indexing by pairs of arrays, by the wheel's methods."""
 
 from __future__ import annotations
 

@@ -167,7 +167,9 @@ class ResourceDescriptor:
         texel, pitch = channels * dtype.itemsize, given.get("pitchInBytes")
         width = given["sizeInBytes"] // texel if pitch is None else given["width"]
         if self.arr.data._place()[1] % _ALIGNMENT:
-            raise _raw_copies.invalid_value(f"A texture starts at a multiple of {_ALIGNMENT} bytes.")
+            raise _raw_copies.invalid_value(
+                f"A texture starts at a multiple of {_ALIGNMENT} bytes."
+            )
         if pitch is not None and (pitch % _PITCH_ALIGNMENT or pitch < width * texel):
             cause = f"A pitch holds a row, and is a multiple of {_PITCH_ALIGNMENT}: not {pitch}."
             raise _raw_copies.invalid_value(cause)
@@ -237,7 +239,9 @@ def _descriptor(resource: ResourceDescriptor, settings: dict[str, Any]) -> bytes
         raise _refusal(INVALID_NORM_SETTING, "Only 8-bit and 16-bit integers can be normalized.")
     gives_floats = is_scaled or dtype.kind == "f"
     if is_linear and not gives_floats:
-        raise _refusal(INVALID_FILTER_SETTING, "Linear filtering needs a texture that gives floats.")
+        raise _refusal(
+            INVALID_FILTER_SETTING, "Linear filtering needs a texture that gives floats."
+        )
     border = np.array((0,) * 4 if is_plain_memory else settings["borderColor"], np.float32)
     if not gives_floats and border.any():
         raise UnsupportedError("a border color for a texture of integers")
