@@ -10,7 +10,7 @@ import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy import _cupyx as cupyx
 from gpufake.cupy import _missing
-from gpufake.cupy._wheel import loader
+from gpufake.cupy._wheel import kernels, loader
 from gpufake.machine.kernels import compiler, nvrtc
 
 scipy = pytest.importorskip("scipy")
@@ -81,6 +81,23 @@ def test_cupys_own_faults_are_not_the_programs():
 def test_a_nested_package_gets_the_trusted_classes():
     module = _missing.own_module("cupyx.scipy.spatial.delaunay_2d._kernels")
     assert loader.is_from_wheel(module)
+
+
+def test_a_trusted_kernel_that_writes_out_of_bounds_gives_no_values():
+    kernel = kernels.RawKernel('extern "C" __global__ void f(int* x) { x[threadIdx.x] = 1; }', "f")
+    with gpufake.Machine(values="real") as machine:
+        x = cp.zeros(2, "i")
+        kernel((1,), (2,), (x,))
+        assert x.tolist() == [1, 1]
+        kernel((1,), (3,), (x,))
+        with pytest.raises(gpufake.UnsupportedError, match="kernel f"):
+            x.get()
+    assert "out-of-bounds" not in kinds(machine)
+
+
+def test_a_triangulation_of_unknown_points_is_refused():
+    with gpufake.Machine(), pytest.raises(gpufake.UnsupportedError, match="--values real"):
+        cupyx.scipy.spatial.Delaunay(cp.random.rand(1 << 22, 2))
 
 
 def test_a_dry_run_compiles_nothing():

@@ -46,6 +46,8 @@ def adapt(module: ModuleType, real_name: str) -> None:
         from gpufake.cupy._wheel import distances  # It loads the sparse matrices.
 
         vars(module).update(distances.REPLACEMENTS)
+    elif short_name == "spatial.delaunay_2d._tri":
+        _adapt_triangulation(module.GDel2D)
     if not real_name.startswith(_PREFIX) or short_name.startswith(_COMPOSITES):
         return
     package, _, leaf = real_name.rpartition(".")
@@ -84,6 +86,23 @@ def _give_form(function: ufunc, name: str, dotted_name: str) -> None:
         form.function = host_functions.UFUNC_FORMS.get(name) or (
             lambda *operands: host.scipy_function(dotted_name)(*operands)
         )
+
+
+def _adapt_triangulation(triangulator: Any) -> None:
+    """The wheel repeats these steps until their results say that it is done."""
+
+    def on_known_values(step: Callable[..., Any]) -> Callable[..., Any]:
+        def checked(self: Any, *args: Any) -> Any:
+            if known_values(self.points) is None or known_values(self.triangle_info) is None:
+                raise UnsupportedError(
+                    "a Delaunay triangulation on values that are not computed", "use --values real"
+                )
+            return step(self, *args)
+
+        return checked
+
+    for name in ("_init_for_flip", "_split_tri", "_do_flipping"):
+        setattr(triangulator, name, on_known_values(getattr(triangulator, name)))
 
 
 def _adapt_erosion(namespace: dict[str, Any]) -> None:

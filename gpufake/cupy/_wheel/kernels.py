@@ -86,6 +86,8 @@ class RawKernel(raw.RawKernel, metaclass=_StandsForBase):
         if self.name.startswith(_AROUND_USERS_CODE):
             super().__call__(grid, block, args, shared_mem=shared_mem, stream=stream)
             return
+        # One call passes a bare array. A GPU gets its first element's address, and so all of it.
+        args = (args,) if isinstance(args, ndarray) else args
         for argument in args:
             arguments.check_type(argument)
 

@@ -72,6 +72,8 @@ def launch_kernel(
     if context.capturing:
         launch(plan, operands, FakeTensor, _replay, (call, plan), stream, context)
         return
+    if findings.is_trusting() and any(map(_is_lost_write, outcome.faults)):
+        ran = None  # A GPU would have kept it, and no finding will warn of the difference.
     launch(plan, operands, FakeTensor, _keep_values if ran else None, (), stream, context)
     _report(call, tensors, outcome, runtime.limits)
 
@@ -87,6 +89,10 @@ def launch_unseen(
     views = [View(each._meta, each._storage, each._offset) for each in tensors]
     plan = plans.unseen_plan(name, tuple(each._meta for each in views), tuple(is_const))
     launch(plan, views, stream=stream, context=context)
+
+
+def _is_lost_write(fault: ptx.Fault) -> bool:
+    return fault.kind == "out-of-bounds" and fault.access.action != "read"
 
 
 def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
