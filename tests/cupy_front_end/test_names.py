@@ -82,8 +82,8 @@ def test_the_tables_match_the_wheel(tmp_path):
     ("use", "name"),
     [
         (lambda: cp.cuda.cutensor.get_version(), "cupy.cuda.cutensor.get_version"),
-        (lambda: cp._cupyx.scipy.stats.zscore(cp.empty(2)), "cupyx.scipy.stats.zscore"),
-        (lambda: cp._cupyx.scipy.spatial.KDTree([1]), "cupyx.scipy.spatial.KDTree"),
+        (lambda: cp._cupyx.scipy.sparse.block_diag([]), "cupyx.scipy.sparse.block_diag"),
+        (lambda: cp.cuda.texture.SurfaceObject(None), "cupy.cuda.texture.SurfaceObject"),
         (lambda: cp.cuda.runtime.cudaLimitStackSize, "cupy.cuda.runtime.cudaLimitStackSize"),
         (lambda: cp.cuda.Device().pci_bus_id, "cupy.cuda.Device.pci_bus_id"),
     ],

@@ -28,7 +28,8 @@ def test_a_call_is_like_cupys_with_scipys_values(module, call):
 
 @pytest.mark.parametrize(("module", "call"), EVERY_CALL[::9])
 def test_small_arrays_have_values_by_default(module, call):
-    if not call.startswith(UNLIKE_SCIPY):
+    # `place_poles` computes with memory that it has not written, which is unknown by default.
+    if not call.startswith((*UNLIKE_SCIPY, "place_poles")):
         assert_values_like_scipy(module, call, "placeholder")
 
 

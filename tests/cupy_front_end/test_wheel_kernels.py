@@ -83,13 +83,15 @@ def test_a_nested_package_gets_the_trusted_classes():
     assert loader.is_from_wheel(module)
 
 
-def test_a_trusted_kernel_that_writes_out_of_bounds_gives_no_values():
-    kernel = kernels.RawKernel('extern "C" __global__ void f(int* x) { x[threadIdx.x] = 1; }', "f")
+def test_a_trusted_kernel_that_needs_a_write_out_of_bounds_gives_no_values():
+    source = 'extern "C" __global__ void f(int* x, int from, int to) { x[to] = x[from] + 1; }'
+    kernel = kernels.RawKernel(source, "f")
     with gpufake.Machine(values="real") as machine:
         x = cp.zeros(2, "i")
-        kernel((1,), (2,), (x,))
-        assert x.tolist() == [1, 1]
-        kernel((1,), (3,), (x,))
+        kernel((1,), (1,), (x, 0, 1))
+        kernel((1,), (1,), (x, 1, 2))
+        assert x.tolist() == [0, 1]
+        kernel((1,), (1,), (x, 2, 0))
         with pytest.raises(gpufake.UnsupportedError, match="kernel f"):
             x.get()
     assert "out-of-bounds" not in kinds(machine)

@@ -19,7 +19,7 @@ from gpufake.cupy.cuda._errors import (
     CUDARuntimeError,
     driver_error,
 )
-from gpufake.machine.kernels import findings, limits, modules
+from gpufake.machine.kernels import findings, limits, modules, trust
 from gpufake.machine.kernels.arguments import whole
 from gpufake.machine.kernels.launcher import launch_kernel, launch_unseen
 from gpufake.machine.runtime import current
@@ -84,7 +84,7 @@ class Function:
         if (loaded := self._loaded) is None:
             self._launch_unseen(args, queue)
             return
-        if self.module._checks_arguments and not findings.is_trusting():
+        if self.module._checks_arguments and not trust.is_trusting():
             mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
         pairs = zip(args, loaded.kernel.parameters, strict=False)
         given = [arguments.parts_of(argument, parameter.size) for argument, parameter in pairs]

@@ -56,7 +56,8 @@ class _OnDemand:
         is_small = all(not each.symbolic and each.nbytes <= most for each in plan.outputs)
         is_wanted = self._on_host is None and is_small
         if is_wanted and sources.can_give_values(operands, operands[: self.nin]):
-            return sources.attempt(self.name, run)
+            made = sources.attempt(self.name, run)
+            return None if made is sources.NOT_RUN else made
         return None
 
 
@@ -140,7 +141,7 @@ def _launch(
 ) -> None:
     inputs = [arg for place, arg in enumerate(args) if place in read_only]
     can_run = name != _NEEDS_LOCKSTEP and sources.can_give_values(args, inputs)
-    if can_run and sources.attempt(name, lambda: [run()]):
+    if can_run and sources.attempt(name, run) is not sources.NOT_RUN:
         return
     arrays = {place: arg for place, arg in enumerate(args) if isinstance(arg, ndarray)}
     is_const = [place in read_only for place in arrays]

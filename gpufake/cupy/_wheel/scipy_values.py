@@ -64,7 +64,9 @@ def with_values(function: Callable[..., Any], name: str | None) -> Callable[...,
         # CuPy's filter state is not SciPy's, so only the steps can compute with it.
         has_state = name == "signal.lfilter" and given.arguments["zi"] is not None
         is_plain = context.capturing or has_state or _nesting.skips_values
-        is_plain = is_plain or given.arguments.get("texture_memory")  # SciPy rounds otherwise.
+        is_plain = is_plain or bool(
+            given.arguments.get("texture_memory")
+        )  # Its weights are coarse.
         is_plain = is_plain or name is None or not _has_substitute(name)
         try:
             arguments = None if is_plain else _host_arguments(given.arguments)

@@ -10,7 +10,7 @@ from typing import Any
 from gpufake.cupy._core.array import ndarray
 from gpufake.errors import UnsupportedError
 from gpufake.machine import computation, deferral
-from gpufake.machine.kernels import findings, nvrtc
+from gpufake.machine.kernels import nvrtc, trust
 from gpufake.machine.runtime import current
 from gpufake.machine.values import may_be_known
 from gpufake.meta.storage import UNWRITTEN
@@ -22,6 +22,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+NOT_RUN = object()
 
 
 @contextmanager
@@ -59,10 +60,10 @@ def _is_unknown(array: ndarray) -> bool:
 
 
 def attempt(name: str, run: Callable[[], Any]) -> Any:
-    """What `run` gives, or None if the kernel cannot be run here and its results may be unknown."""
+    """What `run` gives, or NOT_RUN if the kernel cannot be run and its results may be unknown."""
     try:
         nvrtc.header_folder()
-        with findings.trusting():
+        with trust.trusting():
             return run()
     except nvrtc.MissingCompilerError as error:
         obstacle = str(error)
@@ -73,4 +74,4 @@ def attempt(name: str, run: Callable[[], Any]) -> Any:
         obstacle = str(error).removeprefix("unsupported: ")
     if current().runtime.limits.is_real:
         raise UnsupportedError(f"the values of CuPy's kernel {name}", obstacle)
-    return None
+    return NOT_RUN

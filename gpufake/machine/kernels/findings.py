@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from gpufake import ptx
 from gpufake.machine.kernels.call import Call, extent, hint
@@ -22,27 +20,6 @@ _KINDS = {
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
 _SPACES = {"shared": "shared memory", "local": "local memory", "const": "constant memory"}
 _LONGEST_QUOTE = 100
-
-
-class _Trust(threading.local):
-    is_given = False
-
-
-_trust = _Trust()
-
-
-@contextmanager
-def trusting() -> Iterator[None]:
-    """For launches of a library's own kernels, whose faults are not the program's."""
-    before, _trust.is_given = _trust.is_given, True
-    try:
-        yield
-    finally:
-        _trust.is_given = before
-
-
-def is_trusting() -> bool:
-    return _trust.is_given
 
 
 def note_unchecked(name: str, reason: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from gpufake import ptx
 from gpufake.machine.computation import forget_written, written_by
 from gpufake.machine.dispatcher import launch
-from gpufake.machine.kernels import execution, findings, plans, samples
+from gpufake.machine.kernels import execution, findings, plans, samples, trust
 from gpufake.machine.kernels.arguments import Argument, Slot, View, pack, whole
 from gpufake.machine.kernels.call import Call, NoHintError, hint
 from gpufake.machine.kernels.modules import Function
@@ -72,8 +72,8 @@ def launch_kernel(
     if context.capturing:
         launch(plan, operands, FakeTensor, _replay, (call, plan), stream, context)
         return
-    if findings.is_trusting() and any(map(_is_lost_write, outcome.faults)):
-        ran = None  # A GPU would have kept it, and no finding will warn of the difference.
+    if ran and trust.is_trusting() and trust.lacks_lost_write(call, tensors, ran):
+        ran = None
     launch(plan, operands, FakeTensor, _keep_values if ran else None, (), stream, context)
     _report(call, tensors, outcome, runtime.limits)
 
@@ -91,10 +91,6 @@ def launch_unseen(
     launch(plan, views, stream=stream, context=context)
 
 
-def _is_lost_write(fault: ptx.Fault) -> bool:
-    return fault.kind == "out-of-bounds" and fault.access.action != "read"
-
-
 def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
     return (*map(hint, sizes), 1, 1)[:3]
 
@@ -102,7 +98,7 @@ def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
 def _report(
     call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome, limits: ValueLimits
 ) -> None:
-    if not outcome.faults or findings.is_trusting():
+    if not outcome.faults or trust.is_trusting():
         return
     findings.note_faults(call, tensors, outcome)
     for fault in outcome.faults if limits.is_real else ():
