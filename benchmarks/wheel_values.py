@@ -11,7 +11,7 @@ import numpy as np
 import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy._cupyx.scipy import ndimage, signal
-from gpufake.cupy._wheel import kernels, scipy_values
+from gpufake.cupy._wheel import scipy_values
 
 IMAGE = np.random.default_rng(0).random((512, 512))
 CALLS = {
@@ -22,6 +22,7 @@ CALLS = {
     "label": lambda x: ndimage.label(x > 0.5),
     "find_objects": lambda x: ndimage.find_objects((x * 50).astype("i")),
     "distance_transform_edt": lambda x: ndimage.distance_transform_edt(x > 0.1),
+    "find_peaks": lambda x: signal.find_peaks(x.ravel(), width=1),
     "lfilter": lambda x: signal.lfilter(cp.array([0.2, 0.4]), cp.array([1, -0.4]), x.ravel()),
     "sosfilt": lambda x: signal.sosfilt(cp.array([[0.2, 0.4, 0.2, 1, -0.4, 0.2]]), x.ravel()),
 }
@@ -33,10 +34,6 @@ def seconds(call, by_kernels: bool) -> tuple[float, float]:
     with gpufake.Machine(values="real"), ExitStack() as stack:
         if by_kernels:
             stack.enter_context(mock.patch.object(scipy_values, "_has_substitute", lambda _: False))
-            no_form = property(lambda self: None, lambda self, form: None)
-            stack.enter_context(
-                mock.patch.object(kernels.ElementwiseKernel, "_on_host", no_form, create=True)
-            )
         image = cp.array(IMAGE)
         for _ in range(2):
             start = time.process_time()

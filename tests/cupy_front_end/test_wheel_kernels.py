@@ -10,7 +10,7 @@ import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy import _cupyx as cupyx
 from gpufake.cupy import _missing
-from gpufake.cupy._wheel import kernels, loader
+from gpufake.cupy._wheel import host, kernels, loader, scipy_values
 from gpufake.machine.kernels import compiler, nvrtc
 
 scipy = pytest.importorskip("scipy")
@@ -70,8 +70,9 @@ def test_a_filter_runs_and_checks_the_programs_code():
     assert not kinds(machine)
 
 
-def test_cupys_own_faults_are_not_the_programs():
-    """This kernel of CuPy's reads past the end of its arrays."""
+def test_cupys_own_faults_are_not_the_programs(monkeypatch):
+    """One of these kernels goes past the end of its arrays."""
+    monkeypatch.setattr(scipy_values, "_has_substitute", lambda name: False)
     with gpufake.Machine(values="real") as machine:
         x = cp.array([0.0, 2, 0, 4, 0])
         assert cupyx.scipy.signal.peak_widths(x, cp.array([1, 3]))[0].tolist() == [1, 1]
@@ -81,6 +82,15 @@ def test_cupys_own_faults_are_not_the_programs():
 def test_a_nested_package_gets_the_trusted_classes():
     module = _missing.own_module("cupyx.scipy.spatial.delaunay_2d._kernels")
     assert loader.is_from_wheel(module)
+
+
+@pytest.mark.parametrize(
+    "call", ["label(blobs)", "binary_fill_holes(blobs)", "median_filter(grey, 3)"]
+)
+def test_the_kernels_stand_in_for_scipy(call, monkeypatch):
+    monkeypatch.setattr(scipy_values, "_has_substitute", lambda name: False)
+    monkeypatch.setattr(host, "import_module", mock.Mock(side_effect=ImportError))
+    assert_values_like_scipy("ndimage", call)
 
 
 def test_a_trusted_kernel_that_needs_a_write_out_of_bounds_gives_no_values():

@@ -34,7 +34,7 @@ _COMPOSITES = (
     "stats",
 )
 #: Their kernels run even within a function whose result is SciPy's, as their Python reads values.
-_BY_KERNELS = ("signal._peak_finding", "signal._splines", "signal._wavelets")
+_BY_KERNELS = ("signal._splines", "signal._wavelets")
 #: Their values come from their steps alone. The filters' state is not SciPy's, and nor are some
 #: lengths of `parzen`.
 _UNLIKE_SCIPY = frozenset({"lfilter_zi", "lfiltic", "parzen", "sosfilt", "sosfilt_zi"})

@@ -13,6 +13,32 @@ from gpufake.cupy._wheel.host import scipy_function
 from gpufake.machine.values import HostArray, UndefinedValueError
 
 
+def _prominences(x: HostArray, peaks: HostArray, wlen: Any, check: bool) -> Any:
+    return scipy_function("signal.peak_prominences")(x, peaks, None if wlen < 0 else wlen)
+
+
+def _widths(
+    x: HostArray,
+    peaks: HostArray,
+    rel_height: float,
+    prominences: HostArray,
+    left_bases: HostArray,
+    right_bases: HostArray,
+    check: bool,
+) -> Any:
+    bases = prominences.astype(float), left_bases, right_bases
+    return scipy_function("signal.peak_widths")(x, peaks, rel_height, bases)
+
+
+def _extrema_mask(data: HostArray, comparator: Any, axis: int, order: int, mode: str) -> Any:
+    compare = getattr(np, comparator.name.removeprefix("cupy_"))
+    mask = np.zeros(data.shape, bool)
+    # The wheel refuses the mode "raise" only after this step.
+    mode = "clip" if mode == "clip" else "wrap"
+    mask[scipy_function("signal.argrelextrema")(data, compare, axis, order, mode)] = True
+    return mask
+
+
 def _distances(
     image: HostArray, sampling: Any, return_distances: bool, return_indices: bool, **unused: Any
 ) -> Any:
@@ -30,6 +56,9 @@ FORMS: dict[str, Callable[..., Any]] = {
     "signal.compute_correction_factors": host_filters.correction_factors,
     "signal.compute_correction_factors_sos": host_filters.correction_factors_sos,
     "signal.lfilter": host_filters.lfilter,
+    "signal._peak_prominences": _prominences,
+    "signal._peak_widths": _widths,
+    "signal._boolrelextrema": _extrema_mask,
 }
 
 

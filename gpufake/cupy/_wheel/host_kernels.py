@@ -1,4 +1,4 @@
-"""CPU forms of the kernels whose results the wheel's Python code reads."""
+"""CPU forms of the kernels whose results the wheel's Python code reads, for when SciPy is in use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufake.cupy._wheel.host import scipy_function
+from gpufake.cupy._wheel.host import scipy_function, widened
 from gpufake.machine.computation import overwrites
 from gpufake.machine.values import HostArray
 
@@ -84,3 +84,22 @@ READ_OUTPUTS = {
 
 def elementwise_form(name: str) -> Callable[..., None] | None:
     return _bounding_boxes if name.startswith("cucim_bbox_") else _ELEMENTWISE_FORMS.get(name)
+
+
+def _local_maxima(size: int, signal: HostArray) -> HostArray:
+    """Each peak's middle and edges, in the slot of its left edge; -1 in the other slots."""
+    peaks, found = scipy_function("signal.find_peaks")(widened(signal), plateau_size=0)
+    slots = np.full((3, size - 2), -1)
+    slots[:, found["left_edges"] - 1] = peaks, found["left_edges"], found["right_edges"]
+    return slots
+
+
+def _invalid_bases(size: int, peaks: HostArray, left: HostArray, right: HostArray) -> Any:
+    return [(left < 0) | (peaks < left) | (right < peaks) | (size <= right)]
+
+
+#: Each takes a raw kernel's scalars and the arrays that it only reads, and returns the others.
+RAW_FORMS: dict[str, Callable[..., Any]] = {
+    "local_maxima_1d": _local_maxima,
+    "_check_prominence_invalid": _invalid_bases,
+}

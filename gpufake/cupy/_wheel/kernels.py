@@ -19,10 +19,10 @@ from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._kernels import arguments, raw
-from gpufake.cupy._wheel import host_kernels, sources
+from gpufake.cupy._wheel import host, host_kernels, sources
 from gpufake.machine.kernels.launcher import launch_unseen
 from gpufake.machine.runtime import current
-from gpufake.machine.values import UndefinedValueError
+from gpufake.machine.values import UndefinedValueError, known_values
 from gpufake.rules.plan import Plan
 
 #: These hold a program's own code, so they are compiled and checked like its kernels.
@@ -45,7 +45,6 @@ class _OnDemand:
 
     name: str
     nin: int
-    _on_host: Any
     _is_trusted = True
 
     def _run_source(self, plan: Plan, operands: Sequence[Any], *rest: Any) -> Any:
@@ -54,8 +53,7 @@ class _OnDemand:
             return run()
         most = current().runtime.limits.storage_bytes
         is_small = all(not each.symbolic and each.nbytes <= most for each in plan.outputs)
-        is_wanted = self._on_host is None and is_small
-        if is_wanted and sources.can_give_values(operands, operands[: self.nin]):
+        if is_small and sources.can_give_values(operands, operands[: self.nin]):
             made = sources.attempt(self.name, run)
             return None if made is sources.NOT_RUN else made
         return None
@@ -146,6 +144,20 @@ def _launch(
     arrays = {place: arg for place, arg in enumerate(args) if isinstance(arg, ndarray)}
     is_const = [place in read_only for place in arrays]
     launch_unseen(name, [*arrays.values()], is_const, launch_stream(stream))
+    if sources.is_left_to_scipy() and (form := host_kernels.RAW_FORMS.get(name)):
+        _supply(form, args, read_only)
+
+
+def _supply(form: Callable[..., Any], args: Sequence[Any], read_only: Set[int]) -> None:
+    inputs, outputs = [], []
+    for place, arg in enumerate(args):
+        if isinstance(arg, ndarray) and place not in read_only:
+            outputs.append(arg)
+        else:
+            inputs.append(known_values(arg) if isinstance(arg, ndarray) else arg)
+    if all(value is not None for value in inputs):
+        for array, result in zip(outputs, form(*inputs), strict=True):
+            host.supply(array, result)
 
 
 class LateForm:
