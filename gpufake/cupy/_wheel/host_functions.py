@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gpufake.cupy._wheel import host_filters
 from gpufake.cupy._wheel.host import scipy_function
 from gpufake.machine.values import HostArray, UndefinedValueError

@@ -1,4 +1,4 @@
-"""CPU forms of the kernels whose results the wheel's Python code reads, for when SciPy is in use."""
+"""CPU forms of the kernels whose results the wheel's Python code reads, when SciPy is in use."""
 
 from __future__ import annotations
 
