@@ -47,7 +47,7 @@ def adapt(module: ModuleType, real_name: str) -> None:
 
         vars(module).update(distances.REPLACEMENTS)
     elif short_name == "spatial.delaunay_2d._tri":
-        _adapt_triangulation(module.GDel2D)
+        _adapt_triangulation(vars(module))
     if not real_name.startswith(_PREFIX) or short_name.startswith(_COMPOSITES):
         return
     package, _, leaf = real_name.rpartition(".")
@@ -88,7 +88,7 @@ def _give_form(function: ufunc, name: str, dotted_name: str) -> None:
         )
 
 
-def _adapt_triangulation(triangulator: Any) -> None:
+def _adapt_triangulation(namespace: dict[str, Any]) -> None:
     """The wheel repeats these steps until their results say that it is done."""
 
     def on_known_values(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,6 +101,13 @@ def _adapt_triangulation(triangulator: Any) -> None:
 
         return checked
 
+    def with_whole_list(check: Callable[..., Any], place: int) -> Callable[..., Any]:
+        """These fill a list beyond the view that they are given, as a bare pointer may."""
+        return lambda *args: check(*args[:place], args[place].data, *args[place + 1 :])
+
+    for name, place in (("check_delaunay_exact_fast", 5), ("check_delaunay_exact_exact", 3)):
+        namespace[name] = with_whole_list(namespace[name], place)
+    triangulator = namespace["GDel2D"]
     for name in ("_init_for_flip", "_split_tri", "_do_flipping"):
         setattr(triangulator, name, on_known_values(getattr(triangulator, name)))
 
