@@ -18,25 +18,37 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine.values import known_values
 
 _PREFIX = "cupyx.scipy."
-#: Written through CuPy's public functions alone, which compute their values.
+#: Their values come from their steps: CuPy's public functions, and their own kernels.
 _COMPOSITES = (
     "fft._fft",
     "fft._helper",
     "fftpack",
+    "interpolate",
     "signal._czt",
     "signal._iir_filter_conversions",
     "signal._iir_filter_design",
     "signal._lti_conversion",
     "signal._ltisys",
     "signal._polyutils",
-    "signal._splines",
+    "spatial",
+    "stats",
 )
-#: Their filter state is not SciPy's, so their values come from their steps alone.
-_UNLIKE_SCIPY = frozenset({"lfilter_zi", "lfiltic", "sosfilt", "sosfilt_zi"})
+#: Their kernels run even within a function whose result is SciPy's, as their Python reads values.
+_BY_KERNELS = ("signal._splines", "signal._wavelets")
+#: Their values come from their steps alone. The filters' state is not SciPy's, and nor are some
+#: lengths of `parzen`.
+_UNLIKE_SCIPY = frozenset({"lfilter_zi", "lfiltic", "parzen", "sosfilt", "sosfilt_zi"})
 
 
 def adapt(module: ModuleType, real_name: str) -> None:
-    if real_name.removeprefix(_PREFIX).startswith(_COMPOSITES):
+    short_name = real_name.removeprefix(_PREFIX)
+    if short_name == "spatial.distance":
+        from gpufake.cupy._wheel import distances  # It loads the sparse matrices.
+
+        vars(module).update(distances.REPLACEMENTS)
+    elif short_name == "spatial.delaunay_2d._tri":
+        _adapt_triangulation(vars(module))
+    if not real_name.startswith(_PREFIX) or short_name.startswith(_COMPOSITES):
         return
     package, _, leaf = real_name.rpartition(".")
     if package == f"{_PREFIX}sparse.linalg":
@@ -51,6 +63,8 @@ def adapt(module: ModuleType, real_name: str) -> None:
         is_defined_here = inspect.isfunction(member) and member.__module__ == module.__name__
         if isinstance(member, ufunc):
             _give_form(member, name, dotted_name)
+        elif is_defined_here and short_name in _BY_KERNELS:
+            namespace[name] = with_values(member, None)
         elif is_defined_here and (name in public or dotted_name in host_functions.FORMS):
             namespace[name] = with_values(member, dotted_name)
     if real_name == f"{_PREFIX}ndimage._morphology":
@@ -72,6 +86,30 @@ def _give_form(function: ufunc, name: str, dotted_name: str) -> None:
         form.function = host_functions.UFUNC_FORMS.get(name) or (
             lambda *operands: host.scipy_function(dotted_name)(*operands)
         )
+
+
+def _adapt_triangulation(namespace: dict[str, Any]) -> None:
+    """The wheel repeats these steps until their results say that it is done."""
+
+    def on_known_values(step: Callable[..., Any]) -> Callable[..., Any]:
+        def checked(self: Any, *args: Any) -> Any:
+            if known_values(self.points) is None or known_values(self.triangle_info) is None:
+                raise UnsupportedError(
+                    "a Delaunay triangulation on values that are not computed", "use --values real"
+                )
+            return step(self, *args)
+
+        return checked
+
+    def with_whole_list(check: Callable[..., Any], place: int) -> Callable[..., Any]:
+        """These fill a list beyond the view that they are given, as a bare pointer may."""
+        return lambda *args: check(*args[:place], args[place].data, *args[place + 1 :])
+
+    for name, place in (("check_delaunay_exact_fast", 5), ("check_delaunay_exact_exact", 3)):
+        namespace[name] = with_whole_list(namespace[name], place)
+    triangulator = namespace["GDel2D"]
+    for name in ("_init_for_flip", "_split_tri", "_do_flipping"):
+        setattr(triangulator, name, on_known_values(getattr(triangulator, name)))
 
 
 def _adapt_erosion(namespace: dict[str, Any]) -> None:

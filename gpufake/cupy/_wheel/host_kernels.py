@@ -1,4 +1,4 @@
-"""CPU forms of the kernels whose results the wheel's Python code reads."""
+"""CPU forms of the kernels whose results the wheel's Python code reads, when SciPy is in use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpufake.cupy._wheel import host_filters
 from gpufake.cupy._wheel.host import scipy_function, widened
 from gpufake.machine.computation import overwrites
 from gpufake.machine.values import HostArray
@@ -101,10 +100,6 @@ def _invalid_bases(size: int, peaks: HostArray, left: HostArray, right: HostArra
 
 #: Each takes a raw kernel's scalars and the arrays that it only reads, and returns the others.
 RAW_FORMS: dict[str, Callable[..., Any]] = {
-    "compute_symiirorder2_fwd_sc": host_filters.causal_weights,
-    "compute_symiirorder2_bwd_sc": host_filters.symmetric_weights,
     "local_maxima_1d": _local_maxima,
     "_check_prominence_invalid": _invalid_bases,
 }
-#: The places of the arguments that each `cupyx.jit` kernel writes.
-JIT_OUTPUTS = {"_check_prominence_invalid": (4,), "_gammatone_iir_kernel": (2, 3)}
