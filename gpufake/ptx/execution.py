@@ -269,9 +269,16 @@ class Execution:
             )
         }
 
+    def _fell_short(self, way: int) -> bool:
+        return any(room.shortfalls & way for room in self._rooms)
+
     def outcome(self) -> Outcome:
         memory = self._memory
         read, written = self._traffic("bytes_read"), self._traffic("bytes_written")
+        if self._fell_short(r.CUT_SHORT):
+            # One pass over each array is nearer the truth than the start of a loop.
+            read = {n: memory.buffers[n].size for n in {*read, *memory.may_read}}
+            written = {n: memory.buffers[n].size for n in {*written, *memory.may_write}}
         may_read = {*read, *(memory.may_read if self._picks else ())}
         may_write = {*written, *(memory.may_write if self._picks else ())}
 
@@ -297,4 +304,7 @@ class Execution:
             tuple((f"float{bits}", count) for bits, count in flops.items() if count),
             aborted=self.launch.is_aborted == r.FAILED,
             partial=bool(self.launch.is_partial),
+            is_cut_short=self._fell_short(r.CUT_SHORT),
+            trusts_signals=self._fell_short(r.TRUSTED_SIGNAL),
+            forgot_accesses=self._fell_short(r.FORGOT),
         )

@@ -92,6 +92,9 @@ class Flow:
         join = next((self.blocks[i] for i in members(later) if self._after[i] == later), None)
         return join, _reach(block.successors, join, lambda each: each.successors)
 
+    def reached_from(self, block: BasicBlock) -> int:
+        return _reach([block], None, lambda each: each.successors)
+
     def _live_at_end(self, block: BasicBlock) -> int:
         live = set_of(registers_in(block.choice)) if block.choice else 0
         for successor in block.successors:

@@ -19,6 +19,7 @@ _ASSUMED_TURNS = 16
 #: A grid of so many blocks is sampled whole.
 _FEW_BLOCKS = 6
 _MAX_ENDS = 4
+_INNER, _SHUFFLES = 8, (1, 3, 5)
 
 
 def run(
@@ -147,8 +148,12 @@ def _picks(grid: Index, ends: set[int]) -> list[tuple[int, int]]:
         *((0, (extent - 1) * stride) for extent, stride in zip(grid, strides, strict=True))
     )
     edges = {*ends, *map(sum, corners), *(stride for stride in strides if stride < count)}
-    middle = sum(extent // 2 * stride for extent, stride in zip(grid, strides, strict=True))
-    inner = {middle, count // 3 | 1} - edges
+    # One in each eighth of each axis, since a grid may be far larger than its work.
+    axes = list(zip(grid, strides, _SHUFFLES, strict=True))
+    inner = {
+        sum((k * step % _INNER * 2 + 1) * size // (2 * _INNER) * by for size, by, step in axes)
+        for k in range(_INNER)
+    } - edges
     weights = dict.fromkeys(edges, 1)
     share, rest = divmod(count - len(edges), len(inner) or 1)
     for number in inner or [0]:

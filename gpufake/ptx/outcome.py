@@ -93,6 +93,12 @@ class Outcome:
     #: Whether some access went unchecked or uncounted: it rested on unknown data, or a sampled
     #: block was cut short.
     partial: bool = False
+    #: Whether a sampled block was cut short, with its later accesses and arithmetic unseen.
+    is_cut_short: bool = False
+    #: Whether two accesses passed as ordered only because a signal may lie between them.
+    trusts_signals: bool = False
+    #: Whether the check for races ran out of room, and dropped some earlier accesses.
+    forgot_accesses: bool = False
 
     @property
     def flops(self) -> int:

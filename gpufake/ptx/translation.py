@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from gpufake.ptx.barrier_skips import is_block_barrier, skips
 from gpufake.ptx.counted_loops import CountedLoop, counted
 from gpufake.ptx.declarations import Function, Source, aligned
 from gpufake.ptx.emitter import Emitter, Program
@@ -148,6 +149,7 @@ class _Function:
         self.chosen: dict[BasicBlock | None, int] = {}
         for join, between in self.joins.values():
             self.chosen[join] = self.chosen.get(join, 0) | flow.written_in(between)
+        self.skips = skips(flow, self.joins.values())
         ir, function = e.ir, flow.body.function
         ir.jump("dispatch")
         ir.begin("start")
@@ -217,6 +219,8 @@ class _Function:
             with ir.when(e["thread.until"].compare("eq", self.join_key(block))):
                 e["thread.until"] = 0
                 self.mark_unknown(self.registers(self.chosen[block] & block.live))
+        if passed := sum(each.bit for each in self.skips if each.join is block):
+            e["block.passed_joins"] |= passed
         flops: Counter[int] = Counter()
         for instruction in block.instructions:
             width, count = flops_of(instruction)
@@ -225,6 +229,8 @@ class _Function:
             if leap := self.tests.get(instruction):
                 left, right = (e.word(each) for each in e.sources(instruction))
                 leap.gap.store(left - right)
+            if is_block_barrier(instruction):
+                e["thread.peers"] = sum(s.bit for s in self.skips if s.barriers >> block.index & 1)
             try:
                 handler_of(instruction)(e, instruction)
             except (AssertionError, LookupError, StopIteration, ValueError) as error:

@@ -207,7 +207,7 @@ def _atomic(e: Emitter, i: Instruction) -> None:
 
 @translates("membar fence", f"{_ORDERS} gl proxy alias")
 def _fence(e: Emitter, i: Instruction) -> None:
-    e.runtime("publish", e.thread)
+    e.runtime("publish", e.thread, r.GLOBAL)
 
 
 @translates(

@@ -95,7 +95,8 @@ def doubt(thread: Thread, effects: int) -> None:
     block = at(Block, thread.block)
     block.doubts |= effects
     if effects & MAY_SIGNAL:
-        block.has_acquired = 1
+        block.has_acquired = block.has_heard_others = 1
+        block.published = CELL_CLOCKS
         published = at(Launch, block.launch).published
         poke(published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8, CELL_CLOCKS)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from gpufake.ptx.runtime.findings import doubt, report, suspect, use
 from gpufake.ptx.runtime.primitives import address_of, at, below, copy, fill, peek, poke
-from gpufake.ptx.runtime.races import publish, watch_read, watch_write
+from gpufake.ptx.runtime.races import acquire, publish, watch_read, watch_write
 from gpufake.ptx.runtime.records import (
     ACQUIRES,
     ELEMENT_SHIFT,
     FAILED,
+    FRESH,
     GAVE_UP,
     GENERIC,
     GLOBAL,
@@ -185,11 +186,11 @@ def _poll(thread: Thread, host: int, code: int) -> None:
         thread.last_seen = seen
 
 
-def _signal(thread: Thread, code: int) -> None:
+def _signal(thread: Thread, code: int, space: int) -> None:
     if code & ACQUIRES:
-        at(Block, thread.block).has_acquired = 1
+        acquire(thread, space)
     if code & PUBLISHES:
-        publish(thread)
+        publish(thread, space)
 
 
 def _element_marks(marks: int, code: int) -> int:
@@ -224,6 +225,19 @@ def _unwritten_marks(thread: Thread, region: Region, address: int, code: int, ma
         if is_unwritten:
             index = region.origin & ORIGIN_INDEX
             packed |= suspect(thread, code, index, address + offset, region.space) << shift
+        shift += 8
+    return packed
+
+
+def fresh_marks(thread: Thread, host: int, code: int) -> int:
+    """The same for local memory."""
+    marks = host + at(Launch, at(Block, thread.block).launch).local_bytes
+    element = code >> ELEMENT_SHIFT & 255
+    fresh = FRESH * _EACH_BYTE << 64 - 8 * min(element, 8)
+    packed = shift = 0
+    for offset in range(0, code >> SIZE_SHIFT & 255, element):
+        if _get(marks + offset, element) << 64 - 8 * min(element, 8) == fresh:
+            packed |= suspect(thread, code, 0, host - thread.local + offset, LOCAL) << shift
         shift += 8
     return packed
 
@@ -321,6 +335,8 @@ def load(thread: Thread, address: int, origin: int, code: int) -> int:
         thread.marks = _element_marks(host + length, code)
         if code & UNKNOWN or (block.doubts & MAY_WRITE_LOCAL and not code & IS_ARGUMENT):
             thread.marks = _EACH_BYTE
+        elif is_sure and peek(host + length, 8) | peek(host + length + 8, 8):
+            thread.marks |= fresh_marks(thread, host, code)
         if code & WANTS_ORIGIN:
             thread.origins = peek(host + 2 * length, 4) | peek(host + 2 * length + 8, 4) << 32
         return host
@@ -328,7 +344,7 @@ def load(thread: Thread, address: int, origin: int, code: int) -> int:
     if not address_of(region):
         count_unplaced(thread, origin, code, 0)
         return _spare(thread)
-    _signal(thread, code)
+    _signal(thread, code, space)
     if region.is_watched and is_sure:
         watch_read(thread, region, address, code)
     if space == SHARED:
@@ -371,7 +387,7 @@ def _writable(thread: Thread, address: int, origin: int, code: int, space: int) 
         refuse(thread, OUT_OF_BOUNDS, code, region.origin & ORIGIN_INDEX, address, space)
         return at(Region, 0)
     else:
-        _signal(thread, code)
+        _signal(thread, code, space)
     return region
 
 
@@ -460,7 +476,7 @@ def enter(thread: Thread, frame_end: int, start: int, end: int) -> bool:
         return False
     thread.local_top = end
     for part in range(3 if end > start else 0):
-        fill(thread.local + part * launch.local_bytes + start, 0, end - start)
+        fill(thread.local + part * launch.local_bytes + start, FRESH if part == 1 else 0, end - start)
     return True
 
 

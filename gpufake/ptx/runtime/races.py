@@ -18,6 +18,7 @@ from gpufake.ptx.runtime.records import (
     CELL_SITE,
     CELL_SITES,
     CELL_STRONG,
+    FORGOT,
     GLOBAL,
     MAY_SIGNAL,
     MAY_SYNC,
@@ -28,6 +29,7 @@ from gpufake.ptx.runtime.records import (
     SIZE_SHIFT,
     STRONG,
     TOLERANT,
+    TRUSTED_SIGNAL,
     Block,
     Cell,
     Launch,
@@ -52,22 +54,36 @@ def _stamp(thread: Thread, code: int) -> int:
     )
 
 
-def publish(thread: Thread) -> None:
+def publish(thread: Thread, space: int) -> None:
     """A fence, or a write that may be a signal: what the block did so far may be waited for."""
     block = at(Block, thread.block)
-    slot = at(Launch, block.launch).published + 8 * (block.ordinal & CELL_BLOCKS - 1)
-    poke(slot, 8, max(peek(slot, 8), block.clock + 1))
+    at(Warp, thread.warp).has_signalled = 1
+    block.published = max(block.published, block.clock + 1)
+    if space == GLOBAL:
+        slot = at(Launch, block.launch).published + 8 * (block.ordinal & CELL_BLOCKS - 1)
+        poke(slot, 8, max(peek(slot, 8), block.clock + 1))
+
+
+def acquire(thread: Thread, space: int) -> None:
+    block = at(Block, thread.block)
+    block.has_acquired = at(Warp, thread.warp).has_signalled = 1
+    if space == GLOBAL:
+        block.has_heard_others = 1
+
+
+def _is_own_block(block: Block, earlier: int) -> bool:
+    return earlier >> CELL_BLOCK & CELL_BLOCKS - 1 == block.ordinal & CELL_BLOCKS - 1
 
 
 def _is_ordered(thread: Thread, earlier: int) -> bool:
     block = at(Block, thread.block)
     clock = earlier >> CELL_CLOCK & CELL_CLOCKS - 1
-    ordinal = earlier >> CELL_BLOCK & CELL_BLOCKS - 1
-    if ordinal == block.ordinal & CELL_BLOCKS - 1:
+    if _is_own_block(block, earlier):
         other = earlier & 1023
-        if clock < block.floor or other == thread.index:
+        if clock < block.floor or other == thread.index or block.doubts & MAY_SYNC:
             return True
-        if block.doubts & MAY_SYNC or clock == CELL_CLOCKS - 1:
+        if clock == CELL_CLOCKS - 1:
+            block.shortfalls |= FORGOT
             return True
         warp = at(Warp, thread.warp)
         if other >> 5 != thread.index >> 5:
@@ -78,26 +94,38 @@ def _is_ordered(thread: Thread, earlier: int) -> bool:
             and clock < peek(warp.seen + 128 * (1 + (thread.index & 31)) + 4 * (other & 31), 4)
         ):
             return True
-    return block.has_acquired != 0 and clock < peek(
-        at(Launch, block.launch).published + 8 * ordinal, 8
-    )
+    return False
 
 
 def _races(thread: Thread, earlier: int, code: int) -> bool:
     if not earlier or (earlier & CELL_STRONG and code & STRONG) or _is_ordered(thread, earlier):
         return False
-    return not is_signal(thread, earlier, code)
+    if not is_signalled(thread, earlier, code):
+        return True
+    at(Block, thread.block).shortfalls |= TRUSTED_SIGNAL
+    return False
 
 
-def is_signal(thread: Thread, earlier: int, code: int) -> bool:
-    """Whether these are on a flag or a lock. After a fence, plain writes to one are common."""
+def is_signalled(thread: Thread, earlier: int, code: int) -> bool:
+    """Whether a signal may lie between these, or they are on a flag or a lock."""
     block = at(Block, thread.block)
     published = at(Launch, block.launch).published
     theirs = peek(published + 8 * (earlier >> CELL_BLOCK & CELL_BLOCKS - 1), 8)
+    ours = peek(published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8)
+    has_acquired = block.has_heard_others
+    if _is_own_block(block, earlier):
+        other = at(Warp, block.warps, (earlier & 1023) >> 5)
+        both = other.has_signalled & at(Warp, thread.warp).has_signalled
+        if not both and not block.doubts & MAY_SIGNAL:
+            return False
+        theirs = ours = block.published
+        has_acquired = block.has_acquired
+    if has_acquired and earlier >> CELL_CLOCK & CELL_CLOCKS - 1 < theirs:
+        return True
+    # After a fence, plain writes to a flag are common.
     if not earlier & CELL_STRONG:
         return code & ACQUIRES != 0 and theirs != 0
-    ours = peek(published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8)
-    return ours != 0 or (block.has_acquired != 0 and theirs != 0)
+    return ours != 0 or (has_acquired != 0 and theirs != 0)
 
 
 def report_race(thread: Thread, region: Region, address: int, code: int, earlier: int) -> None:
@@ -114,6 +142,8 @@ def _cell(thread: Thread, region: Region, number: int) -> Cell:
         tag = number + region.first_cell
         # Arrays whose sizes are powers of two would otherwise share all their cells.
         cell = at(Cell, launch.cells, tag + (tag >> 22) * 40503 & launch.cell_mask)
+        if cell.tag != tag and cell.tag:
+            block.shortfalls |= FORGOT
     if cell.tag != tag:
         cell.tag = tag
         cell.write = cell.read = 0
@@ -122,7 +152,7 @@ def _cell(thread: Thread, region: Region, number: int) -> Cell:
 
 def _keep_read(thread: Thread, cell: Cell, code: int) -> None:
     # An unordered reader stays, since the last thread to read is often the one that writes.
-    if not cell.read or _is_ordered(thread, cell.read):
+    if not cell.read or _is_ordered(thread, cell.read) or is_signalled(thread, cell.read, 0):
         cell.read = _stamp(thread, code)
 
 
@@ -131,13 +161,24 @@ def _may_have_waited(thread: Thread, region: Region) -> bool:
     return at(Block, thread.block).doubts & MAY_SIGNAL != 0 and region.space == GLOBAL
 
 
+def _is_agreed(thread: Thread, write: int, number: int) -> bool:
+    """Whether a read gets the same either way, since its own side wrote that value too."""
+    if not write & CELL_AGREED:
+        return False
+    block = at(Block, thread.block)
+    warp = at(Warp, thread.warp)
+    is_near = _is_own_block(block, write) and not warp.has_signalled
+    written = warp.written_cells if is_near else block.written_cells
+    return write & CELL_STRONG != 0 or written >> (number & 63) & 1 != 0
+
+
 def watch_read(thread: Thread, region: Region, address: int, code: int) -> None:
     if _may_have_waited(thread, region):
         return
     last = address + (code >> SIZE_SHIFT & 255) - 1
     for number in range(address >> region.grain, (last >> region.grain) + 1):
         cell = _cell(thread, region, number)
-        if not cell.write & CELL_AGREED and _races(thread, cell.write, code):
+        if not _is_agreed(thread, cell.write, number) and _races(thread, cell.write, code):
             report_race(thread, region, address, code, cell.write)
         _keep_read(thread, cell, code)
 
@@ -152,7 +193,10 @@ def watch_write(
     grain = 1 << region.grain
     is_blind = region.space == GLOBAL and at(Launch, at(Block, thread.block).launch).is_sample
     for offset in range(0, size - grain + 1, grain):
-        cell = _cell(thread, region, address + offset >> region.grain)
+        number = address + offset >> region.grain
+        cell = _cell(thread, region, number)
+        at(Warp, thread.warp).written_cells |= 1 << (number & 63)
+        at(Block, thread.block).written_cells |= 1 << (number & 63)
         if not changed >> offset & (1 << grain) - 1 or (
             is_blind and cell.write and cell.value == value
         ):
@@ -165,7 +209,10 @@ def watch_write(
             report_race(thread, region, address, code, cell.write)
         elif not code & TOLERANT and _races(thread, cell.read, code):
             report_race(thread, region, address, code, cell.read)
-        cell.write = _stamp(thread, code) | (CELL_AGREED if code & TOLERANT else 0)
-        cell.value = value
         if not code & STRONG:
             cell.read = 0
+        elif not cell.read and not cell.write & CELL_STRONG:
+            # The atomic of the thread that cleared a total must not hide that from the others.
+            cell.read = cell.write & ~CELL_AGREED
+        cell.write = _stamp(thread, code) | (CELL_AGREED if code & TOLERANT else 0)
+        cell.value = value

@@ -29,6 +29,8 @@ WANTS_ORIGIN, IS_FLOAT, IS_ARGUMENT = 1 << 33, 1 << 34, 1 << 35
 UNKNOWN, UNWRITTEN_READS = 1, 0x7E
 #: In shared memory's marks, a byte that has been written.
 WRITTEN = 0x80
+#: In local memory's, one that has not.
+FRESH = 0x80
 SUSPECTS = 6
 
 # What code that was perhaps run, or was leapt over, may have done.
@@ -44,6 +46,8 @@ ALIGNED, PASSES = 1, 2
 BARRIERS = 16
 #: How much more it counts as a sign of waiting, when a thread reads what it read before.
 REPEATED_POLL = 256
+# How a launch's checks fell short.
+CUT_SHORT, TRUSTED_SIGNAL, FORGOT = 1, 2, 4
 # Why a launch ends early.
 FAILED, GAVE_UP = 1, 2
 # Why `advance` came back.
@@ -193,7 +197,16 @@ class Block(Structure):
     #: The greatest clock of its warps, and the clock at the last barrier of the whole block.
     clock: int
     floor: int
+    #: Whether it may have received a signal: from anyone, and through global memory.
     has_acquired: int
+    has_heard_others: int
+    #: Its clock when it last signalled to its own threads.
+    published: int
+    #: As a warp's.
+    written_cells: int
+    #: A bit for each place beyond a barrier that some thread has reached.
+    passed_joins: int
+    shortfalls: int
     #: Signs that it waits for another block: in this round, and since it was last set aside.
     polls: int
     waiting: int
@@ -216,6 +229,10 @@ class Warp(Structure):
     seen: int
     #: Whether any of those by lane is in use.
     has_pairs: int
+    #: Whether it has sent or received a signal, or met others at a named barrier.
+    has_signalled: int
+    #: A bit for each cell that it has written, by the cell's number modulo 64.
+    written_cells: int
 
 
 @record
@@ -259,6 +276,7 @@ class Thread(Structure):
     lane: int
     #: The result of a wait or a load.
     result: int
+    #: On the way into a barrier, the `passed_joins` that lie beyond it.
     peers: int
     marks: int
     origins: int

@@ -23,6 +23,7 @@ from gpufake.ptx.runtime.records import (
     BARRIERS,
     CALLING,
     CELL_BLOCKS,
+    CUT_SHORT,
     DIVERGENCE,
     EXITED,
     FINISHED,
@@ -96,6 +97,7 @@ def begin_block(block: Block) -> bool:
     block.clock = 1
     block.waiting = 0
     block.floor = block.has_acquired = block.doubts = block.suspect_count = block.callers = 0
+    block.has_heard_others = block.published = block.written_cells = block.passed_joins = 0
     if block.ordinal >= CELL_BLOCKS:
         poke(launch.published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8, 0)
     fill(block.shared, 0, launch.shared_end)
@@ -108,6 +110,7 @@ def begin_block(block: Block) -> bool:
         warp.live = warp.ready = (1 << min(launch.thread_count - 32 * index, 32)) - 1
         warp.clock = 1
         warp.waiting = warp.barrier = warp.floor = warp.has_pairs = 0
+        warp.has_signalled = warp.written_cells = 0
         fill(warp.seen, 0, 128)
     for index in range(launch.thread_count):
         thread = at(Thread, block.threads, index)
@@ -168,6 +171,9 @@ def release(block: Block, number: int) -> None:
     block.clock += 1
     if not barrier.expected:
         block.floor = block.clock
+        first = at(Thread, barrier.first)
+        if first.state == ARRIVED and first.peers & block.passed_joins:
+            diverge(first, first)
     if block.doubts & MAY_SYNC:
         barrier.marks |= UNKNOWN
     for index in range(warp_count):
@@ -208,6 +214,7 @@ def arrive(block: Block, warp: Warp) -> None:
     tick(block, warp)
     warp.floor = warp.clock
     if barrier.expected:
+        warp.has_signalled = 1
         poke(warp.seen + 4 * (leader.index >> 5), 4, warp.clock)
         for other in range(0, 128, 4):
             poke(
@@ -285,6 +292,7 @@ def advance(block: Block, steps: int) -> int:
             if block.live_warps and block.steps - block.first_step > launch.block_steps:
                 doubt(at(Thread, block.threads), MAY_DO_ANYTHING)
                 launch.is_partial = 1
+                block.shortfalls |= CUT_SHORT
                 block.live_warps = 0
         elif block.polls and block.live_warps:
             block.waiting += block.polls
