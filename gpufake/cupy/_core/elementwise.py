@@ -17,6 +17,7 @@ from gpufake.cupy._core.operands import (
     describe,
     has_symbols,
     interleave,
+    with_handle_as_number,
 )
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.machine.computation import overwrites
@@ -61,6 +62,8 @@ class SourceKernel:
 
     #: Whether its source is compiled and run. If not, it needs a CPU form to give values.
     _is_compiled = True
+    #: Whether it is CuPy's own, and so is compiled only where that gives values.
+    _is_trusted = False
     #: Launches the compiled source, and gives the new outputs, or None. See `_kernels/hooks.py`.
     _run_source: ClassVar[Callable[..., Any]]
 
@@ -105,7 +108,7 @@ class ElementwiseKernel(SourceKernel):
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        unseen_code = "" if self._is_compiled else f"{preamble} {operation}"
+        unseen_code = f"{preamble} {operation}" if self._is_trusted or not self._is_compiled else ""
         self._signature = parse_signature(name, in_params, out_params, unseen_code)
         self.in_params, self.out_params = self._signature.inputs, self._signature.outputs
         self.params = self.in_params + self.out_params
@@ -133,7 +136,7 @@ class ElementwiseKernel(SourceKernel):
                 f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
                 f"or {self.nargs} (with outputs), but given {len(args)}."
             )
-        operands = list(map(as_operand, args))
+        operands = [as_operand(with_handle_as_number(each)) for each in args]
         size = as_size(size)
         size = None if known_true(size == -1) else size
         plan = infer("cupy.elementwise", self._signature, size, *map(describe, operands))

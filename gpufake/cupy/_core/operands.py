@@ -28,6 +28,19 @@ _SCALARS: dict[type, Scalar] = {
 _record_scalar = cache(Scalar)
 
 
+class Handle:
+    """An object that a kernel takes as the number in its `ptr`, such as a texture."""
+
+    ptr: int
+
+
+class _HandleNumber(np.uint64):
+    pass
+
+
+_SCALARS[_HandleNumber] = Scalar(as_dtype(np.uint64), decides_type=True)
+
+
 def as_device_array(value: Any) -> ndarray | None:
     """The array that a value is or stands for; None for anything on the host."""
     if isinstance(value, ndarray):
@@ -57,6 +70,10 @@ def as_operand(value: Any) -> Any:
         return value
     array = as_device_array(value)
     return value if array is None else array
+
+
+def with_handle_as_number(value: Any) -> Any:
+    return _HandleNumber(value.ptr) if isinstance(value, Handle) else value
 
 
 def is_scalar(value: Any) -> bool:

@@ -9,6 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gpufake.cupy._core.checking import require_type
+from gpufake.cupy._core.operands import with_handle_as_number
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._kernels import arguments, mistakes
 from gpufake.cupy.cuda._errors import (
@@ -74,6 +75,7 @@ class Function:
         require_type(block, tuple, "block")
         grid, block = _dimensions(grid, "grid"), _dimensions(block, "block")
         queue = launch_stream(stream)
+        args = list(map(with_handle_as_number, args))
         for argument in args:
             arguments.check_type(argument)
         if enable_cooperative_groups:
@@ -82,7 +84,7 @@ class Function:
         if (loaded := self._loaded) is None:
             self._launch_unseen(args, queue)
             return
-        if self.module._checks_arguments:
+        if self.module._checks_arguments and not findings.is_trusting():
             mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
         pairs = zip(args, loaded.kernel.parameters, strict=False)
         given = [arguments.parts_of(argument, parameter.size) for argument, parameter in pairs]
