@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpufake.ptx.declarations import bits_of
 from gpufake.ptx.flow import Flow, Loop, members, set_of
 from gpufake.ptx.statements import (
     Body,
@@ -116,6 +117,8 @@ def _result(instruction: Instruction, sources: list[_Kind], is_integer: bool) ->
         return _OTHER
     if isinstance(moving[0], Register):
         keeps = name in ("mov", "add") or (name, sources[-1]) == ("sub", _FIXED)
+        # An `int` counter may be widened for an address, and narrowed again for its step.
+        keeps |= name == "cvt" and min(map(bits_of, instruction.types)) >= 32
         keeps |= name == "mad" and sources[:2] == [_FIXED, _FIXED]
         return moving[0] if keeps and len(moving) == 1 else _OTHER
     is_linear = (

@@ -304,6 +304,7 @@ class Execution:
             tuple((f"float{bits}", count) for bits, count in flops.items() if count),
             aborted=self.launch.is_aborted == r.FAILED,
             partial=bool(self.launch.is_partial),
+            is_sample=bool(self._picks),
             is_cut_short=self._fell_short(r.CUT_SHORT),
             trusts_signals=self._fell_short(r.TRUSTED_SIGNAL),
             forgot_accesses=self._fell_short(r.FORGOT),

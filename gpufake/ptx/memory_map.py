@@ -15,6 +15,8 @@ from gpufake.ptx.pointers import ANYWHERE, INDIRECT
 from gpufake.ptx.runtime import records as r
 
 _WORKSPACE_BYTES = 8
+#: Marks for the widest access.
+_ALL_UNWRITTEN = b"\1" * 16
 
 
 def _host(array: Bytes | None, size: int) -> int:
@@ -79,11 +81,15 @@ class MemoryMap:
     def _add_buffer(self, buffer: Buffer, address: int, is_constant: bool = False) -> None:
         self.buffers[len(self.regions)] = buffer
         arrays = (buffer.data, buffer.unwritten)
+        is_new = buffer.is_new and buffer.data is None
         self._add(
             address,
             buffer.size,
             host=_host(buffer.data, buffer.size),
-            unwritten=_host(buffer.unwritten, buffer.size),
+            unwritten=self.arena.holding(_ALL_UNWRITTEN)
+            if is_new
+            else _host(buffer.unwritten, buffer.size),
+            is_new=is_new,
             is_read_only=is_constant
             or any(each is not None and not each.flags.writeable for each in arrays),
         )

@@ -36,6 +36,8 @@ class Buffer:
     unwritten: Bytes | None = None
     #: Where in the parameter bytes its pointer lies. Needed only to tell overlapping buffers apart.
     pointer_offset: int | None = None
+    #: For a sample, in place of `data` and `unwritten`: that none of it was ever written.
+    is_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Outcome:
     #: Whether some access went unchecked or uncounted: it rested on unknown data, or a sampled
     #: block was cut short.
     partial: bool = False
+    is_sample: bool = False
     #: Whether a sampled block was cut short, with its later accesses and arithmetic unseen.
     is_cut_short: bool = False
     #: Whether two accesses passed as ordered only because a signal may lie between them.

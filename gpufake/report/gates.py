@@ -39,6 +39,7 @@ KINDS: Final = (
     "out-of-bounds",
     "out-of-memory",
     "overlap",
+    "partly-checked",
     "placeholder",
     "race",
     "recompile",

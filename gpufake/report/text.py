@@ -69,6 +69,10 @@ KIND_TEXTS = {
     ),
     "kernel-race": ("threads of a kernel race", ""),
     "barrier-divergence": ("the threads of a block do not all reach a barrier", ""),
+    "partly-checked": (
+        "some kernels were checked only in part",
+        "Under --values real, small inputs are checked in every thread.",
+    ),
     "singular": (
         "the program solves with a singular matrix",
         "A GPU's values would differ from these, even in which of them are finite.",

@@ -66,6 +66,22 @@ def assert_found(found, kind, marker):
     assert all(each.locations[0].source().endswith(f"// {marker}") for each in found)
 
 
+@pytest.mark.parametrize(
+    ("n", "make", "expected"),
+    [
+        (1000, cp.ones, []),
+        (1000, cp.empty, [("uninitialised", "error")]),
+        (10**9, cp.ones, [("partly-checked", "note")]),
+        (10**9, cp.empty, [("partly-checked", "note"), ("uninitialised", "warning")]),
+    ],
+)
+def test_samples_and_unwritten_inputs_are_reported_once(n, make, expected):
+    with gpufake.Machine() as machine:
+        for _ in range(3):
+            axpy(make(n, "f"), cp.empty(n, "f"), n)
+    assert sorted((each.kind, each.severity) for each in machine.report().findings) == expected
+
+
 @pytest.mark.parametrize("n", [1000, 10**9], ids=["run", "sampled"])
 def test_one_element_past_the_array_is_found(n):
     assert errors(lambda: axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)) == []

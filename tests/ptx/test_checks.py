@@ -63,6 +63,29 @@ WRONG = {
         "uninitialised",
     ),
     "unwritten counter": ("__shared__ int s; y[i] = atomicAdd(&s, 1);", "uninitialised"),
+    "unwritten local array": (
+        "int a[8]; for (int j = 0; j < t; j++) a[j * t % 8] += j; y[i] = a[t % 8];",
+        "uninitialised",
+    ),
+    "skipped barrier": ("x[i] = 1; if (t < 9) __syncthreads(); y[i] = 2;", "barrier-divergence"),
+    "barrier in uneven loops": (
+        "for (int j = 0; j < t % 3; j++) { x[i] += j; __syncthreads(); }\n y[i] = 2;",
+        "barrier-divergence",
+    ),
+    "plain sum after volatile shared memory": (
+        "__shared__ volatile int s[64]; s[t] = x[i]; if (!t) y[0] += s[0];",
+        "kernel-race",
+    ),
+    "no barrier after one warp's volatile work": (
+        "__shared__ int s[64]; s[t] = x[i]; __syncthreads();"
+        " if (t < 32) { volatile int* v = s; v[t] += v[t + 32]; } y[i] = s[0];",
+        "kernel-race",
+    ),
+    "no barrier after a flag": (
+        "__shared__ int s; if (!t) s = 0; __syncthreads(); if (t < 9) s = 1; y[i] = s;",
+        "kernel-race",
+    ),
+    "total cleared in the launch": ("if (!i) *y = 5; atomicAdd(y, x[i]);", "kernel-race"),
     "assert": ("assert(i < 70);", "assert"),
     "trap": ("if (i == 70) __trap();", "trap"),
     "endless recursion": ("y[i] = deeper(i);", "stack-overflow"),
@@ -83,6 +106,27 @@ def test_wrong_kernel(name):
     compiled = kernel("int* x, int* y", body, DEFINITIONS)
     assert set(kinds(launch(compiled, 2, 64, *arrays()))) == {kind}
     assert set(kinds(sample(compiled, 2, 64, unknown(128), unknown(128)))) == {kind}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (t > 40) { y[i] = 0; return; }\n x[i] = 1; __syncthreads();\n y[i] = x[i - t];",
+        "if (blockIdx.x) __syncthreads(); y[i] = 1; if (t > 40) return; __syncthreads(); x[i] = 1;",
+        "if (!t) x[0] = 7; __syncthreads(); y[i] = x[0];",
+        "__shared__ int s; if (t % 32 == 0) s = 7; __syncwarp(); y[i] = s;",
+        "if (!t) y[i] = 5; __syncthreads(); atomicAdd(y + i - t, x[i]);",
+    ],
+)
+def test_right_kernel(body):
+    outcome = launch(kernel("int* x, int* y", body), 3, 64, *arrays(192))
+    assert (outcome.faults, outcome.trusts_signals) == ((), False)
+
+
+def test_a_lock_is_trusted_and_said_to_be():
+    body = "while (atomicCAS(y, 0, 1)); x[0]++; __threadfence(); atomicExch(y, 0);"
+    outcome = launch(kernel("int* x, int* y", body), 2, 4, *arrays())
+    assert (outcome.faults, outcome.trusts_signals) == ((), True)
 
 
 def test_a_fault_names_line_thread_block_and_array():

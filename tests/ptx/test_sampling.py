@@ -45,6 +45,21 @@ def test_the_end_of_the_array_is_checked(spare_blocks):
     ]
 
 
+def test_a_loop_whose_counter_is_widened_and_narrowed():
+    body = "for (int j = i; j <= (int)n; j += gridDim.x * 256) y[j] = sinf(x[j]);"
+    assert set(kinds(sampled(body, 8, count=10**8, n=10**8))) == {"out-of-bounds"}
+
+
+def test_a_grid_far_larger_than_its_work():
+    outcome = sampled("if (i < n) y[i] = x[i] + 1;", 4 * 10**6 // 256, count=10**6, n=10**6)
+    assert (outcome.bytes_read, outcome.flops) == pytest.approx((4e6, 1e6), 0.01)
+
+
+def test_a_loop_that_is_cut_short_counts_one_pass():
+    outcome = sampled("for (long j = i; j < n && x[j] < 9; j += 2048) y[j] = 1;", 8)
+    assert (outcome.is_cut_short, outcome.bytes_read, outcome.bytes_written) == (True, 4 * N, 4 * N)
+
+
 def test_a_tiled_product():
     n = 1 << 15
     right, wrong = (

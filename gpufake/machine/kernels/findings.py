@@ -49,6 +49,27 @@ def note_unchecked(name: str, reason: str) -> None:
     current().runtime.note("unchecked", "warning", f"the kernel {name} was not checked: {reason}")
 
 
+def note_shortfalls(call: Call, outcome: ptx.Outcome) -> None:
+    """Say which checks a launch did not get, so that silence means that it passed them all."""
+    if is_trusting():
+        return
+    name, messages = call.function.name, []
+    if not outcome.is_sample:
+        if outcome.trusts_signals:
+            messages.append(f"{name} was trusted to order its threads with fences or atomics")
+        if outcome.forgot_accesses:
+            messages.append(f"{name} was checked for races only between accesses close in time")
+    elif outcome.is_cut_short:
+        messages.append(f"{name} was checked in a sample of its blocks, with long loops cut short")
+    elif outcome.partial:
+        messages.append(f"{name} was checked in a sample of its blocks, but not on unknown data")
+    # With no raw array, an element-wise kernel makes no index of its own.
+    elif not call.slots or not all(slot.is_swept for slot in call.slots):
+        messages.append(f"{name} was checked in a sample of its blocks")
+    for message in messages:
+        current().runtime.note("partly-checked", "note", f"the kernel {message}")
+
+
 def note_faults(call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome) -> None:
     function, launched_at = call.function, call_site()
     for fault in outcome.faults:
@@ -62,7 +83,11 @@ def note_faults(call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome)
                 f"{_thread(access)} {_event(call, tensors, fault)}"
             )
         kind = _KINDS.get(fault.kind, fault.kind)
-        current().runtime.note(kind, "error", function.messages[key], site)
+        message, severity = function.messages[key], "error"
+        if kind == "uninitialised" and outcome.is_sample and fault.buffer is not None:
+            # With no values, a result counts as unwritten if any input was, needed or not.
+            message, severity = f"{message}, or was made from an array that never was", "warning"
+        current().runtime.note(kind, severity, message, site)
 
 
 def _thread(access: ptx.Access) -> str:

@@ -96,6 +96,7 @@ def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
 def _report(
     call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome, limits: ValueLimits
 ) -> None:
+    findings.note_shortfalls(call, outcome)
     if not outcome.faults or findings.is_trusting():
         return
     findings.note_faults(call, tensors, outcome)

@@ -9,6 +9,7 @@ from typing import Any
 from gpufake import ptx
 from gpufake.machine import computation, deferral
 from gpufake.machine.kernels.call import Call, extent
+from gpufake.meta.storage import UNWRITTEN
 from gpufake.meta.tensor import FakeTensor
 
 #: Launches of one shape with this many sets of integers are all sampled. After that the gaps grow.
@@ -37,7 +38,8 @@ def sample(call: Call, tensors: Sequence[FakeTensor]) -> ptx.Outcome:
         series = remembered[shape] = _Series()
     tables = {at: tensor for at, tensor in enumerate(tensors) if _is_table(call, at, tensor)}
     contents = {at: _contents(call, at, tensor) for at, tensor in tables.items()}
-    details = _integers(call), *((at, hash(each.tobytes())) for at, each in contents.items())
+    new = _never_written(tensors)
+    details = _integers(call), new, *((at, hash(each.tobytes())) for at, each in contents.items())
     if (outcome := series.outcomes.get(details)) is not None:
         return outcome
     series.count += 1
@@ -46,11 +48,13 @@ def sample(call: Call, tensors: Sequence[FakeTensor]) -> ptx.Outcome:
             f"the kernel {call.function.name} is launched with over {ALWAYS_SAMPLED} sets of "
             "integers, and only some of the later ones were checked"
         )
-        call.function.module.gpu.runtime.note("estimate", "note", message)
+        call.function.module.gpu.runtime.note("partly-checked", "note", message)
         return series.latest
     buffers = call.buffers(tensors)
     for at, data in contents.items():
         buffers[at].data = data
+    for at in new:
+        buffers[at].is_new = True
     outcome = call.start(ptx.sample, tensors, buffers, unknown_parameters=call.unknown)
     series.outcomes[details], series.latest = outcome, replace(outcome, faults=())
     series.next_sampled = series.count + series.count // 8 * (series.count >= ALWAYS_SAMPLED)
@@ -69,6 +73,17 @@ def _layout(call: Call, tensors: Sequence[FakeTensor]) -> list[Any]:
         found += slot.meta, slot.place, shift, high - low, address % _WIDEST_ACCESS
         found += len(firsts), address - first
     return found
+
+
+def _never_written(tensors: Sequence[FakeTensor]) -> tuple[int, ...]:
+    """A sample cannot tell what one view of a storage has written for another to read."""
+    storages = [each._storage for each in tensors]
+    return tuple(
+        at
+        for at, each in enumerate(storages)
+        if each.cause is UNWRITTEN and not each.version and each.data is None
+        if storages.count(each) == 1
+    )
 
 
 def _integers(call: Call) -> bytes:

@@ -300,7 +300,8 @@ def _read_global(thread: Thread, region: Region, address: int, code: int, is_sur
             and (region.bytes_written or block.has_acquired or block.doubts & MAY_WRITE_GLOBAL)
         )
     ):
-        thread.marks |= _unwritten_marks(thread, region, address, code, region.unwritten + offset)
+        marks = region.unwritten + (0 if region.is_new else offset)
+        thread.marks |= _unwritten_marks(thread, region, address, code, marks)
     return host
 
 
@@ -335,7 +336,7 @@ def load(thread: Thread, address: int, origin: int, code: int) -> int:
         thread.marks = _element_marks(host + length, code)
         if code & UNKNOWN or (block.doubts & MAY_WRITE_LOCAL and not code & IS_ARGUMENT):
             thread.marks = _EACH_BYTE
-        elif is_sure and peek(host + length, 8) | peek(host + length + 8, 8):
+        elif is_sure and not code & IS_ARGUMENT:
             thread.marks |= fresh_marks(thread, host, code)
         if code & WANTS_ORIGIN:
             thread.origins = peek(host + 2 * length, 4) | peek(host + 2 * length + 8, 4) << 32
@@ -476,7 +477,9 @@ def enter(thread: Thread, frame_end: int, start: int, end: int) -> bool:
         return False
     thread.local_top = end
     for part in range(3 if end > start else 0):
-        fill(thread.local + part * launch.local_bytes + start, FRESH if part == 1 else 0, end - start)
+        fill(
+            thread.local + part * launch.local_bytes + start, FRESH if part == 1 else 0, end - start
+        )
     return True
 
 

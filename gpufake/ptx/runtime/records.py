@@ -80,6 +80,8 @@ class Region(Structure):
     #: 0 if the values are unknown.
     host: int
     unwritten: int
+    #: Whether the marks at the start of `unwritten` stand for all.
+    is_new: int
     #: For the parameters: the marks of their bytes, and the origins of their words.
     marks: int
     origins: int

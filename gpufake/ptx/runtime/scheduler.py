@@ -133,6 +133,7 @@ def _run_thread(block: Block, warp: Warp, lane: int) -> None:
         if thread.doubtful_steps > _MAX_DOUBTFUL_STEPS:
             doubt(thread, MAY_DO_ANYTHING)
             launch.is_partial = 1
+            block.shortfalls |= CUT_SHORT
             state = EXITED
     thread.state = state
     if state != READY:
@@ -172,7 +173,8 @@ def release(block: Block, number: int) -> None:
     if not barrier.expected:
         block.floor = block.clock
         first = at(Thread, barrier.first)
-        if first.state == ARRIVED and first.peers & block.passed_joins:
+        has_exits = barrier.voters < at(Launch, block.launch).thread_count
+        if has_exits and first.state == ARRIVED and first.peers & block.passed_joins:
             diverge(first, first)
     if block.doubts & MAY_SYNC:
         barrier.marks |= UNKNOWN
