@@ -149,7 +149,7 @@ class _Function:
         self.chosen: dict[BasicBlock | None, int] = {}
         for join, between in self.joins.values():
             self.chosen[join] = self.chosen.get(join, 0) | flow.written_in(between)
-        self.skips = skips(flow, self.joins.values())
+        self.skips = skips(flow, self.joins)
         ir, function = e.ir, flow.body.function
         ir.jump("dispatch")
         ir.begin("start")
@@ -219,8 +219,6 @@ class _Function:
             with ir.when(e["thread.until"].compare("eq", self.join_key(block))):
                 e["thread.until"] = 0
                 self.mark_unknown(self.registers(self.chosen[block] & block.live))
-        if passed := sum(each.bit for each in self.skips if each.join is block):
-            e["block.passed_joins"] |= passed
         flops: Counter[int] = Counter()
         for instruction in block.instructions:
             width, count = flops_of(instruction)
@@ -273,6 +271,9 @@ class _Function:
                 ir.branch(choice, *edges)
         for edge, target in zip(edges, block.successors, strict=True):
             ir.begin(edge)
+            for skip in self.skips:
+                if skip.source is block and skip.target is target:
+                    e["block.taken_skips"] |= skip.bit
             is_backward = target.index <= block.index
             if leap := self.leaps.get(target):
                 if is_backward:

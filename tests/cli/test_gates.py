@@ -159,7 +159,7 @@ def test_every_kind_can_be_failed_on():
         ("--timeout nan", "not 'nan'"),
         ("--timeout 1e999", "up to a year"),
         ("--max-memory lots", "--max-memory: give a size such as 20GiB"),
-        ("--fail-on race,races", "no kind 'races'; give child-process, "),
+        ("--fail-on race,races", "no kind 'races'; give barrier-divergence, "),
         ("--fail-on=", "no kind ''"),
         ("--fail-on race --accept race", "nothing to fail on"),
     ],

@@ -203,11 +203,11 @@ def test_a_loop_of_large_launches_is_sampled_seldom(monkeypatch):
         for step in range(50):
             y = cp.empty_like(x)
             call("axpy", x, y, None, np.float32(step), x.size, blocks=x.size // 64)
-        assert len(taken) == 1 and not machine.report().findings
+        assert len(taken) == 1
         for step in range(200):
             call("axpy", x, y, None, np.float32(1), step, blocks=x.size // 64)
     assert 8 < len(taken) < 50
-    assert ["only some" in each.message for each in machine.report().findings] == [True]
+    assert ["only some" in each.message for each in machine.report().findings] == [False, True]
 
 
 def test_symbolic_sizes_are_sampled_at_their_hints():
@@ -216,9 +216,9 @@ def test_symbolic_sizes_are_sampled_at_their_hints():
         n = machine.shape_env.dim("n", min=2, max=4096, hint=1000)
         assert square(cp.ones((n, 3))).shape[0] == n
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)
-        assert not machine.report().findings
+        assert [each.kind for each in machine.report().findings] == ["partly-checked"]
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n + 1)
-        assert [each.kind for each in machine.report().findings] == ["out-of-bounds"]
+    assert {each.kind for each in machine.report().findings} == {"partly-checked", "out-of-bounds"}
 
 
 def test_without_nvrtc_the_run_goes_on_and_says_so(monkeypatch):

@@ -69,7 +69,8 @@ WRONG = {
     ),
     "skipped barrier": ("x[i] = 1; if (t < 9) __syncthreads(); y[i] = 2;", "barrier-divergence"),
     "barrier in uneven loops": (
-        "for (int j = 0; j < t % 3; j++) { x[i] += j; __syncthreads(); }\n y[i] = 2;",
+        "for (int j = 0; j < t % 3; j++) { i += x[j] > 0; __syncthreads(); }\n"
+        " y[t + blockIdx.x * 64] = i;",
         "barrier-divergence",
     ),
     "plain sum after volatile shared memory": (

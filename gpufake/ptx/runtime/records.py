@@ -206,8 +206,8 @@ class Block(Structure):
     published: int
     #: As a warp's.
     written_cells: int
-    #: A bit for each place beyond a barrier that some thread has reached.
-    passed_joins: int
+    #: A bit for each way around a barrier that some thread has taken.
+    taken_skips: int
     shortfalls: int
     #: Signs that it waits for another block: in this round, and since it was last set aside.
     polls: int
@@ -278,7 +278,7 @@ class Thread(Structure):
     lane: int
     #: The result of a wait or a load.
     result: int
-    #: On the way into a barrier, the `passed_joins` that lie beyond it.
+    #: On the way into a barrier, the `taken_skips` that lead around it.
     peers: int
     marks: int
     origins: int

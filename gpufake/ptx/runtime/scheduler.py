@@ -97,7 +97,7 @@ def begin_block(block: Block) -> bool:
     block.clock = 1
     block.waiting = 0
     block.floor = block.has_acquired = block.doubts = block.suspect_count = block.callers = 0
-    block.has_heard_others = block.published = block.written_cells = block.passed_joins = 0
+    block.has_heard_others = block.published = block.written_cells = block.taken_skips = 0
     if block.ordinal >= CELL_BLOCKS:
         poke(launch.published + 8 * (block.ordinal & CELL_BLOCKS - 1), 8, 0)
     fill(block.shared, 0, launch.shared_end)
@@ -174,7 +174,7 @@ def release(block: Block, number: int) -> None:
         block.floor = block.clock
         first = at(Thread, barrier.first)
         has_exits = barrier.voters < at(Launch, block.launch).thread_count
-        if has_exits and first.state == ARRIVED and first.peers & block.passed_joins:
+        if has_exits and first.state == ARRIVED and first.peers & block.taken_skips:
             diverge(first, first)
     if block.doubts & MAY_SYNC:
         barrier.marks |= UNKNOWN
