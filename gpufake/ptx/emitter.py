@@ -20,6 +20,7 @@ from gpufake.ptx.pointers import with_origin
 from gpufake.ptx.runtime.compiler import PREFIX
 from gpufake.ptx.runtime.records import EXITED, PARAMETERS_AT, SITE_SHIFT, Block, Launch, Thread
 from gpufake.ptx.statements import Address, Instruction, Negated, Operand, Register, is_clock
+from gpufake.ptx.struct_copies import copied_together
 from gpufake.sites import installed_package, is_user_file
 
 #: What was done, and the file and line.
@@ -95,6 +96,7 @@ class Emitter:
         self.resume_at = self.slot(64)
         self.resumptions: dict[int, str] = {}
         self._kept, self._with_origin = kept, with_origin(flow)
+        self.copied_together = copied_together(flow)
         self._homes: dict[tuple[Register, str], Value] = {}
         #: The marks of all that the current instruction has read.
         self.marks = ir.constant(0, 8)

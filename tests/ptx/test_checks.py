@@ -116,6 +116,10 @@ def test_wrong_kernel(name):
         "if (blockIdx.x) __syncthreads(); y[i] = 1; if (t > 40) return; __syncthreads(); x[i] = 1;",
         "if (!t) x[0] = 7; __syncthreads(); y[i] = x[0];",
         "__shared__ int s; if (t % 32 == 0) s = 7; __syncwarp(); y[i] = s;",
+        "struct __align__(16) P { int a, b, c; }; __shared__ P s[64]; s[t].a = s[t].b = s[t].c = t;"
+        " __syncthreads(); if (i < 48) ((P*)y)[i] = s[t ^ 1];",
+        "struct P { char a; double b; } s[4]; for (int j = t; j < t + 4; j++) s[j % 4] = {'a', 1.};"
+        " if (i < 48) ((P*)y)[i] = s[t % 3];",
         "if (!t) y[i] = 5; __syncthreads(); atomicAdd(y + i - t, x[i]);",
     ],
 )

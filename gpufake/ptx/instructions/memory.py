@@ -129,6 +129,16 @@ def _marks(e: Emitter, index: int) -> Value:
     return e.field("thread.marks").offset(index).load("i8")
 
 
+def _stored_marks(e: Emitter, i: Instruction, source: Operand) -> Value:
+    """An unwritten value is taken for padding if it is copied along with a written one."""
+    marks, is_padding = e.marks_of(source), e.ir.false
+    if not isinstance(source, Register) or (i, source) not in e.copied_together:
+        return marks
+    for each in e.copied_together[i, source]:
+        is_padding |= (e.marks_of(each) & r.UNWRITTEN_READS).compare("eq", 0)
+    return is_padding.select(marks & r.UNKNOWN, marks)
+
+
 @translates("st", _ACCESS)
 def _store(e: Emitter, i: Instruction) -> None:
     flags = _space(e, i)
@@ -139,7 +149,7 @@ def _store(e: Emitter, i: Instruction) -> None:
     for address, sources in _pieces(i, i.operands[1]):
         size = element * len(sources)
         value = e.joined([e.get(each, i.type) for each in sources], max(8 * size, 64))
-        marks = e.joined([e.marks_of(each) for each in sources], 64)
+        marks = e.joined([_stored_marks(e, i, each) for each in sources], 64)
         origins = e.joined([e.origin(each) for each in sources] if element == 8 else [], 64)
         high = value >> 64 if size == 16 else 0
         e.runtime(
