@@ -7,7 +7,6 @@ from collections import defaultdict
 from gpufake.ptx.flow import Flow
 from gpufake.ptx.statements import Instruction, Operand, Register, registers_in
 
-
 _MOST_PARTS = 16
 
 

@@ -10,7 +10,7 @@ import gpufake
 import gpufake.cupy as cp
 from gpufake.cupy import _cupyx as cupyx
 from gpufake.cupy import _missing
-from gpufake.cupy._wheel import loader
+from gpufake.cupy._wheel import host, kernels, loader, scipy_values
 from gpufake.machine.kernels import compiler, nvrtc
 
 scipy = pytest.importorskip("scipy")
@@ -70,8 +70,9 @@ def test_a_filter_runs_and_checks_the_programs_code():
     assert not kinds(machine)
 
 
-def test_cupys_own_faults_are_not_the_programs():
-    """This kernel of CuPy's reads past the end of its arrays."""
+def test_cupys_own_faults_are_not_the_programs(monkeypatch):
+    """One of these kernels goes past the end of its arrays."""
+    monkeypatch.setattr(scipy_values, "_has_substitute", lambda name: False)
     with gpufake.Machine(values="real") as machine:
         x = cp.array([0.0, 2, 0, 4, 0])
         assert cupyx.scipy.signal.peak_widths(x, cp.array([1, 3]))[0].tolist() == [1, 1]
@@ -81,6 +82,34 @@ def test_cupys_own_faults_are_not_the_programs():
 def test_a_nested_package_gets_the_trusted_classes():
     module = _missing.own_module("cupyx.scipy.spatial.delaunay_2d._kernels")
     assert loader.is_from_wheel(module)
+
+
+@pytest.mark.parametrize(
+    "call", ["label(blobs)", "binary_fill_holes(blobs)", "median_filter(grey, 3)"]
+)
+def test_the_kernels_stand_in_for_scipy(call, monkeypatch):
+    monkeypatch.setattr(scipy_values, "_has_substitute", lambda name: False)
+    monkeypatch.setattr(host, "import_module", mock.Mock(side_effect=ImportError))
+    assert_values_like_scipy("ndimage", call)
+
+
+def test_a_trusted_kernel_that_needs_a_write_out_of_bounds_gives_no_values():
+    source = 'extern "C" __global__ void f(int* x, int from, int to) { x[to] = x[from] + 1; }'
+    kernel = kernels.RawKernel(source, "f")
+    with gpufake.Machine(values="real") as machine:
+        x = cp.zeros(2, "i")
+        kernel((1,), (1,), (x, 0, 1))
+        kernel((1,), (1,), (x, 1, 2))
+        assert x.tolist() == [0, 1]
+        kernel((1,), (1,), (x, 2, 0))
+        with pytest.raises(gpufake.UnsupportedError, match="kernel f"):
+            x.get()
+    assert "out-of-bounds" not in kinds(machine)
+
+
+def test_a_triangulation_of_unknown_points_is_refused():
+    with gpufake.Machine(), pytest.raises(gpufake.UnsupportedError, match="--values real"):
+        cupyx.scipy.spatial.Delaunay(cp.random.rand(1 << 22, 2))
 
 
 def test_a_dry_run_compiles_nothing():

@@ -19,10 +19,10 @@ from gpufake.cupy._core import hazards
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.queues import launch_stream
 from gpufake.cupy._kernels import arguments, raw
-from gpufake.cupy._wheel import host_kernels, sources
+from gpufake.cupy._wheel import host, host_kernels, sources
 from gpufake.machine.kernels.launcher import launch_unseen
 from gpufake.machine.runtime import current
-from gpufake.machine.values import UndefinedValueError
+from gpufake.machine.values import UndefinedValueError, known_values
 from gpufake.rules.plan import Plan
 
 #: These hold a program's own code, so they are compiled and checked like its kernels.
@@ -45,7 +45,6 @@ class _OnDemand:
 
     name: str
     nin: int
-    _on_host: Any
     _is_trusted = True
 
     def _run_source(self, plan: Plan, operands: Sequence[Any], *rest: Any) -> Any:
@@ -54,9 +53,9 @@ class _OnDemand:
             return run()
         most = current().runtime.limits.storage_bytes
         is_small = all(not each.symbolic and each.nbytes <= most for each in plan.outputs)
-        is_wanted = self._on_host is None and is_small
-        if is_wanted and sources.can_give_values(operands, operands[: self.nin]):
-            return sources.attempt(self.name, run)
+        if is_small and sources.can_give_values(operands, operands[: self.nin]):
+            made = sources.attempt(self.name, run)
+            return None if made is sources.NOT_RUN else made
         return None
 
 
@@ -86,6 +85,8 @@ class RawKernel(raw.RawKernel, metaclass=_StandsForBase):
         if self.name.startswith(_AROUND_USERS_CODE):
             super().__call__(grid, block, args, shared_mem=shared_mem, stream=stream)
             return
+        # One call passes a bare array. A GPU gets its first element's address, and so all of it.
+        args = (args,) if isinstance(args, ndarray) else args
         for argument in args:
             arguments.check_type(argument)
 
@@ -138,11 +139,25 @@ def _launch(
 ) -> None:
     inputs = [arg for place, arg in enumerate(args) if place in read_only]
     can_run = name != _NEEDS_LOCKSTEP and sources.can_give_values(args, inputs)
-    if can_run and sources.attempt(name, lambda: [run()]):
+    if can_run and sources.attempt(name, run) is not sources.NOT_RUN:
         return
     arrays = {place: arg for place, arg in enumerate(args) if isinstance(arg, ndarray)}
     is_const = [place in read_only for place in arrays]
     launch_unseen(name, [*arrays.values()], is_const, launch_stream(stream))
+    if sources.is_left_to_scipy() and (form := host_kernels.RAW_FORMS.get(name)):
+        _supply(form, args, read_only)
+
+
+def _supply(form: Callable[..., Any], args: Sequence[Any], read_only: Set[int]) -> None:
+    inputs, outputs = [], []
+    for place, arg in enumerate(args):
+        if isinstance(arg, ndarray) and place not in read_only:
+            outputs.append(arg)
+        else:
+            inputs.append(known_values(arg) if isinstance(arg, ndarray) else arg)
+    if all(value is not None for value in inputs):
+        for array, result in zip(outputs, form(*inputs), strict=True):
+            host.supply(array, result)
 
 
 class LateForm:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from gpufake import ptx
 from gpufake.machine.computation import forget_written, written_by
 from gpufake.machine.dispatcher import launch
-from gpufake.machine.kernels import execution, findings, plans, samples
+from gpufake.machine.kernels import execution, findings, plans, samples, trust
 from gpufake.machine.kernels.arguments import Argument, Slot, View, pack, whole
 from gpufake.machine.kernels.call import Call, NoHintError, hint
 from gpufake.machine.kernels.modules import Function
@@ -72,6 +72,8 @@ def launch_kernel(
     if context.capturing:
         launch(plan, operands, FakeTensor, _replay, (call, plan), stream, context)
         return
+    if ran and trust.is_trusting() and trust.lacks_lost_write(call, tensors, ran):
+        ran = None
     launch(plan, operands, FakeTensor, _keep_values if ran else None, (), stream, context)
     _report(call, tensors, outcome, runtime.limits)
 
@@ -96,8 +98,10 @@ def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
 def _report(
     call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome, limits: ValueLimits
 ) -> None:
+    if trust.is_trusting():
+        return
     findings.note_shortfalls(call, outcome)
-    if not outcome.faults or findings.is_trusting():
+    if not outcome.faults:
         return
     findings.note_faults(call, tensors, outcome)
     for fault in outcome.faults if limits.is_real else ():
