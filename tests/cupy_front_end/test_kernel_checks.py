@@ -66,6 +66,22 @@ def assert_found(found, kind, marker):
     assert all(each.locations[0].source().endswith(f"// {marker}") for each in found)
 
 
+@pytest.mark.parametrize(
+    ("n", "make", "expected"),
+    [
+        (1000, cp.ones, []),
+        (1000, cp.empty, [("uninitialised", "error")]),
+        (10**9, cp.ones, [("partly-checked", "note")]),
+        (10**9, cp.empty, [("partly-checked", "note"), ("uninitialised", "warning")]),
+    ],
+)
+def test_samples_and_unwritten_inputs_are_reported_once(n, make, expected):
+    with gpufake.Machine() as machine:
+        for _ in range(3):
+            axpy(make(n, "f"), cp.empty(n, "f"), n)
+    assert sorted((each.kind, each.severity) for each in machine.report().findings) == expected
+
+
 @pytest.mark.parametrize("n", [1000, 10**9], ids=["run", "sampled"])
 def test_one_element_past_the_array_is_found(n):
     assert errors(lambda: axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)) == []
@@ -187,11 +203,11 @@ def test_a_loop_of_large_launches_is_sampled_seldom(monkeypatch):
         for step in range(50):
             y = cp.empty_like(x)
             call("axpy", x, y, None, np.float32(step), x.size, blocks=x.size // 64)
-        assert len(taken) == 1 and not machine.report().findings
+        assert len(taken) == 1
         for step in range(200):
             call("axpy", x, y, None, np.float32(1), step, blocks=x.size // 64)
     assert 8 < len(taken) < 50
-    assert ["only some" in each.message for each in machine.report().findings] == [True]
+    assert ["only some" in each.message for each in machine.report().findings] == [False, True]
 
 
 def test_symbolic_sizes_are_sampled_at_their_hints():
@@ -200,9 +216,9 @@ def test_symbolic_sizes_are_sampled_at_their_hints():
         n = machine.shape_env.dim("n", min=2, max=4096, hint=1000)
         assert square(cp.ones((n, 3))).shape[0] == n
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n)
-        assert not machine.report().findings
+        assert [each.kind for each in machine.report().findings] == ["partly-checked"]
         axpy(cp.ones(n, "f"), cp.empty(n, "f"), n + 1)
-        assert {each.kind for each in machine.report().findings} == {"out-of-bounds"}
+    assert {each.kind for each in machine.report().findings} == {"partly-checked", "out-of-bounds"}
 
 
 def test_without_nvrtc_the_run_goes_on_and_says_so(monkeypatch):

@@ -98,7 +98,10 @@ def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
 def _report(
     call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome, limits: ValueLimits
 ) -> None:
-    if not outcome.faults or trust.is_trusting():
+    if trust.is_trusting():
+        return
+    findings.note_shortfalls(call, outcome)
+    if not outcome.faults:
         return
     findings.note_faults(call, tensors, outcome)
     for fault in outcome.faults if limits.is_real else ():
