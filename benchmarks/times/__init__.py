@@ -1,1 +1,4 @@
-"""Fits the cost model to timings from real GPUs, and measures its errors. See docs/times.md."""
+"""Fits the cost model to timings from real GPUs, and measures its errors.
+
+See docs/reference/times.md.
+"""

@@ -2,7 +2,7 @@
 
     python -m benchmarks.times.errors DATA_FOLDER [--library cupy] [--plot docs/times.png]
 
-It prints the errors in docs/times.md. The plot needs Matplotlib.
+It prints the errors in docs/reference/times.md. The plot needs Matplotlib.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A description as JSON. docs/describing.md defines the format."""
+"""A description as JSON. docs/reference/formats.md defines the format."""
 
 from __future__ import annotations
 

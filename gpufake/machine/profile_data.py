@@ -1,8 +1,8 @@
 """The built-in GPUs, as the fields of their profiles.
 
 Rates are data-sheet peaks without sparsity. Memory is `totalGlobalMem` from published device
-queries on Linux; it moves by up to about 1% with the driver. docs/gpus.md gives the sources, and
-says which figures are derived or recalled.
+queries on Linux; it moves by up to about 1% with the driver. docs/reference/gpus.md gives the
+sources, and says which figures are derived or recalled.
 
 "traits" is not a field of a profile. It holds the words that people add to the model's name.
 """

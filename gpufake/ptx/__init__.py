@@ -1,4 +1,4 @@
-"""Runs PTX on the CPU, and checks each access that it makes. See docs/ptx.md."""
+"""Runs PTX on the CPU, and checks each access that it makes. See docs/reference/kernels.md."""
 
 from gpufake.ptx.launch import run, sample
 from gpufake.ptx.module import Kernel, Module, Parameter, Variable, load

@@ -1,4 +1,7 @@
-"""Events as JSON. docs/symbolic.md describes the format. Reading builds data, and runs no text."""
+"""Events as JSON. Reading builds data, and runs no text.
+
+docs/reference/formats.md describes the format.
+"""
 
 from __future__ import annotations
 

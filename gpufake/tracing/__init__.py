@@ -1,4 +1,4 @@
-"""Captures a function's GPU work as guarded graphs. See docs/tracing.md."""
+"""Captures a function's GPU work as guarded graphs. See docs/reference/tracing.md."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Recorded observations, for replay anywhere. docs/validating.md describes the format."""
+"""Recorded observations, for replay anywhere. docs/reference/validate.md describes the format."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Where gpufake differs from an oracle on purpose. Such cases count as skipped, never as agreed.
 
-Each entry is listed in docs/validating.md, and is as narrow as its cause.
+Each entry is listed in docs/reference/validate.md, and is as narrow as its cause.
 """
 
 from __future__ import annotations

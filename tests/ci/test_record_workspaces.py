@@ -1,4 +1,4 @@
-"""Predicted peaks against an H100's, to within the errors that docs/cupy.md states."""
+"""Predicted peaks against an H100's, to within the errors that docs/reference/cupy.md states."""
 
 import runpy
 from pathlib import Path

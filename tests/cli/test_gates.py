@@ -146,7 +146,7 @@ def test_every_kind_can_be_failed_on():
     made = re.compile(r'(?:note|[fF]inding)\(\s*"([a-z-]+)",')
     found = {kind for path in package.rglob("*.py") for kind in made.findall(path.read_text())}
     assert found - set(KINDS) == {"backing"}  # Only a Machine in Python can be backed.
-    page = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/report.md").read_text()
     assert [kind for kind in KINDS if f"`{kind}`" not in page] == []
 
 

@@ -68,7 +68,7 @@ def test_version_1_rebuilds():
 
 
 def test_the_documented_example_is_what_is_written():
-    page = (Path(__file__).parents[2] / "docs" / "description-format.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/formats.md").read_text()
     with gpufake.Machine():
         a = cupy.zeros((4, 6), "float32")
         assert f"```json\n{gpufake.describe({'a': a, 'b': a[1:]}).to_json()}```" in page

@@ -26,8 +26,10 @@ def resolves(page, link):
 def test_links_and_anchors_resolve():
     every = [(page, link) for page in PAGES for link in links(page)]
     assert [(page.name, link) for page, link in every if not resolves(page, link)] == []
-    assert not resolves(README, "docs/running.md#no-such-heading")
+    assert not resolves(README, "docs/reference/run.md#no-such-heading")
 
 
-def test_the_readme_links_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} - set(links(README)) == set()
+def test_the_readme_or_the_reference_lists_every_page():
+    indexes = (README, README.parent / "docs/reference/README.md")
+    listed = {index.parent / link for index in indexes for link in links(index)}
+    assert set(PAGES[1:]) - listed == set()

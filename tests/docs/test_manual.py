@@ -20,7 +20,7 @@ from gpufake import cli
 
 GIVEN = Path(__file__).parent / "given"
 COMMANDS = [command for page in PAGES for command in manual.commands(page)]
-CONVENTIONS = "docs/architecture.md says how to mark an example that cannot run here"
+CONVENTIONS = "docs/contributing/testing.md says how to mark an example that cannot run here"
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 
 
@@ -60,7 +60,7 @@ def shell(tmp_path_factory):
 
     @functools.cache
     def folder_of(page):
-        return shutil.copytree(seed, home / page.stem)
+        return shutil.copytree(seed, home / f"{page.parent.name}-{page.stem}")
 
     return lambda page, *arguments: run(folder_of(page), *arguments)
 

@@ -297,7 +297,7 @@ def test_missing_files_and_directories(path):
 
 
 def test_the_documented_example_loads(path):
-    page = (Path(__file__).parents[2] / "docs" / "gpus.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/gpus.md").read_text(encoding="utf-8")
     path.write_text(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     assert load_profile(path).memory_bytes == 40 << 30
 
@@ -318,7 +318,7 @@ def test_a_profile_is_written_in_the_oldest_version_that_holds_it(path):
 
 @pytest.mark.parametrize("key", KEYS)
 def test_the_documented_figures_are_the_profiles(key):
-    page = (Path(__file__).parents[2] / "docs" / "gpus.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/gpus.md").read_text(encoding="utf-8")
     name, *cells = re.search(rf"^\| `{key}` \|(.*)\|$", page, re.MULTILINE)[1].split("|")
     gpu = load_profile(key)
     units = ("float64", "float32", "float16_tensor", "float4_tensor")

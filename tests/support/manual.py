@@ -1,4 +1,7 @@
-"""The commands and code in README.md and docs/. docs/architecture.md gives the conventions."""
+"""The commands and code in README.md and docs/.
+
+docs/contributing/testing.md gives the conventions.
+"""
 
 import re
 import shlex
@@ -8,7 +11,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 _SHELLS = ("sh", "bash", "shell", "console")
 _PROGRAM = re.compile(r"(\w+=\S+ )*((gpufake|pytest|python3?|pip|make|dask|git|cd|cat)( |$)|ci/\S)")

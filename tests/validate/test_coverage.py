@@ -94,5 +94,5 @@ def test_a_rendered_case_does_what_the_case_does(cupy_host):
 
 
 def test_the_docs_list_every_known_difference():
-    page = (Path(__file__).parents[2] / "docs" / "validating.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/validate.md").read_text()
     assert [each.reason for each in KNOWN_DIFFERENCES if each.reason not in page] == []

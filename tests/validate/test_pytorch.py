@@ -147,5 +147,5 @@ def test_a_corpus_may_call_only_what_generators_call(tmp_path, operation, call, 
 
 
 def test_the_docs_list_every_known_difference():
-    page = (Path(__file__).parents[2] / "docs" / "validating-pytorch.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/validating-pytorch.md").read_text()
     assert [each.reason for each in CPU_DIFFERENCES if each.reason not in page] == []

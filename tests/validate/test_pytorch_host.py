@@ -87,7 +87,7 @@ def test_there_is_a_corpus_for_each_capability():
 @pytest.mark.parametrize("corpus", CORPORA, ids=lambda path: path.name.split(".")[0])
 def test_a_corpus_differs_only_where_the_docs_say(corpus, tmp_path):
     _, result = validate(tmp_path, str(corpus))
-    page = (ROOT / "docs/validating-pytorch.md").read_text()
+    page = (ROOT / "docs/reference/validating-pytorch.md").read_text()
     listed = set(
         re.findall(r"`([^`]+)`", page.partition("### What still differs")[2].split("\n#")[0])
     )

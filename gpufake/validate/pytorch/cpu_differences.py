@@ -1,7 +1,7 @@
 """Where CUDA differs from the CPU, and gpufake follows CUDA. None applies against `torch-cuda`.
 
-Such cases count as skipped, never as agreed. Each is listed in docs/validating-pytorch.md, and is
-as narrow as its cause.
+Such cases count as skipped, never as agreed. Each is listed in
+docs/reference/validating-pytorch.md, and is as narrow as its cause.
 """
 
 from __future__ import annotations

@@ -1,3 +1,0 @@
-import gpufake.cupy as cp
-
-counts = cp.zeros(8)
