@@ -160,6 +160,12 @@ class Report:
         return "findings" if any(each.severity == "error" for each in self.findings) else "ok"
 
     @property
+    def gpu_count(self) -> int:
+        """With those of mirrored ranks, which `devices` leaves out."""
+        is_mirrored = 0 < len(self.ranks_run) < (self.world_size or 0)
+        return max(len(self.devices), is_mirrored * (self.world_size or 0))
+
+    @property
     def shortfall(self) -> Shortfall | None:
         """If the run ended for lack of memory."""
         if self.failure is None or self.failure.exhaustion is None:

@@ -158,7 +158,7 @@ def _overview(report: Report) -> Iterator[str]:
         yield FIGURE_CAVEATS[report.figures]
     if report.figures == "lost":
         return
-    machine = f"{len(report.devices)} x {report.devices[0].gpu}"
+    machine = f"{report.gpu_count:,} x {report.devices[0].gpu}"
     steps = f" and {counted(report.steps, 'optimizer step')}" if report.steps else ""
     yield (
         f"{counted(report.operations, 'operation')}{steps} on {machine}, "

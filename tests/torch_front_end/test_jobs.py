@@ -115,6 +115,7 @@ say(n.item(), got.sum().item())
     done = run_source(tmp_path, PRELUDE + source, *flags)
     assert lines(done) == ["0 3200 160", "31 3200 160"], done.err
     assert "Of 32 ranks, ranks 0, 31 ran" in done.err and "slowest rank 31" in done.err
+    assert "on 32 x h100" in done.err
     first, last = done.report["processes"]
     assert first["waiting_seconds"] == pytest.approx(last["devices"][0]["kernel_seconds"], rel=0.05)
     assert last["waiting_seconds"] < 0.01 * first["waiting_seconds"]

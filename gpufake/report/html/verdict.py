@@ -35,7 +35,7 @@ def verdict(report: Report, title: str, places: Places) -> Markup:
         tone = "warning"
     answer = [tag("p.answer", with_micro_sign(f"{each}.")) for each in _answer(report) if each]
     cause = tag("p", detail) if detail else None
-    machine = f"{len(report.devices)} \N{MULTIPLICATION SIGN} {report.devices[0].gpu}"
+    machine = f"{report.gpu_count:,} \N{MULTIPLICATION SIGN} {report.devices[0].gpu}"
     return tag(
         f"header.verdict.{tone}",
         tag("p.about", tag("b", "gpufake"), tag("code", title) if title else None, machine),
