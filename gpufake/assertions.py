@@ -20,7 +20,7 @@ def check(condition: Any, message: str = "") -> None:
     questions may use it. A one-element device array is taken for its value, without a host wait.
     """
     if isinstance(condition, FakeTensor):
-        if not expect(condition._meta.size == 1):
+        if not expect(condition._layout.size == 1):
             raise ValueError("gpufake.check takes an array of one element; use .all()")
         condition = reads.peek_scalar(condition)
         if condition is None:  # Not computed, and no symbol stands for it.
@@ -53,7 +53,7 @@ def assert_tensor(
         raise TypeError(f"assert_tensor takes one of gpufake's arrays, not {type(array).__name__}")
     if layout not in (None, "C", "F"):
         raise ValueError(f'layout must be "C" or "F", not {layout!r}')
-    meta, home = array._meta, array._storage.device
+    meta, home = array._layout, array._storage.device
     problems = [*_compare("shape", meta.shape, shape), *_compare("strides", meta.strides, strides)]
     if dtype is not None and meta.dtype.numpy != np.dtype(dtype):
         problems.append(f"dtype is {meta.dtype}, not {np.dtype(dtype)}")

@@ -101,7 +101,7 @@ class ndarray(Protocols):
     def _over(cls, meta: TensorMeta, storage: Storage, offset: Size) -> Self:
         """An array over existing memory that counts as no other array's view."""
         array = object.__new__(cls)
-        array._meta, array._storage, array._offset, array._base = meta, storage, offset, None
+        array._layout, array._storage, array._offset, array._base = meta, storage, offset, None
         return array
 
     def _reach_from(self, device: Device) -> None:
@@ -118,7 +118,7 @@ class ndarray(Protocols):
 
     @property
     def shape(self) -> Shape:
-        return self._meta.shape
+        return self._layout.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -126,27 +126,27 @@ class ndarray(Protocols):
 
     @property
     def strides(self) -> Shape:
-        return self._meta.strides
+        return self._layout.strides
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._meta.dtype.numpy
+        return self._layout.dtype.numpy
 
     @property
     def ndim(self) -> int:
-        return self._meta.ndim
+        return self._layout.ndim
 
     @property
     def size(self) -> Size:
-        return self._meta.size
+        return self._layout.size
 
     @property
     def itemsize(self) -> int:
-        return self._meta.dtype.itemsize
+        return self._layout.dtype.itemsize
 
     @property
     def nbytes(self) -> Size:
-        return self._meta.nbytes
+        return self._layout.nbytes
 
     @property
     def base(self) -> ndarray | None:
@@ -154,7 +154,7 @@ class ndarray(Protocols):
 
     @property
     def flags(self) -> Flags:
-        return Flags(self._meta, self._base is None)
+        return Flags(self._layout, self._base is None)
 
     @property
     def data(self) -> Any:
@@ -185,7 +185,7 @@ class ndarray(Protocols):
 
     @property
     def T(self) -> ndarray:
-        meta = self._meta
+        meta = self._layout
         return self if meta.ndim < 2 else views.view_as(self, infer("cupy.transpose", meta))
 
     @property
@@ -196,7 +196,7 @@ class ndarray(Protocols):
 
     @property
     def real(self) -> ndarray:
-        return views.complex_part(self, imaginary=False) if self._meta.dtype.kind == "c" else self
+        return views.complex_part(self, imaginary=False) if self._layout.dtype.kind == "c" else self
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -204,7 +204,7 @@ class ndarray(Protocols):
 
     @property
     def imag(self) -> ndarray:
-        if self._meta.dtype.kind == "c":
+        if self._layout.dtype.kind == "c":
             return views.complex_part(self, imaginary=True)
         zeros = type(self).__new__(type(self), self.shape, self.dtype)
         zeros.fill(0)
@@ -212,7 +212,7 @@ class ndarray(Protocols):
 
     @imag.setter
     def imag(self, value: Any) -> None:
-        if self._meta.dtype.kind != "c":
+        if self._layout.dtype.kind != "c":
             raise TypeError("cupy.ndarray does not have imaginary part to set")
         copies.elementwise_copy(value, self.imag)
 
@@ -234,7 +234,7 @@ class ndarray(Protocols):
 
     def ravel(self, order: Any = "C") -> ndarray:
         walked = self if order == "C" else views.in_walking_order(self, order)
-        return copies.contiguous(views.reshape(walked, (self._meta.size,)))
+        return copies.contiguous(views.reshape(walked, (self._layout.size,)))
 
     def squeeze(self, axis: Any = None) -> ndarray:
         return views.squeeze(self, axis)
@@ -441,7 +441,7 @@ class ndarray(Protocols):
         return arithmetic.around(self, decimals, out)
 
     def conj(self) -> ndarray:
-        if self._meta.dtype.kind != "c":
+        if self._layout.dtype.kind != "c":
             return self
         result: ndarray = OPERATOR_UFUNCS["conjugate"](self)
         return result

@@ -102,7 +102,7 @@ class Assumptions:
                     return constants.sole_element(tensor)
                 place = tensor._storage, tensor._offset
                 number = numbers.setdefault(place, 0.5 ** (1 + len(numbers)) if numbers else first)
-                return as_bytes(number, tensor._meta.dtype)
+                return as_bytes(number, tensor._layout.dtype)
 
             return constants.evaluate(uses, compute, later, element_of) or []
 
@@ -121,7 +121,7 @@ class Assumptions:
         """Give these values to a tensor that has none."""
         limits = self._runtime.limits
         if not limits.is_real and computation.cause_of(tensor) is not None:
-            plan = Plan("a guess", (tensor._meta,), (), (WRITE,))
+            plan = Plan("a guess", (tensor._layout,), (), (WRITE,))
             values.update(plan, [tensor], partial(np.copyto, src=guess), (), limits)
             computation.assume(tensor, WRITE, self.guessed)
 
@@ -147,7 +147,7 @@ class Assumptions:
             return
         if (
             not (computation.is_placed(indices) and covers_storage(indices))
-            or indices._meta.is_empty
+            or indices._layout.is_empty
         ):
             return
         if type(choices) is not int or computation.cause_of(indices) is None:
@@ -156,7 +156,7 @@ class Assumptions:
         if storage.draw is None or storage.draw[0] != storage.version:
             self._draws += 1
             storage.draw = storage.version, self._draws
-        plan = Plan("a draw", (indices._meta,), (), (WRITE,))
+        plan = Plan("a draw", (indices._layout,), (), (WRITE,))
         params = storage.draw[1], choices, axis, is_ascending, tuple(self.avoided)
         values.update(plan, [indices], _rank, params, limits)
         if indices._storage.cause is None:

@@ -85,7 +85,7 @@ def skipping_large_results() -> Iterator[None]:
 
 def adopt(tensor: FakeTensor, result: HostArray) -> bool:
     """Make an array that nothing else uses the tensor's memory, if it is laid out just so."""
-    meta, storage = tensor._meta, tensor._storage
+    meta, storage = tensor._layout, tensor._storage
     is_alike = (result.dtype, result.shape) == (meta.dtype.host, meta.shape)
     if not (is_alike and result.strides == meta.strides and result.flags.carray):
         return False
@@ -122,13 +122,13 @@ def _misfit(tensor: FakeTensor) -> Cause | None:
         return _SYMBOLIC
     if not is_inside(tensor):
         return _OUTSIDE
-    return _TOO_MANY_AXES if len(tensor._meta.shape) > MAX_AXES else None
+    return _TOO_MANY_AXES if len(tensor._layout.shape) > MAX_AXES else None
 
 
 def cause_of(tensor: FakeTensor) -> Cause | None:
     """Why some of the tensor's values are unknown; None if all are known, or are left for later."""
     storage = tensor._storage
-    if (misfit := _misfit(tensor)) is not None or tensor._meta.is_empty:
+    if (misfit := _misfit(tensor)) is not None or tensor._layout.is_empty:
         return misfit
     if storage.constant is not None:
         is_whole = storage.nbytes <= _MAX_SPREAD or element_of_constant(tensor) is not None
@@ -155,7 +155,7 @@ def obstacle(uses: Uses) -> Cause | None:
 
 def is_skipped(uses: Uses) -> bool:
     return _thread.skips_large and any(
-        mode & WRITE and is_concrete(tensor) and tensor._meta.nbytes >= _WORTH_SKIPPING
+        mode & WRITE and is_concrete(tensor) and tensor._layout.nbytes >= _WORTH_SKIPPING
         for tensor, mode in uses
     )
 
@@ -238,9 +238,9 @@ def _commit(name: str, uses: Uses, *, copies_inputs: bool) -> None:
     """Make sure that the host has room for the pages which the launch is first to write."""
     for tensor, mode in uses:
         storage = tensor._storage
-        if copies_inputs and mode == READ and tensor._meta.nbytes >= _LARGE_TEMPORARY:
+        if copies_inputs and mode == READ and tensor._layout.nbytes >= _LARGE_TEMPORARY:
             # An input may be untouched or broadcast, and so far larger than the memory it takes.
-            host_budget.require(int(tensor._meta.nbytes), f"the input of {name}")
+            host_budget.require(int(tensor._layout.nbytes), f"the input of {name}")
         if mode & WRITE and (untouched := int(storage.nbytes) - storage.committed):
             nbytes = min(untouched, _bytes_touched(tensor, mode, uses))
             # NumPy often builds a result apart, before it is copied into place.
@@ -249,16 +249,16 @@ def _commit(name: str, uses: Uses, *, copies_inputs: bool) -> None:
 
 
 def _bytes_touched(tensor: FakeTensor, mode: int, uses: Uses) -> int:
-    low, high = tensor._meta.extent
-    count = tensor._meta.size
+    low, high = tensor._layout.extent
+    count = tensor._layout.size
     if mode & PARTIAL:  # A scatter writes no more elements than it is given.
-        count = max((each._meta.size for each, _ in uses if each is not tensor), default=count)
+        count = max((each._layout.size for each, _ in uses if each is not tensor), default=count)
     return int(min(high - low, count * mmap.PAGESIZE))
 
 
 def view(tensor: FakeTensor, mode: int, writes_all: bool = False) -> HostArray:
     """A NumPy view through which to use the tensor in that mode."""
-    storage, meta = tensor._storage, tensor._meta
+    storage, meta = tensor._storage, tensor._layout
     if meta.is_empty:
         return np.empty(meta.shape, meta.dtype.host)
     data = storage.data
@@ -328,7 +328,7 @@ def forget_written(uses: Uses, cause: Cause) -> None:
         if not mode & WRITE:
             continue
         is_within = is_concrete(tensor) and is_inside(tensor)
-        if is_within and tensor._meta.is_empty:
+        if is_within and tensor._layout.is_empty:
             continue
         is_whole = mode & UNCERTAIN or not is_within or fills_storage(tensor)
         if not is_whole and (storage.nbytes <= _MAX_SPREAD or _is_new(storage)):
@@ -337,7 +337,7 @@ def forget_written(uses: Uses, cause: Cause) -> None:
             forget_storage(storage, cause)
             continue
         try:
-            host_budget.require(int(tensor._meta.nbytes), "an array that is partly unknown")
+            host_budget.require(int(tensor._layout.nbytes), "an array that is partly unknown")
         except UnsupportedError:
             forget_storage(storage, cause)
             raise

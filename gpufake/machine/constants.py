@@ -30,7 +30,7 @@ ElementOf: TypeAlias = Callable[[FakeTensor], HostArray | None]
 
 
 def sole_element(tensor: FakeTensor) -> HostArray | None:
-    storage, meta = tensor._storage, tensor._meta
+    storage, meta = tensor._storage, tensor._layout
     if storage.constant is not None:
         return element_of_constant(tensor)
     is_one_place = meta.extent == (0, meta.dtype.itemsize)
@@ -41,7 +41,7 @@ def sole_element(tensor: FakeTensor) -> HostArray | None:
 
 def zero(tensor: FakeTensor) -> bool:
     """Whether it is the whole of a large storage, which then becomes zeros."""
-    if is_whole := is_concrete(tensor) and fills_storage(tensor) and tensor._meta.nbytes > _SMALL:
+    if is_whole := is_concrete(tensor) and fills_storage(tensor) and tensor._layout.nbytes > _SMALL:
         tensor._storage.assumption = None
         hold_constant(tensor._storage, _ZERO)
     return is_whole
@@ -63,16 +63,16 @@ def evaluate(
         return None
     elements = []
     for tensor, mode in uses:
-        if mode & (PARTIAL | UNCERTAIN) or tensor._meta.is_empty:
+        if mode & (PARTIAL | UNCERTAIN) or tensor._layout.is_empty:
             return None
         if mode & WRITE and not covers_storage(tensor):
             return None
-        size = tensor._meta.dtype.itemsize
+        size = tensor._layout.dtype.itemsize
         if (element := element_of(tensor) if mode & READ else np.zeros(size, np.uint8)) is None:
             return None
         elements.append(element.copy())
     views = [
-        element.view(tensor._meta.dtype.host).reshape((1,) * tensor._meta.ndim)
+        element.view(tensor._layout.dtype.host).reshape((1,) * tensor._layout.ndim)
         for (tensor, _), element in zip(uses, elements, strict=True)
     ]
     if not computation.succeeds(lambda: function(*later.params, *views)):
@@ -83,7 +83,7 @@ def evaluate(
 
 
 def _scale(uses: Uses, total: HostArray) -> bool:
-    source, result = uses[0][0]._meta, uses[-1][0]._meta
+    source, result = uses[0][0]._layout, uses[-1][0]._layout
     if not result.dtype.in_numpy or result.dtype.kind not in "iufc":
         return False
     count = np.int64(source.size // result.size)

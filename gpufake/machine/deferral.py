@@ -114,7 +114,7 @@ def defer(plan: Plan, uses: Uses, compute: Compute, later: Later) -> bool:
         seen = results.get(tensor._storage) or _snapshot(tensor._storage)
         launch.uses.append((over(seen, tensor), mode))
     earlier = launch.waiting_for()
-    own_work = max([int(plan.flops), *(int(tensor._meta.size) for tensor, _ in uses)])
+    own_work = max([int(plan.flops), *(int(tensor._layout.size) for tensor, _ in uses)])
     launch.work = own_work + sum(each.work for each in earlier)
     launch.depth = 1 + max((each.depth for each in earlier), default=0)
     if launch.work > MAX_WORK or launch.depth > MAX_DEPTH:
@@ -128,7 +128,7 @@ def defer(plan: Plan, uses: Uses, compute: Compute, later: Later) -> bool:
 
 def over(storage: Storage, like: FakeTensor) -> FakeTensor:
     tensor = FakeTensor()
-    tensor._storage, tensor._meta, tensor._offset = storage, like._meta, like._offset
+    tensor._storage, tensor._layout, tensor._offset = storage, like._layout, like._offset
     return tensor
 
 

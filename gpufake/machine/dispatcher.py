@@ -41,7 +41,7 @@ def allocate(meta: TensorMeta, cls: type[_Tensor]) -> _Tensor:
     allocator = context.allocator or context.gpu.allocator
     tensor = _new(cls)
     tensor._storage = allocator(meta.nbytes, context.stream, call_site(), meta)
-    tensor._meta = meta
+    tensor._layout = meta
     tensor._offset = 0
     tensor._base = None
     context.log.flush_if_full()
@@ -72,11 +72,11 @@ def _update_values(
             has_values = True
         elif values.may_be_known(storage, limits):
             # What it reads of unknown storages may be empty, unless that is what it updates.
-            is_update = plan.modes[position] & READ and not given[position]._meta.is_empty
+            is_update = plan.modes[position] & READ and not given[position]._layout.is_empty
             is_decided = is_update and storage.cause is not UNWRITTEN
             has_values |= not is_decided or hasattr(compute, "updates_storages")
         elif not plan.modes[position] & READ:
-            meta = given[position]._meta
+            meta = given[position]._layout
             if meta.dtype.kind in "biu" or known_true(meta.nbytes == storage.nbytes):
                 unknowns -= 1
             elif cause is UNWRITTEN:
@@ -133,7 +133,7 @@ def launch(
         storage = tensor._storage
         if storage.device is not gpu:
             _check_foreign(plan, tensor, context)
-        meta, offset = tensor._meta, tensor._offset
+        meta, offset = tensor._layout, tensor._offset
         if meta.symbolic or type(offset) is not int:
             check_environment((*meta.shape, *meta.strides, offset), context.runtime.shape_env)
         places += storage.id, storage.segment, storage.address + offset
@@ -144,7 +144,7 @@ def launch(
         storage = allocator(meta.nbytes, context.stream, site, meta)
         tensor = _new(cls)
         tensor._storage = storage
-        tensor._meta = meta
+        tensor._layout = meta
         tensor._offset = 0
         tensor._base = None
         places += storage.id, storage.segment, storage.address
@@ -191,7 +191,11 @@ def _as_logged(plan: Plan, given: Sequence[FakeTensor]) -> Plan:
     for position, tensor in enumerate(given):
         offset = tensor._offset
         # Comparing symbols would put a guard on them.
-        view = tensor._storage.id, id(tensor._meta), offset if type(offset) is int else ~id(offset)
+        view = (
+            tensor._storage.id,
+            id(tensor._layout),
+            offset if type(offset) is int else ~id(offset),
+        )
         firsts.append(seen.setdefault(view, position))
     return plan if len(seen) == len(given) else plan.with_repeats(tuple(firsts))
 

@@ -127,7 +127,7 @@ class Graph:
         compute: values.Compute | None,
         params: Sequence[object],
     ) -> None:
-        views = [(self._memory(each._storage), each._meta, each._offset) for each in operands]
+        views = [(self._memory(each._storage), each._layout, each._offset) for each in operands]
         memories = list(map(self._memory, scratch))
         self.add(
             stream, _Launch(call_site(), plan, tuple(places), views, memories, compute, params)
@@ -215,7 +215,7 @@ def _update_values(launch: _Launch, storages: dict[_Memory, Storage], runtime: R
     plan, operands = launch.plan, []
     for memory, meta, offset in launch.operands:
         tensor = FakeTensor()
-        tensor._storage, tensor._meta, tensor._offset = storages[memory], meta, offset
+        tensor._storage, tensor._layout, tensor._offset = storages[memory], meta, offset
         operands.append(tensor)
     values.update(plan, operands, launch.compute, launch.params, runtime.limits)
     is_unknown = bool(operands) and operands[-1]._storage.cause is not None

@@ -60,7 +60,7 @@ class _Postponed:
 def _new_tensor(meta: Any, offset: Any, nbytes: Any, like: Storage) -> FakeTensor:
     tensor, storage = FakeTensor(), Storage()
     storage.nbytes, storage.device, storage.address = nbytes, like.device, like.address
-    tensor._storage, tensor._meta, tensor._offset = storage, meta, offset
+    tensor._storage, tensor._layout, tensor._offset = storage, meta, offset
     return tensor
 
 
@@ -92,7 +92,7 @@ def postpone(
             is_constant &= earlier.is_constant
         elif earlier is not None:
             is_constant &= type(earlier) is _Postponed and earlier.is_constant
-        inputs.append((tensor._meta, tensor._offset, storage.nbytes, storage.constant, earlier))
+        inputs.append((tensor._layout, tensor._offset, storage.nbytes, storage.constant, earlier))
     # Floats that will turn out unknown must say so now, so that comparisons of them are guessed.
     is_kept = is_constant or plan.outputs[0].dtype.kind in "biu" or _is_small(output)
     if depth >= MAX_DEPTH or not is_kept:

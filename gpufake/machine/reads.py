@@ -40,7 +40,7 @@ def is_zero(tensor: FakeTensor) -> bool:
 
 
 def _placeholder_for(tensor: FakeTensor) -> HostArray | None:
-    runtime, meta = current().runtime, tensor._meta
+    runtime, meta = current().runtime, tensor._layout
     cause, use = computation.cause_of(tensor), current_use()
     # Large downloads are mostly checkpoints, which take neither RAM nor disk as zeros.
     most = runtime.limits.integer_bytes if use.steers else runtime.limits.storage_bytes
@@ -61,7 +61,7 @@ def read_array(tensor: FakeTensor, order: Any = "C") -> HostArray:
         if tensor._storage.device.has_real_values:
             host_budget.require(given.nbytes, "a download")
         return given.copy(order)
-    meta = tensor._meta
+    meta = tensor._layout
     shape = tuple(map(int, meta.shape))
     try:
         # The system hands out zero pages lazily, so this takes no RAM until it is written.
@@ -129,7 +129,7 @@ def upper_bound(size: UnknownSize) -> Size:
 def promise_below(tensor: FakeTensor, limit: Size) -> None:
     """Say that a new integer tensor's values, known or not, lie from 0 up to but not at `limit`."""
     storage = tensor._storage
-    storage.value_limit = (storage.version, tensor._meta.dtype, limit)
+    storage.value_limit = (storage.version, tensor._layout.dtype, limit)
 
 
 def draw(
@@ -143,12 +143,14 @@ def promised_limit(tensor: FakeTensor) -> Size | None:
     """What `promise_below` said, if it still holds."""
     storage = tensor._storage
     promise = storage.value_limit
-    return promise[2] if promise and promise[:2] == (storage.version, tensor._meta.dtype) else None
+    return (
+        promise[2] if promise and promise[:2] == (storage.version, tensor._layout.dtype) else None
+    )
 
 
 def value_limit(tensor: FakeTensor) -> Size | None:
     """A number that all of an integer tensor's values are below, if a useful one is known."""
-    dtype = tensor._meta.dtype
+    dtype = tensor._layout.dtype
     if (promised := promised_limit(tensor)) is not None:
         return promised
     if dtype.kind == "b":

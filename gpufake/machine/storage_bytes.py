@@ -68,7 +68,7 @@ def hold_constant(storage: Storage, element: NDArray[np.uint8]) -> None:
 
 def element_of_constant(tensor: FakeTensor) -> NDArray[np.uint8] | None:
     """None if the tensor's elements cut across the storage's, and so may differ."""
-    element, meta = tensor._storage.constant, tensor._meta
+    element, meta = tensor._storage.constant, tensor._layout
     assert element is not None
     if any(step % len(element) for n, step in zip(meta.shape, meta.strides, strict=True) if n > 1):
         return None
@@ -161,7 +161,7 @@ def _trace_scatter(storages: list[Storage], run: Callable[[], object]) -> None:
 
 def is_concrete(tensor: FakeTensor) -> bool:
     return (
-        not tensor._meta.symbolic
+        not tensor._layout.symbolic
         and type(tensor._offset) is int
         and type(tensor._storage.nbytes) is int
     )
@@ -169,19 +169,19 @@ def is_concrete(tensor: FakeTensor) -> bool:
 
 def is_inside(tensor: FakeTensor) -> bool:
     """Stride tricks can make a view that reaches outside its storage."""
-    low, high = tensor._meta.extent
+    low, high = tensor._layout.extent
     offset = tensor._offset
     return high == low or (offset + low >= 0 and offset + high <= tensor._storage.nbytes)
 
 
 def fills_storage(tensor: FakeTensor) -> bool:
-    meta = tensor._meta
+    meta = tensor._layout
     return meta.nbytes == tensor._storage.nbytes and (meta.c_contiguous or meta.f_contiguous)
 
 
 def covers_storage(tensor: FakeTensor) -> bool:
     """`fills_storage`, with the axes in any order."""
-    meta = tensor._meta
+    meta = tensor._layout
     if meta.nbytes != tensor._storage.nbytes:
         return False
     order = sorted(range(meta.ndim), key=meta.strides.__getitem__)
@@ -191,7 +191,7 @@ def covers_storage(tensor: FakeTensor) -> bool:
 
 def byte_view(tensor: FakeTensor, mask: HostArray) -> HostArray:
     """The entries of a storage's mask that belong to a tensor, leaving out broadcast repeats."""
-    meta = tensor._meta
+    meta = tensor._layout
     if meta.is_empty:
         return mask[:0]
     axes = [(n, step) for n, step in zip(meta.shape, meta.strides, strict=True) if n > 1 and step]

@@ -46,7 +46,7 @@ def follow(
     """Run a launch of which some operand has marks. `trial` runs it too, where that is harmless."""
     suspects = [t for t, mode in uses if mode & READ and (m := _marks(t)) is not None and m.any()]
     written = [
-        (tensor, mode) for tensor, mode in uses if mode & WRITE and not tensor._meta.is_empty
+        (tensor, mode) for tensor, mode in uses if mode & WRITE and not tensor._layout.is_empty
     ]
     can_try = all(tensor._storage.nbytes <= _MAX_READ for tensor, _ in written)
     others = _tried(suspects, written, trial) if suspects and trial and can_try else None
@@ -86,7 +86,7 @@ def _changed(tensor: FakeTensor) -> HostArray:
     """A float gets another exponent, so that no sum absorbs the change. An integer moves by one."""
     values, marks = _bytes(tensor).copy(), _marks(tensor)
     assert marks is not None
-    position, bits = (-1, 0x3F) if tensor._meta.dtype.kind in "fc" else (0, 1)
+    position, bits = (-1, 0x3F) if tensor._layout.dtype.kind in "fc" else (0, 1)
     values[..., position] ^= marks.any(-1) * np.uint8(bits)
     return values
 
@@ -107,7 +107,7 @@ def _mark_differences(tensor: FakeTensor, mode: int, other: HostArray, found: Ga
 
 def _marks(tensor: FakeTensor) -> HostArray | None:
     garbage = tensor._storage.garbage
-    return None if garbage is None or tensor._meta.is_empty else byte_view(tensor, garbage.marks)
+    return None if garbage is None or tensor._layout.is_empty else byte_view(tensor, garbage.marks)
 
 
 def _bytes(tensor: FakeTensor) -> HostArray:

@@ -33,7 +33,7 @@ class Unknowns:
 
     def value(self, tensor: FakeTensor) -> Any:
         """None for a complex number, which no symbol stands for."""
-        dtype, made = tensor._meta.dtype, tensor._storage.allocation
+        dtype, made = tensor._layout.dtype, tensor._storage.allocation
         if dtype.kind == "c":
             return None
         origin = "the value of an array" + (f" allocated at {SITES[made.site]}" if made else "")
@@ -50,7 +50,7 @@ class Unknowns:
 
 def _memoised(tensor: FakeTensor, question: Any, make: Callable[[], Any]) -> Any:
     """The same symbol for the same question, until the storage is written through any view."""
-    storage, meta = tensor._storage, tensor._meta
+    storage, meta = tensor._storage, tensor._layout
     if storage.symbols is None or storage.symbols[0] != storage.version:
         storage.symbols = (storage.version, {})
     symbols = storage.symbols[1]

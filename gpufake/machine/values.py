@@ -88,7 +88,7 @@ def certain_values(tensor: FakeTensor) -> HostArray | None:
 
 def held_values(tensor: FakeTensor) -> HostArray | None:
     """Whatever values there are, assumed or not. Those that were left for later are computed."""
-    storage, meta = tensor._storage, tensor._meta
+    storage, meta = tensor._storage, tensor._layout
     if storage.deferred is not None:
         deferral.settle(storage)
     if cause_of(tensor) is not None:
@@ -194,7 +194,9 @@ def _carry_out(
     if later is not None:
         return None if deferral.defer(plan, uses, compute, later) else TOO_LARGE
     most = limits.integer_bytes if plan.engine is Engine.UPLOAD else _AT_ONCE_BYTES
-    if not (known_true(plan.flops <= limits.work) and all(t._meta.nbytes <= most for t, _ in uses)):
+    if not (
+        known_true(plan.flops <= limits.work) and all(t._layout.nbytes <= most for t, _ in uses)
+    ):
         return TOO_LARGE
     for tensor, _ in uses:
         deferral.settle(tensor._storage)
@@ -208,14 +210,14 @@ def _is_small(plan: Plan, uses: Uses, limits: ValueLimits) -> bool:
         storage = tensor._storage
         if not may_be_known(storage, limits) or storage.deferred is not None:
             return False
-        if tensor._meta.size > limits.work or (mode & WRITE and not _has_room(storage, limits)):
+        if tensor._layout.size > limits.work or (mode & WRITE and not _has_room(storage, limits)):
             return False
     return known_true(plan.flops <= limits.work)
 
 
 def _may_hold(tensor: FakeTensor, limits: ValueLimits) -> bool:
     storage = tensor._storage
-    most = limits.integer_bytes if tensor._meta.dtype.kind in "biu" else limits.storage_bytes
+    most = limits.integer_bytes if tensor._layout.dtype.kind in "biu" else limits.storage_bytes
     return is_concrete(tensor) and storage.nbytes <= most and _has_room(storage, limits)
 
 

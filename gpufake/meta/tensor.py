@@ -14,9 +14,9 @@ class FakeTensor:
     Every name has an underscore, because subclasses must show only their library's attributes.
     """
 
-    __slots__ = ("__weakref__", "_base", "_meta", "_offset", "_storage")
+    __slots__ = ("__weakref__", "_base", "_layout", "_offset", "_storage")
 
-    _meta: TensorMeta
+    _layout: TensorMeta
     _storage: Storage
     _offset: Size
     _base: FakeTensor | None
@@ -28,10 +28,10 @@ class FakeTensor:
 
 def bounds_overlap(first: FakeTensor, second: FakeTensor) -> bool:
     """Whether the byte ranges that two tensors span meet. Their elements may still be disjoint."""
-    if first._storage is not second._storage or first._meta.is_empty or second._meta.is_empty:
+    if first._storage is not second._storage or first._layout.is_empty or second._layout.is_empty:
         return False
-    first_low, first_high = first._meta.extent
-    second_low, second_high = second._meta.extent
+    first_low, first_high = first._layout.extent
+    second_low, second_high = second._layout.extent
     shift = second._offset - first._offset
     return not (
         assume_or_false(first_low >= second_high + shift)

@@ -198,7 +198,7 @@ def _describe(
                 fake = as_fake(value)
                 tensors.append(value)
                 fakes.append(fake)
-                value = fake._meta
+                value = fake._layout
             else:
                 value = Host(meta_of(value))
         elif kind is list or kind is tuple:

@@ -52,7 +52,7 @@ def _refuse_expanded(target: TensorMeta) -> None:
 def require_apart(out: torch.Tensor, *inputs: torch.Tensor) -> None:
     """For a handler, whose operator never sees `out=`."""
     target = as_fake(out)
-    _refuse_expanded(target._meta)
+    _refuse_expanded(target._layout)
     for source in map(as_fake, inputs):
         if source._storage is target._storage:
             refuse_overlap(target, source, may_coincide=False)
@@ -66,7 +66,7 @@ def _is_elementwise(operator: Operator) -> bool:
 
 def refuse_overlap(target: FakeTensor, source: FakeTensor, may_coincide: bool) -> None:
     """For tensors in one storage. Like PyTorch, it lets through any that has gaps."""
-    first, second = target._meta, source._meta
+    first, second = target._layout, source._layout
     if any(meta.is_empty or not is_permuted_dense(meta) for meta in (first, second)):
         return
     distance = source._offset - target._offset

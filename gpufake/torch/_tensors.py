@@ -42,7 +42,7 @@ class DeviceTensor(FakeTensor):
     @classmethod
     def over(cls, meta: TensorMeta, storage: Storage, offset: int) -> Self:
         tensor = _new(cls)
-        tensor._meta, tensor._storage, tensor._offset, tensor._base = meta, storage, offset, None
+        tensor._layout, tensor._storage, tensor._offset, tensor._base = meta, storage, offset, None
         return tensor
 
     def _reach_from(self, device: Device) -> None:
@@ -70,7 +70,7 @@ def as_fake(tensor: torch.Tensor) -> DeviceTensor:
     """Of a `cuda` tensor."""
     fake = _new(DeviceTensor)
     meta = _metas.get((_shape(tensor), tensor.stride(), tensor.dtype)) or meta_of(tensor)
-    fake._meta = meta
+    fake._layout = meta
     offset: int = tensor.storage_offset() * meta.dtype.itemsize  # type: ignore[assignment]
     fake._offset = offset
     if (storage := live.get(tensor.data_ptr() - offset)) is None:
@@ -114,7 +114,7 @@ def _is_wrapper(tensor: torch.Tensor) -> bool:
 
 def as_torch(fake: FakeTensor) -> torch.Tensor:
     """A tensor that takes over a new storage."""
-    meta, storage = fake._meta, fake._storage
+    meta, storage = fake._layout, fake._storage
     layout = _layouts.get(meta)
     if layout is None:
         if len(_layouts) >= _MAX_LAYOUTS:

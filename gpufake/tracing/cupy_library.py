@@ -48,7 +48,9 @@ class CupyLibrary:
 
 
 def has_symbolic_layout(array: Any) -> bool:
-    return type(array) is ndarray and (array._meta.symbolic or isinstance(array._offset, Symbolic))
+    return type(array) is ndarray and (
+        array._layout.symbolic or isinstance(array._offset, Symbolic)
+    )
 
 
 def _identity(thing: Any) -> Condition:
@@ -205,7 +207,7 @@ class CupyProgram:
         lines = ["def read(_in):", *(f" {name} = {code}" for name, code in values.items())]
         for at, layout in self._formulas.items():
             lines.append(
-                f" if _in[{at}].__class__ is _fake and _in[{at}]._meta.symbolic: return {at}"
+                f" if _in[{at}].__class__ is _fake and _in[{at}]._layout.symbolic: return {at}"
             )
             lines.append(f" if (_in[{at}].shape, _in[{at}].strides) != {layout}: return {at}")
         sizes = [f"{name!r}: {name}" for name in values]

@@ -141,8 +141,8 @@ class Layouts:
         else:
             layout = layout_condition(array)
             if is_fake:  # Layouts are interned, so this is nearly always enough.
-                constants = {**layout.constants, "meta": array._meta}
-                code = "{0}._meta is {meta} or not {0}._meta.symbolic and " + layout.code
+                constants = {**layout.constants, "meta": array._layout}
+                code = "{0}._layout is {meta} or not {0}._layout.symbolic and " + layout.code
                 layout = Condition(code, layout.expectation, constants)
             found.append(layout)
         if marks_of(array).has_static_address:

@@ -154,7 +154,7 @@ def test_norms(dtype, keepdims):
 @pytest.mark.parametrize(("dtype", "flops_each"), [("float32", 2), ("complex64", 8)])
 def test_plans_count_the_arithmetic(dtype, flops_each):
     with gpufake.Machine():
-        a, b, c = (cp.empty(shape, dtype)._meta for shape in [(3, 4), (4, 5), (7, 3, 5)])
+        a, b, c = (cp.empty(shape, dtype)._layout for shape in [(3, 4), (4, 5), (7, 3, 5)])
     for plan, products in [(infer("cupy.matmul", a, b), 60), (infer("cupy.gemm", a, b, c), 420)]:
         assert plan.flops == flops_each * products
         assert (plan.engine, plan.dtype.name) == (Engine.MATMUL, dtype)

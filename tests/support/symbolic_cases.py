@@ -154,7 +154,7 @@ def concrete_run(program, run, values):
         source = size.source
         key = (size.quantity, source._storage.id, source._storage.version, source._offset)
         middle = (size.low + (size.low + 6 if size.high is None else size.high) + 1) // 2
-        return answers.setdefault((*key, source._meta), middle)
+        return answers.setdefault((*key, source._layout), middle)
 
     concrete = Run(program, choose_size)
     if len(names) != len(concrete.unknown_sizes):

@@ -122,7 +122,7 @@ def test_a_corpus_may_be_unpacked_and_edited(content, capsys, tmp_path):
         (lines(HEADER, [*RECORD[:2], {"result": 3}]), "line 2"),
         (calling("cupy.load", "weights.npy"), "not allowed"),
         (calling(".tofile", ARRAY, "overwritten"), "not allowed"),
-        (calling(".__setattr__", ARRAY, "_meta", None), "not allowed"),
+        (calling(".__setattr__", ARRAY, "_layout", None), "not allowed"),
         (calling("()", ARRAY), "not allowed"),
         (
             lines(HEADER, ["cupy.exp", {"call": ["cupy.RawModule", [], {"path": "k"}]}, RECORD[2]]),

@@ -58,7 +58,7 @@ def memcpy(source: ndarray, target: ndarray, stream: Stream | None = None) -> No
     """Copy between two dense arrays of the same size in bytes, on any devices."""
     is_local = source._storage.device is target._storage.device
     engine = Engine.DEVICE_COPY if is_local else Engine.PEER_COPY
-    plan = infer("cupy.memcpy", engine, False, source._meta, target._meta)
+    plan = infer("cupy.memcpy", engine, False, source._layout, target._layout)
     if is_local or (queue := stream or current().stream).kind is not StreamKind.LEGACY:
         launch(plan, (source, target), ndarray, _copy_bytes, (), stream)
         return
@@ -83,7 +83,7 @@ def _copy_bytes(source: HostArray, target: HostArray) -> None:
 def memset(target: ndarray, byte: int = 0, stream: Stream | None = None) -> None:
     """Set every byte of a dense array."""
     compute, params = (_set_bytes, [byte]) if byte else (zero_fill, [])
-    launch(infer("cupy.memset", target._meta), (target,), ndarray, compute, params, stream)
+    launch(infer("cupy.memset", target._layout), (target,), ndarray, compute, params, stream)
 
 
 @pointwise
@@ -94,7 +94,7 @@ def _set_bytes(byte: int, target: HostArray) -> None:
 def astype(array: ndarray, dtype: DType, order: Any = "K", copy: bool | None = True) -> ndarray:
     """`copy` is as in `cupy.array`: None copies only if needed, and False refuses to."""
     order = "K" if order is None else normalize_order(order)
-    meta = array._meta
+    meta = array._layout
     if not copy:
         if copy is not None and order != "K":
             meta.is_surely_contiguous("CF" if order == "A" else order)  # An error rests on it.
@@ -118,38 +118,38 @@ def _is_in_order(meta: TensorMeta, order: str) -> bool:
 
 def copy(array: ndarray, order: Any = "C") -> ndarray:
     """A copy on the current device, wherever the array is."""
-    context, meta = current(), array._meta
+    context, meta = current(), array._layout
     home = array._storage.device
     if home is context.gpu or meta.is_empty or home not in context.runtime.gpus:
         return astype(array, meta.dtype, order)
     with context.on_device(home.index):
         staged = astype(array, meta.dtype, order, None)
-    if not staged._meta.is_surely_contiguous("CF"):
+    if not staged._layout.is_surely_contiguous("CF"):
         raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
-    result = allocate(staged._meta, ndarray)
+    result = allocate(staged._layout, ndarray)
     memcpy(staged, result)
     return result
 
 
 def contiguous(array: ndarray, order: str = "C") -> ndarray:
     """The array itself if it is dense in that order, else a copy that is."""
-    return astype(array, array._meta.dtype, order, None)
+    return astype(array, array._layout.dtype, order, None)
 
 
 def as_contiguous(array: ndarray, dtype: Any, order: str) -> ndarray:
     """`ascontiguousarray` and `asfortranarray`, which never return a 0-d array."""
-    target = array._meta.dtype if dtype is None else as_dtype(dtype)
+    target = array._layout.dtype if dtype is None else as_dtype(dtype)
     if array.ndim:
         return astype(array, target, order, None)
-    if target is array._meta.dtype:
+    if target is array._layout.dtype:
         return views.reshape(array, (1,))
     return copy_as(array, infer("cupy.empty", target, order, 1))
 
 
 def flatten(array: ndarray, order: Any) -> ndarray:
     result = copy(views.in_walking_order(array, order))
-    dtype = array._meta.dtype
-    result._meta = tensor_meta((array._meta.size,), (dtype.itemsize,), dtype)
+    dtype = array._layout.dtype
+    result._layout = tensor_meta((array._layout.size,), (dtype.itemsize,), dtype)
     return result
 
 
@@ -158,7 +158,7 @@ def fill(array: ndarray, value: Any) -> None:
     if source is not None:
         if source.ndim:
             raise ValueError("non-scalar cupy.ndarray cannot be used for fill")
-        value = astype(source, array._meta.dtype, "K", None)
+        value = astype(source, array._layout.dtype, "K", None)
         # CuPy tests the value against zero on the host, which waits for the GPU.
         equals_zero = value == 0
         equals_zero._transfer_to_host("ndarray.fill")
@@ -168,7 +168,7 @@ def fill(array: ndarray, value: Any) -> None:
         if value.ndim:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         value = value[()]
-        if array._meta.dtype.kind != "V" and value == 0 and array._meta.c_contiguous:
+        if array._layout.dtype.kind != "V" and value == 0 and array._layout.c_contiguous:
             memset(array)
             return
     _fill(value, array)

@@ -22,7 +22,7 @@ class Capsule:
     """Stands for a DLPack capsule. It is not a real one, so no other library can follow it."""
 
     def __init__(self, array: ndarray, *, is_versioned: bool = False) -> None:
-        self._array: ndarray | None = ndarray._over(array._meta, array._storage, array._offset)
+        self._array: ndarray | None = ndarray._over(array._layout, array._storage, array._offset)
         self._name = "dltensor_versioned" if is_versioned else "dltensor"
 
     def __repr__(self) -> str:

@@ -9,16 +9,16 @@ _KEYS = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA")
 
 class Flags:
     def __init__(self, meta: TensorMeta, owndata: bool) -> None:
-        self._meta = meta
+        self._layout = meta
         self._owndata = owndata
 
     @property
     def c_contiguous(self) -> bool:
-        return self._meta.c_contiguous
+        return self._layout.c_contiguous
 
     @property
     def f_contiguous(self) -> bool:
-        return self._meta.f_contiguous
+        return self._layout.f_contiguous
 
     @property
     def owndata(self) -> bool:

@@ -39,9 +39,9 @@ def take(
     is_single = is_scalar(indices)
     if not is_single and not isinstance(indices, ndarray):
         indices = transfers.array(indices, int)
-    index_meta = None if is_single else indices._meta
+    index_meta = None if is_single else indices._layout
     plan = infer(
-        "cupy.take", array._meta, index_meta, start, stop, None if out is None else out._meta
+        "cupy.take", array._layout, index_meta, start, stop, None if out is None else out._layout
     )
     given = [each for each in (array, indices, out) if isinstance(each, ndarray)]
     compute = None if isinstance(indices, Symbolic) else _take
@@ -85,7 +85,7 @@ def combine_indices(array: ndarray, start: int, indices: Sequence[ndarray]) -> t
     columns: list[ndarray] = []
     shapes: list[Shape] = []
     for index in indices:
-        if index._meta.dtype is BOOL:
+        if index._layout.dtype is BOOL:
             positions = masks.argwhere(index, masks.INDEXING)
             columns.extend(positions.T)
             # A 0-d mask covers no axis, but its count of 0 or 1 still takes part in broadcasting.
@@ -94,7 +94,7 @@ def combine_indices(array: ndarray, start: int, indices: Sequence[ndarray]) -> t
             columns.append(index)
             shapes.append(index.shape)
     stop = start + len(columns)
-    plan = infer("cupy.combine_indices", tuple(shapes), *(column._meta for column in columns))
+    plan = infer("cupy.combine_indices", tuple(shapes), *(column._layout for column in columns))
     lengths = array.shape[start:stop]
     return launch(
         plan, columns, ndarray, None if has_symbols(lengths) else _combine, (lengths,)
@@ -116,11 +116,11 @@ def scatter(
     """Write or combine `value` at flat positions in the axes start to stop."""
     shape = replace_axes(array.shape, start, stop, indices.shape)
     values = views.broadcast_to(_as_values(array, value), shape)
-    dtype = array._meta.dtype
+    dtype = array._layout.dtype
     if operation != "update" and dtype.name not in (supported := COMBINERS[operation][1]):
         name = COMBINERS[operation][0].__name__
         raise TypeError(f"cupy.{name}.at only supports {', '.join(sorted(supported))} as data type")
-    plan = infer("cupy.scatter", array._meta, indices._meta, values._meta, operation)
+    plan = infer("cupy.scatter", array._layout, indices._layout, values._layout, operation)
     launch(plan, (array, indices, values), ndarray, _scatter, (start, stop, operation))
 
 
@@ -162,7 +162,7 @@ def scatter_by_mask(array: ndarray, mask: ndarray, value: Any, axis: int, operat
         for size in shape:
             expect(size != 0)  # An empty selection never looks at the value.
         raise
-    plan = infer("cupy.scatter", array._meta, mask._meta, values._meta, operation)
+    plan = infer("cupy.scatter", array._layout, mask._layout, values._layout, operation)
     launch(plan, (array, mask, values), ndarray, _scatter_by_mask, (axis, operation))
 
 
@@ -183,5 +183,5 @@ def _scatter_by_mask(
 
 def _as_values(array: ndarray, value: Any) -> ndarray:
     if isinstance(value, ndarray):
-        return copies.astype(value, array._meta.dtype, "K", None)
+        return copies.astype(value, array._layout.dtype, "K", None)
     return transfers.array(value, array.dtype)

@@ -40,8 +40,8 @@ def contract(
     of the promoted type.
     """
     n, k, m = sizes
-    dtype = promote(a._meta.dtype, b._meta.dtype)
-    if a._meta.is_empty or b._meta.is_empty:
+    dtype = promote(a._layout.dtype, b._layout.dtype)
+    if a._layout.is_empty or b._layout.is_empty:
         out = ndarray._empty(shape, dtype) if out is None else out
         out.fill(0)
         return out
@@ -74,12 +74,12 @@ def multiply_stacks(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
     if out is not None and not expect_same(out.shape, shape):
         raise ValueError("Output array has an invalid size")
     batch = shape[: max(a.ndim, b.ndim) - 2]
-    result_dtype = promote(a._meta.dtype, b._meta.dtype)
+    result_dtype = promote(a._layout.dtype, b._layout.dtype)
     dtype = FLOAT32 if result_dtype is FLOAT16 else result_dtype
     a, b = as_matrices(a, b)
     a = copies.astype(a, dtype, "C", None)
     b = copies.astype(b, dtype, "C", None)
-    if a._meta.is_empty or b._meta.is_empty:
+    if a._layout.is_empty or b._layout.is_empty:
         out = ndarray._empty(shape, result_dtype) if out is None else out
         out.fill(0)
         return out
@@ -87,7 +87,7 @@ def multiply_stacks(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
     if dtype is BFLOAT16:
         raise TypeError("CuPy cannot multiply stacks of bfloat16 matrices; cast them to float32")
 
-    takes_result = out is not None and out._meta.dtype is dtype and out._meta.c_contiguous
+    takes_result = out is not None and out._layout.dtype is dtype and out._layout.c_contiguous
     if out is not None and takes_result and not _overlaps_either(out, a, b):
         result = out
     else:
@@ -124,7 +124,7 @@ def as_matrices(a: ndarray, b: ndarray) -> tuple[ndarray, ndarray]:
 
 
 def _dense_matrix(matrix: ndarray) -> ndarray:
-    return matrix if matrix._meta.f_contiguous or matrix._meta.c_contiguous else matrix.copy()
+    return matrix if matrix._layout.f_contiguous or matrix._layout.c_contiguous else matrix.copy()
 
 
 def _overlaps_either(out: ndarray, a: ndarray, b: ndarray) -> bool:
@@ -150,13 +150,13 @@ def pointer_table(batch: Shape) -> ndarray:
     """The address of each matrix of a stack. CuPy builds it one axis at a time."""
     table: ndarray = launch(infer("cupy.matrix_pointers", batch[0]), (), ndarray)
     for size in batch[1:]:
-        plan = infer("cupy.matrix_pointers", table.size * size, table._meta)
+        plan = infer("cupy.matrix_pointers", table.size * size, table._layout)
         table = launch(plan, (table,), ndarray)
     return table
 
 
 def _launch_gemm(left: ndarray, right: ndarray, result: ndarray) -> None:
-    plan = infer("cupy.gemm", left._meta, right._meta, result._meta, allows_tf32())
+    plan = infer("cupy.gemm", left._layout, right._layout, result._layout, allows_tf32())
     launch(plan, (left, right, result), ndarray, multiply_on_host)
 
 

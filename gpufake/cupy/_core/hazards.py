@@ -13,13 +13,13 @@ from gpufake_kernels.overlap import OverlapTooHard, StridedView, self_overlaps, 
 def shares_bytes(first: FakeTensor, second: FakeTensor) -> bool:
     """Exactly whether some byte belongs to both. Raises OverlapTooHard rather than guess."""
     return bounds_overlap(first, second) and _layouts_overlap(
-        first._meta, second._meta, int(second._offset - first._offset)
+        first._layout, second._layout, int(second._offset - first._offset)
     )
 
 
 def check_output(kernel: str, out: FakeTensor) -> bool:
     """Report an output in which several threads would write one element. True if it is sound."""
-    meta = out._meta
+    meta = out._layout
     if meta.symbolic or meta.c_contiguous or not _repeats_elements(meta):
         return True
     _report(f"{kernel} writes a view whose elements share memory, so the last thread to write wins")
@@ -28,10 +28,10 @@ def check_output(kernel: str, out: FakeTensor) -> bool:
 
 def check_in_place(kernel: str, source: FakeTensor, out: FakeTensor) -> bool:
     """Report an input that is overwritten out of step with being read. True if it is sound."""
-    if source._storage is not out._storage or source._meta.symbolic or out._meta.symbolic:
+    if source._storage is not out._storage or source._layout.symbolic or out._layout.symbolic:
         return True
     shift = out._offset - source._offset
-    if type(shift) is not int or (shift == 0 and _same_elements(source._meta, out._meta)):
+    if type(shift) is not int or (shift == 0 and _same_elements(source._layout, out._layout)):
         return True
     try:
         if not shares_bytes(source, out):

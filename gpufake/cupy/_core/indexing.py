@@ -21,7 +21,7 @@ _PLAIN = frozenset({int, type(None), type(Ellipsis)})
 
 
 def getitem(array: ndarray, key: Any) -> ndarray:
-    if array._meta.dtype.kind == "V" and _names_fields(array, key):
+    if array._layout.dtype.kind == "V" and _names_fields(array, key):
         return _fields(array, key)
     view, axis, indices = _select(array, key)
     if axis is None:
@@ -29,13 +29,13 @@ def getitem(array: ndarray, key: Any) -> ndarray:
     if len(indices) > 1:
         combined, stop = gather.combine_indices(view, axis, indices)
         return gather.take(view, combined, axis, stop)
-    if indices[0]._meta.dtype is BOOL:
+    if indices[0]._layout.dtype is BOOL:
         return masks.select(view, indices[0], axis)
     return gather.take(view, indices[0], axis, axis + 1)
 
 
 def setitem(array: ndarray, key: Any, value: Any) -> None:
-    if array._meta.dtype.kind == "V" and _names_fields(array, key):
+    if array._layout.dtype.kind == "V" and _names_fields(array, key):
         array, key = _fields(array, key), ...
     if isinstance(value, np.ndarray) and _uploads_by_slice(key):
         if (array.shape, array.dtype) != (value.shape, value.dtype) or not array.flags.forc:
@@ -65,15 +65,17 @@ def _fields(array: ndarray, key: str | list[str]) -> ndarray:
     dtype, shift, *_ = fields[key]
     if dtype.shape:
         raise ValueError("CuPy does not yet support accessing nested subarrays")
-    return view_as(array, field_layout(array._meta, as_dtype(dtype), array._offset + shift), shift)
+    return view_as(
+        array, field_layout(array._layout, as_dtype(dtype), array._offset + shift), shift
+    )
 
 
 def _without_leading_ones(value: ndarray, view: ndarray, indices: list[ndarray]) -> ndarray:
     """CuPy drops them all. Only those beyond the target's rank have to be ones."""
     rank = view.ndim
     if indices:
-        rank -= sum(each.ndim if each._meta.dtype is BOOL else 1 for each in indices)
-        rank += max(1 if each._meta.dtype is BOOL else each.ndim for each in indices)
+        rank -= sum(each.ndim if each._layout.dtype is BOOL else 1 for each in indices)
+        rank += max(1 if each._layout.dtype is BOOL else each.ndim for each in indices)
     leading = 0
     for size in value.shape:
         if not (expect if value.ndim - leading > rank else known_true)(size == 1):
@@ -95,7 +97,7 @@ def scatter(array: ndarray, key: Any, value: Any, operation: str) -> None:
     elif len(indices) > 1:
         combined, stop = gather.combine_indices(view, axis, indices)
         gather.scatter(view, combined, value, axis, stop, operation)
-    elif indices[0]._meta.dtype is BOOL:
+    elif indices[0]._layout.dtype is BOOL:
         gather.scatter_by_mask(view, indices[0], value, axis, operation)
     else:
         gather.scatter(view, indices[0], value, axis, axis + 1, operation)
@@ -106,7 +108,7 @@ def _assign(target: ndarray, value: Any) -> None:
     if source is None:
         copies.fill(target, value)
         return
-    ours, theirs = target._meta, source._meta
+    ours, theirs = target._layout, source._layout
     if guard_same(ours.shape, theirs.shape) and assume_same(ours.strides, theirs.strides):
         if source._storage is target._storage and assume_or_false(source._offset == target._offset):
             return  # The second half of `a[i] += x`.
@@ -128,9 +130,9 @@ def _select(array: ndarray, key: Any) -> tuple[ndarray, int | None, list[ndarray
             item = _as_index(item)
             if isinstance(item, ndarray):
                 indices.append(item)
-                item = item._meta
+                item = item._layout
         items.append(item)
-    meta, shift, axis = infer("cupy.index", array._meta, *items)
+    meta, shift, axis = infer("cupy.index", array._layout, *items)
     return view_as(array, meta, shift), axis, indices
 
 
@@ -161,5 +163,5 @@ def _as_index(item: Any) -> Any:
             "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
             "and integer or boolean arrays are valid indices"
         ) from None
-    is_empty_list = isinstance(item, list | tuple) and index._meta.is_empty
+    is_empty_list = isinstance(item, list | tuple) and index._layout.is_empty
     return index.astype(np.int32) if is_empty_list else index

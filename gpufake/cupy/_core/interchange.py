@@ -42,7 +42,7 @@ def array_interface(array: ndarray) -> dict[str, Any]:
     consumer = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
     if consumer in NATIVE_CONSUMERS:
         raise UnsupportedError(f"passing a fake array to {consumer}", "it needs real GPU memory")
-    meta, version = array._meta, _util.CUDA_ARRAY_INTERFACE_EXPORT_VERSION
+    meta, version = array._layout, _util.CUDA_ARRAY_INTERFACE_EXPORT_VERSION
     if version not in (2, 3):
         raise ValueError("CUPY_CUDA_ARRAY_INTERFACE_EXPORT_VERSION can only be 3 (default) or 2")
     stream = {"stream": queues.handle_of(current().stream)} if version == 3 else {}

@@ -36,19 +36,19 @@ INDEXING = Count("boolean indexing")
 
 
 def _scan(flags: ndarray, *, keep_positions: bool) -> ndarray:
-    plan = infer("cupy.count_set", flags._meta, keep_positions)
+    plan = infer("cupy.count_set", flags._layout, keep_positions)
     positions: ndarray = launch(plan, (flags,), ndarray)
     return positions
 
 
 def argwhere(array: ndarray, count: Count) -> ndarray:
-    if array._meta.is_empty:
+    if array._layout.is_empty:
         return ndarray._empty((0, array.ndim), INT64)
-    flags = (array if array._meta.dtype is BOOL else ufuncs.not_equal(array, 0)).ravel()
+    flags = (array if array._layout.dtype is BOOL else ufuncs.not_equal(array, 0)).ravel()
     positions = _scan(flags, keep_positions=False)
     views.last_element(positions)._transfer_to_host(count.operation)
     shape = (count.of(array), array.ndim)
-    plan = infer("cupy.compact", "cupy_nonzero", shape, INT64, flags._meta)
+    plan = infer("cupy.compact", "cupy_nonzero", shape, INT64, flags._layout)
     result: ndarray = launch(plan, (flags,), ndarray, _list_positions, (array.shape,))
     return result
 
@@ -60,7 +60,7 @@ def _list_positions(shape: Shape, flags: HostArray, out: HostArray) -> None:
 def prepare(array: ndarray, mask: ndarray, axis: int, count: Count) -> tuple[Shape, ndarray | None]:
     """The shape that a mask selects from an axis on, and the scan that CuPy holds meanwhile."""
     before, after = array.shape[:axis], array.shape[axis + mask.ndim :]
-    if mask._meta.is_empty:
+    if mask._layout.is_empty:
         return (*before, 0, *after), None
     positions = _scan(mask.ravel(), keep_positions=True)
     views.last_element(positions)._transfer_to_host(count.operation)
@@ -74,8 +74,8 @@ def prepare(array: ndarray, mask: ndarray, axis: int, count: Count) -> tuple[Sha
 
 def select(array: ndarray, mask: ndarray, axis: int = 0, count: Count = INDEXING) -> ndarray:
     shape, _positions = prepare(array, mask, axis, count)
-    dtype = array._meta.dtype
-    plan = infer("cupy.compact", "cupy_getitem_mask", shape, dtype, array._meta, mask._meta)
+    dtype = array._layout.dtype
+    plan = infer("cupy.compact", "cupy_getitem_mask", shape, dtype, array._layout, mask._layout)
     result: ndarray = launch(plan, (array, mask), ndarray, _select, (axis,))
     return result
 

@@ -84,7 +84,7 @@ def is_scalar(value: Any) -> bool:
 def describe(operand: Any) -> Operand:
     """What a rule is told about an array or a scalar."""
     if isinstance(operand, ndarray):
-        return operand._meta
+        return operand._layout
     kind = type(operand)
     if kind is int:
         if not -(1 << 63) <= operand < 1 << 64:

@@ -114,7 +114,7 @@ class Operators(FakeTensor):
         # CuPy's short cuts have their own loops, so they change the result's type for some arrays.
         is_int, is_float = type(other) is int, type(other) is float
         if (is_float and other in _POWER_SHORT_CUTS) or (is_int and other == 2):
-            dtype = self._meta.dtype.numpy
+            dtype = self._layout.dtype.numpy
             keeps_type = dtype.kind in ("ifc" if is_int else "fc")
             function = OPERATOR_UFUNCS[_POWER_SHORT_CUTS[other]]
             return (
@@ -126,7 +126,7 @@ class Operators(FakeTensor):
         return OPERATOR_UFUNCS["negative"](self)
 
     def __pos__(self: Any) -> Any:
-        if self._meta.dtype.kind != "b":
+        if self._layout.dtype.kind != "b":
             return OPERATOR_UFUNCS["positive"](self)
         message = "Applying '+' to a non-numerical array is ill-defined. Returning a copy."
         warnings.warn(message, DeprecationWarning, stacklevel=program_stack_level())

@@ -31,7 +31,7 @@ class Protocols(Operators):
 
     def _read_scalar(self: Any, reason: str) -> Any:
         """A symbol, where one stands for the value; else what `_read` gives."""
-        if current().runtime.name_value is not None and guard_or_false(self._meta.size == 1):
+        if current().runtime.name_value is not None and guard_or_false(self._layout.size == 1):
             value = reads.peek_scalar(self)
             if isinstance(value, Symbolic):
                 self._transfer_to_host(reason)
@@ -39,7 +39,7 @@ class Protocols(Operators):
         return self._read(reason)
 
     def item(self) -> Any:
-        if not expect(self._meta.size == 1):
+        if not expect(self._layout.size == 1):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         value = self._read_scalar("ndarray.item")
         return value if isinstance(value, Symbolic) else value.item()
@@ -60,11 +60,11 @@ class Protocols(Operators):
         return pickle.dumps(self, -1)
 
     def __bool__(self) -> bool:
-        if self._meta.is_empty:
+        if self._layout.is_empty:
             message = "The truth value of an empty array is ambiguous. Returning False."
             warnings.warn(message, DeprecationWarning, stacklevel=program_stack_level())
             return False
-        if not expect(self._meta.size == 1):
+        if not expect(self._layout.size == 1):
             raise ValueError(
                 "The truth value of an array with more than one element is ambiguous. "
                 "Use a.any() or a.all()"
@@ -93,12 +93,12 @@ class Protocols(Operators):
         return format(self._read("printing an array"), format_spec)
 
     def __len__(self) -> int:
-        if not self._meta.ndim:
+        if not self._layout.ndim:
             raise TypeError("len() of unsized object")
-        return int(self._meta.shape[0])
+        return int(self._layout.shape[0])
 
     def __iter__(self: Any) -> Iterator[Any]:
-        if not self._meta.ndim:
+        if not self._layout.ndim:
             raise TypeError("iteration over a 0-d array")
         return (self[row] for row in range(len(self)))
 

@@ -91,7 +91,7 @@ def _written_view(out: ndarray, call: KernelCall) -> ndarray:
     if call.dense_out is None:
         return out
     if call.restrides_out:
-        out._meta = call.dense_out
+        out._layout = call.dense_out
     return views.view_as(out, call.dense_out, 0, ndarray)
 
 
@@ -124,10 +124,10 @@ class SimpleReductionKernel:
             self._table,
             uses_cub("reduction"),
             bool(self.identity),
-            array._meta,
+            array._layout,
             as_axis(axis),
             None if dtype is None else as_dtype(dtype),
-            None if target is None else target._meta,
+            None if target is None else target._layout,
             bool(keepdims),
         )
         if plan.detail.drops_imaginary:
@@ -197,7 +197,7 @@ class CubReduction:
         if dtype is not None:
             dtype = as_dtype(dtype)
         routine = self._routine
-        plan = infer("cupy.cub_reduce", routine, array._meta, axis, dtype, bool(keepdims))
+        plan = infer("cupy.cub_reduce", routine, array._layout, axis, dtype, bool(keepdims))
         if plan is None:
             return None
         call = plan.detail

@@ -35,7 +35,7 @@ _EAGER_CAST_BYTES = 1 << 20
 def upload(target: ndarray, host: HostArray, stream: Stream | None = None) -> None:
     """Copy a host array of the same shape into a dense device array."""
     is_pageable = _is_pageable(host)
-    plan = infer("cupy.memcpy", Engine.UPLOAD, is_pageable, target._meta)
+    plan = infer("cupy.memcpy", Engine.UPLOAD, is_pageable, target._layout)
     launch(plan, (target,), ndarray, _store, (host,), stream)
     if is_pageable:
         context = current()
@@ -52,7 +52,9 @@ def _note_upload(
     """CuPy copies straight from an array of the right type and order. It first copies any other."""
     if not PINNED or (address := host.ctypes.data) not in PINNED:
         return
-    is_in_order = host.flags.c_contiguous if target._meta.c_contiguous else host.flags.f_contiguous
+    is_in_order = (
+        host.flags.c_contiguous if target._layout.c_contiguous else host.flags.f_contiguous
+    )
     if is_in_order and host.dtype == target.dtype:
         note_copy(current(), stream, address, host.nbytes, owner=host, is_held=is_held)
     else:
@@ -68,7 +70,7 @@ def download(
     source: ndarray, reason: str | None, stream: Stream | None = None, into: HostArray | None = None
 ) -> None:
     """Log a copy to the host and, given a reason, the wait for it. No values are read."""
-    plan = infer("cupy.memcpy", Engine.DOWNLOAD, _is_pageable(into), source._meta)
+    plan = infer("cupy.memcpy", Engine.DOWNLOAD, _is_pageable(into), source._layout)
     launch(plan, (source,), stream=stream)
     if reason is not None:
         context = current()
@@ -121,7 +123,7 @@ def _refuse_long_order(obj: Any, order: str, ndmin: int) -> None:
 
 
 def _from_device(source: ndarray, dtype: Any, copy: Any, order: Any, ndmin: int) -> ndarray:
-    target = source._meta.dtype if dtype is None else as_dtype(dtype)
+    target = source._layout.dtype if dtype is None else as_dtype(dtype)
     if source._storage.device is current().gpu:
         result = copies.astype(source, target, order, copy)
     else:
@@ -152,12 +154,12 @@ def _from_host(obj: Any, dtype: Any, order: str, ndmin: int) -> ndarray:
         # CuPy first copies pageable memory to a pinned buffer of its own.
         if _is_pageable(host):
             current().runtime.stage(result.nbytes, None)
-        plan = infer("cupy.memcpy", Engine.UPLOAD, False, result._meta)
+        plan = infer("cupy.memcpy", Engine.UPLOAD, False, result._layout)
         launch(plan, (result,), ndarray, _store, (host,))
         _note_upload(result, host, current().stream, is_held=True)
     else:
         current().runtime.stage(result.nbytes, None)
-        launch(infer("cupy.memcpy", Engine.UPLOAD, False, result._meta), (result,))
+        launch(infer("cupy.memcpy", Engine.UPLOAD, False, result._layout), (result,))
     return result
 
 
@@ -246,10 +248,10 @@ def get(
             return get(source, stream, order, out, blocking, reason)
     if out is not None:
         order = _order_for_out(source, out)
-    elif source._meta.is_empty:
+    elif source._layout.is_empty:
         return np.empty(tuple(map(int, source.shape)), source.dtype)
     elif (order := order.upper()) == "A":
-        order = "F" if source._meta.f_contiguous else "C"
+        order = "F" if source._layout.f_contiguous else "C"
     elif order not in ("C", "F"):
         raise ValueError(f"unsupported order: {order}")
     # Only a copy into pinned memory can return before it is done.
@@ -280,7 +282,7 @@ def stage_download(
     """All the device does for a download. Returns the dense array that was copied."""
     context, home = current(), source._storage.device
     queue = _stream_on(home.index, stream)
-    meta = source._meta
+    meta = source._layout
     if not (meta.c_contiguous if order == "C" else meta.f_contiguous):
         if queue.device is not home:
             raise RuntimeError(
@@ -308,7 +310,7 @@ def _stream_on(device: int, stream: Any) -> Stream:
 
 def _order_for_out(source: ndarray, out: Any) -> str:
     _check_host_array(source, out, "obtained from")
-    if out.flags.f_contiguous and source._meta.f_contiguous:
+    if out.flags.f_contiguous and source._layout.f_contiguous:
         return "F"
     if not out.flags.forc:
         raise RuntimeError("`out` cannot be specified when copying to non-contiguous ndarray")
@@ -317,7 +319,7 @@ def _order_for_out(source: ndarray, out: Any) -> str:
 
 def set_from_host(target: ndarray, host: Any, stream: Any = None) -> None:
     _check_host_array(target, host, "set to")
-    if not target._meta.is_surely_contiguous("CF"):
+    if not target._layout.is_surely_contiguous("CF"):
         raise RuntimeError("Cannot set to non-contiguous array")
     host, queue = np.asarray(host), _stream_on(target._storage.device.index, stream)
     upload(target, host, queue)

@@ -82,7 +82,7 @@ class ufunc:
             if len(args) == 2:
                 return self._binary(*args)
             if len(args) == 1 and type(args[0]) is ndarray:
-                plan = infer("cupy.ufunc", self._table, args[0]._meta)
+                plan = infer("cupy.ufunc", self._table, args[0]._layout)
                 return launch(plan, args, ndarray, self._compute_arrays, (plan,))
         self._check_count(args)
         return self._run(args[: self.nin], args[self.nin :])
@@ -91,12 +91,12 @@ class ufunc:
         """A call with two inputs and no options, which most lines of most programs make."""
         if type(first) is ndarray:
             if type(second) is ndarray:
-                plan = infer("cupy.ufunc", self._table, first._meta, second._meta)
+                plan = infer("cupy.ufunc", self._table, first._layout, second._layout)
                 return launch(plan, (first, second), ndarray, self._compute_arrays, (plan,))
             if type(second) is float or type(second) is int:
-                plan = infer("cupy.ufunc", self._table, first._meta, describe(second))
+                plan = infer("cupy.ufunc", self._table, first._layout, describe(second))
                 loop = plan.detail.loop
-                shape = first._meta.shape
+                shape = first._layout.shape
                 scalars = None, plan.is_empty or convert_scalar(second, loop.inputs[1], shape)
                 compute = self._on_host and self._evaluate
                 return launch(plan, (first,), ndarray, compute, (loop, scalars, ()))

@@ -24,7 +24,7 @@ def view_as(
     """Another layout over the array's storage, `shift` bytes on from its first element."""
     cls = cls or type(array)
     view = _new(cls)
-    view._meta = meta
+    view._layout = meta
     view._storage = array._storage
     view._offset = array._offset + shift
     view._base = array if array._base is None else array._base
@@ -35,7 +35,7 @@ def view_as(
 
 def last_element(vector: ndarray) -> ndarray:
     """`vector[-1]`, on a path that only assumes it is not empty, and so must not assert that."""
-    meta = vector._meta
+    meta = vector._layout
     return view_as(vector, tensor_meta((), (), meta.dtype), (meta.size - 1) * meta.strides[0])
 
 
@@ -62,7 +62,7 @@ def _as_size_argument(item: Any) -> Any:
 def reshape(array: ndarray, shape: Sequence[Any], copy: bool | None = None) -> ndarray:
     """In C order. `shape` is a tuple of sizes."""
     meta, needs_copy = infer(
-        "cupy.reshape_without_copy" if copy is False else "cupy.reshape", array._meta, *shape
+        "cupy.reshape_without_copy" if copy is False else "cupy.reshape", array._layout, *shape
     )
     if not needs_copy:
         view = view_as(array, meta)
@@ -70,7 +70,7 @@ def reshape(array: ndarray, shape: Sequence[Any], copy: bool | None = None) -> n
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     result = array.copy()
-    result._meta = meta
+    result._layout = meta
     return result
 
 
@@ -78,17 +78,17 @@ def reshape_in_order(array: ndarray, shape: Sequence[Any], order: Any, copy: Any
     if isinstance(copy, str):
         raise ValueError("strings are not allowed for 'copy' keyword. Use True/False/None instead.")
     copy = None if copy is None else bool(copy)
-    if resolve_order(array._meta, normalize_order(order, allow_k=False)) == "C":
+    if resolve_order(array._layout, normalize_order(order, allow_k=False)) == "C":
         return reshape(array, shape, copy)
     return transpose(reshape(transpose(array), shape[::-1], copy))
 
 
 def set_shape(array: ndarray, shape: Any) -> None:
-    array._meta = infer("cupy.set_shape", array._meta, *unpack_sizes(shape))
+    array._layout = infer("cupy.set_shape", array._layout, *unpack_sizes(shape))
 
 
 def transpose(array: ndarray, axes: Sequence[int] = ()) -> ndarray:
-    return view_as(array, infer("cupy.transpose", array._meta, *axes))
+    return view_as(array, infer("cupy.transpose", array._layout, *axes))
 
 
 def swapaxes(array: ndarray, first: Any, second: Any) -> ndarray:
@@ -113,8 +113,8 @@ def in_walking_order(array: ndarray, order: Any) -> ndarray:
     """A view whose C order is the array's C, F, A or K order."""
     order = normalize_order(order)
     if order == "K":
-        return transpose(array, infer("cupy.memory_order", array._meta))
-    return array if resolve_order(array._meta, order) == "C" else transpose(array)
+        return transpose(array, infer("cupy.memory_order", array._layout))
+    return array if resolve_order(array._layout, order) == "C" else transpose(array)
 
 
 def squeeze(array: ndarray, axis: Any) -> ndarray:
@@ -123,12 +123,12 @@ def squeeze(array: ndarray, axis: Any) -> ndarray:
     elif axis is not None:
         axis = operator.index(axis)
         axis = () if not array.ndim and axis in (0, -1) else (axis,)
-    meta = infer("cupy.squeeze", array._meta, axis)
+    meta = infer("cupy.squeeze", array._layout, axis)
     return array if meta.ndim == array.ndim else view_as(array, meta)
 
 
 def broadcast_to(array: ndarray, shape: Any) -> ndarray:
-    return view_as(array, infer("cupy.broadcast_to", array._meta, *unpack_sizes(shape)))
+    return view_as(array, infer("cupy.broadcast_to", array._layout, *unpack_sizes(shape)))
 
 
 def reinterpret(array: ndarray, dtype: Any, cls: Any) -> ndarray:
@@ -138,20 +138,20 @@ def reinterpret(array: ndarray, dtype: Any, cls: Any) -> ndarray:
         dtype, cls = None, dtype
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, ndarray)):
         raise ValueError("Type must be a sub-type of ndarray type")
-    meta = array._meta
+    meta = array._layout
     if dtype is not None:
         meta = infer("cupy.view", meta, as_dtype(dtype, for_view=True))
     return view_as(array, meta, 0, cls)
 
 
 def complex_part(array: ndarray, *, imaginary: bool) -> ndarray:
-    meta = infer("cupy.complex_part", array._meta)
+    meta = infer("cupy.complex_part", array._layout)
     return view_as(array, meta, meta.dtype.itemsize if imaginary and array._storage.address else 0)
 
 
 def diagonal(array: ndarray, offset: Any, axis1: Any, axis2: Any) -> ndarray:
     axes = operator.index(axis1), operator.index(axis2)
-    meta, shift = infer("cupy.diagonal", array._meta, as_size(offset), *axes)
+    meta, shift = infer("cupy.diagonal", array._layout, as_size(offset), *axes)
     if assume_or_false(meta.shape[-1] == 0):
         return allocate(new_meta(meta.shape, meta.dtype), ndarray)
     return view_as(array, meta, shift)

@@ -39,11 +39,11 @@ def _check_system(a: Any, b: Any, wrong_type: type[Exception], is_square: bool) 
 def gesv(a: Any, b: Any) -> None:
     """The factors replace `a`, and the solution replaces `b`."""
     _check_system(a, b, TypeError, is_square=True)
-    if not a._meta.is_surely_contiguous("CF"):
+    if not a._layout.is_surely_contiguous("CF"):
         raise ValueError("a must be F-contiguous or C-contiguous.")
-    if not b._meta.is_surely_contiguous("F"):
+    if not b._layout.is_surely_contiguous("F"):
         raise ValueError("b must be F-contiguous.")
-    is_transposed = not a._meta.f_contiguous
+    is_transposed = not a._layout.f_contiguous
     factors, columns = a.T if is_transposed else a, library.as_columns(b)
     pivots, info = ndarray(a.shape[0], np.int32), library.statuses()
     _held = library.workspace("getrf", a)
@@ -147,10 +147,10 @@ def potrs(L: Any, b: Any, lower: Any) -> ndarray:
     if columns.ndim != 2 or not expect(columns.shape[0] == L.shape[0]):
         raise AssertionError(f"b of shape {b.shape} does not suit L of shape {L.shape}")
     factor, columns = L.astype(dtype, copy=False), columns.astype(dtype, copy=False)
-    if not (factor._meta.c_contiguous or factor._meta.f_contiguous):
+    if not (factor._layout.c_contiguous or factor._layout.f_contiguous):
         factor = creation.asfortranarray(factor)
     # cuSOLVER sees the transpose of a C-ordered factor. Conjugating the smaller array mends that.
-    is_transposed = factor._meta.c_contiguous
+    is_transposed = factor._layout.c_contiguous
     conjugates_b = is_transposed and assume_or_false(columns.size < factor.size)
     if conjugates_b:
         columns = columns.conj()

@@ -69,7 +69,7 @@ class Fusion:
 
 
 def _kind_of(arg: Any) -> Any:
-    return (arg._meta.dtype, arg.ndim) if isinstance(arg, ndarray) else scalar_type(arg)
+    return (arg._layout.dtype, arg.ndim) if isinstance(arg, ndarray) else scalar_type(arg)
 
 
 def fuse(*args: Any, **kwargs: Any) -> Any:

@@ -66,7 +66,7 @@ class FusedKernel:
         scalars = [v.constant if v.position is None else args[v.position] for v in self._scalars]
         is_computable = not has_symbols(scalars) and all(s.function._on_host for s in self._steps)
         given = [arrays[each] for each in self._modes]
-        modes, metas = tuple(self._modes.values()), [array._meta for array in given]
+        modes, metas = tuple(self._modes.values()), [array._layout for array in given]
         plan = infer("cupy.fused_loops", self._name, modes, self._flops, *metas)
         launch(plan, given, ndarray, self._evaluate if is_computable else None, (scalars,))
         results = tuple(arrays[each] for each in self._results)

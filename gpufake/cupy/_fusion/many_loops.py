@@ -70,10 +70,10 @@ class _Tracer:
                 made.append(None if arg is None else self._scalar(arg, position=position))
             elif first is None:
                 extents = tuple(Extent() for _ in arg.shape)
-                made.append(self._add(Variable(arg._meta.dtype, arg.shape, extents, position)))
+                made.append(self._add(Variable(arg._layout.dtype, arg.shape, extents, position)))
             elif (same := next(i for i, each in enumerate(args) if each is arg)) < position:
                 made.append(made[same])
-            elif (arg.shape, arg._meta.dtype) == (first.shape, first.dtype):
+            elif (arg.shape, arg._layout.dtype) == (first.shape, first.dtype):
                 view = Variable(first.dtype, first.shape, first.extents, position, owner=first)
                 made.append(self._add(view))
             else:
@@ -193,7 +193,7 @@ def signature(args: Sequence[Any]) -> Any:
     """What a trace depends on, besides the arguments' types."""
     identities = list(map(id, args))
     arrays = [
-        (new_meta(arg.shape, arg._meta.dtype), identities.index(id(arg)))
+        (new_meta(arg.shape, arg._layout.dtype), identities.index(id(arg)))
         for arg in args
         if isinstance(arg, ndarray)
     ]

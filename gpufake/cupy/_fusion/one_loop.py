@@ -65,7 +65,7 @@ class _Tracer:
 
     def parameter(self, arg: Any) -> _Register:
         is_array = isinstance(arg, ndarray)
-        register = self._new(arg._meta.dtype, arg.ndim) if is_array else self._scalar(arg)
+        register = self._new(arg._layout.dtype, arg.ndim) if is_array else self._scalar(arg)
         self.parameters.append(register)
         return register
 

@@ -49,7 +49,7 @@ def parts_of(argument: Any, nbytes: int = POINTER_BYTES) -> list[Part]:
     if isinstance(argument, ndarray):
         if nbytes <= POINTER_BYTES:
             return [Pointer(argument)]
-        meta = argument._meta
+        meta = argument._layout
         return [Pointer(argument), *sizes((meta.size, *meta.shape, *meta.strides))]
     if isinstance(argument, ArrayStruct):
         array = argument._array
@@ -105,12 +105,12 @@ def reachable_from(tensors: Sequence[FakeTensor]) -> list[FakeTensor]:
 
 
 def _may_hold_addresses(tensor: FakeTensor) -> bool:
-    dtype = tensor._meta.dtype
+    dtype = tensor._layout.dtype
     return dtype.kind == "V" or (dtype.kind in "iu" and dtype.itemsize in (1, POINTER_BYTES))
 
 
 def _pointed_to(tensor: FakeTensor) -> Iterator[Storage]:
-    storage, meta = tensor._storage, tensor._meta
+    storage, meta = tensor._storage, tensor._layout
     is_small = known_true(meta.nbytes <= _LARGEST_TABLE)
     if not is_small or (storage.cause is UNWRITTEN and storage.data is None):
         return

@@ -155,6 +155,6 @@ def traits_of(meta: TensorMeta) -> tuple[int, bool, bool]:
 
 def layouts_of(plan: Plan, operands: Sequence[Any]) -> list[TensorMeta | None]:
     """For each parameter, None for a scalar. The outputs that are to be made come last."""
-    return [each._meta if isinstance(each, ndarray) else None for each in operands] + [
+    return [each._layout if isinstance(each, ndarray) else None for each in operands] + [
         *plan.outputs
     ]

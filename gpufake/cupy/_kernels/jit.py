@@ -94,7 +94,7 @@ def adapt(module: ModuleType, real_name: str) -> None:
     namespace = vars(module)
     if real_name == "cupyx.jit._cuda_types":
         namespace["CArray"].from_ndarray = classmethod(
-            lambda cls, array: cls(array.dtype, *traits_of(array._meta))
+            lambda cls, array: cls(array.dtype, *traits_of(array._layout))
         )
     elif real_name == "cupyx.jit._compile":
         call = namespace["_call_ufunc"]

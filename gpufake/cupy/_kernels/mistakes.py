@@ -40,7 +40,7 @@ def _mistake(parameter: Parameter, argument: Any, args: Sequence[Any]) -> str | 
         return None
     if parameter.is_pointer:
         if isinstance(argument, ndarray):
-            return _array_mistake(parameter.dtype, argument._meta, args)
+            return _array_mistake(parameter.dtype, argument._layout, args)
         is_number = isinstance(argument, float | complex | np.inexact)
         is_number |= isinstance(argument, int | np.integer) and 0 < int(argument) < _LOWEST_ADDRESS
         return "is given a number, which the kernel takes for an address" if is_number else None

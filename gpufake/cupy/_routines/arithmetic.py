@@ -157,7 +157,7 @@ def nan_to_num(
         out = creation.empty_like(x) if copy else x
     else:
         out = creation.full((), x)
-    dtype = real_part(out._meta.dtype).numpy
+    dtype = real_part(out._layout.dtype).numpy
     stand_ins = [0, 0, 0]
     if dtype.kind == "f":
         largest = np.finfo(dtype).max

@@ -199,7 +199,7 @@ def interp(
         raise ValueError("fp and xp are not of the same length")
     if not expect(xp.size != 0):
         raise ValueError("array of sample points is empty")
-    if not (x._meta.is_surely_contiguous() if isinstance(x, ndarray) else x.flags.c_contiguous):
+    if not (x._layout.is_surely_contiguous() if isinstance(x, ndarray) else x.flags.c_contiguous):
         raise NotImplementedError("Non-C-contiguous x is currently not supported")
     if any(as_dtype(each.dtype).kind not in "iuf" for each in (x, xp)):
         raise TypeError(f"x and xp must hold real numbers, not {x.dtype} and {xp.dtype}")

@@ -112,7 +112,7 @@ def _sort_slices(source: ndarray, axis: int) -> tuple[ndarray, ndarray, ndarray]
     )
     current().runtime.note("estimate", "note", message)
     slices = copies.contiguous(views.move_axis(source, axis, 0))
-    plan = infer("cupy.compact", "cupy_unique_sort", slices.shape[:1], INT64, slices._meta)
+    plan = infer("cupy.compact", "cupy_unique_sort", slices.shape[:1], INT64, slices._layout)
     order = launch(plan, (slices,), ndarray, _order_slices)
     order._transfer_to_host("unique")
     ordered = slices[order]
@@ -152,7 +152,7 @@ def bincount(x: ndarray, weights: Any = None, minlength: Any = None) -> ndarray:
     least: Any = minlength if isinstance(minlength, Symbolic) else int(minlength or 0)
     if not expect(least >= 0):
         raise ValueError("minlength must be non-negative")
-    if x._meta.is_empty:
+    if x._layout.is_empty:
         return creation.zeros((least,), np.intp)
     _extreme(x, x.max)._transfer_to_host("bincount")
     length = _bin_count(x, least) if known is None else sym_max(int(known.max()) + 1, least)
@@ -245,7 +245,7 @@ def _repeat_each(array: ndarray, counts: ndarray, axis: int) -> ndarray:
             f"{array.shape[axis]} != {counts.size}"
         )
     total = 0
-    if not counts._meta.is_empty:
+    if not counts._layout.is_empty:
         smallest, ends = _extreme(counts, counts.min), counts.cumsum()
         views.last_element(ends)._transfer_to_host("repeat")
         smallest._transfer_to_host("repeat")

@@ -89,7 +89,7 @@ def _as_weights(weights: Any, name: str, rows: ndarray) -> Any:
 
 def _sum_one_by_one(vector: ndarray) -> Any:
     """CuPy launches a kernel for each element, which a symbolic length cannot follow."""
-    return vector.sum() if vector._meta.symbolic else sum(vector)
+    return vector.sum() if vector._layout.symbolic else sum(vector)
 
 
 def corrcoef(

@@ -115,10 +115,12 @@ def empty_like(
     if sizes is None or not (isinstance(shape, Symbolic) or shape):
         sizes = prototype.shape
     is_on_device = isinstance(prototype, ndarray)
-    order = resolve_order(prototype._meta if is_on_device else prototype.flags, order)
+    order = resolve_order(prototype._layout if is_on_device else prototype.flags, order)
     meta: TensorMeta = infer("cupy.empty", as_dtype(dtype), order, *sizes)
     if order == "K":
-        meta = infer("cupy.empty_like", require_array(prototype)._meta, meta.dtype, "K", meta.shape)
+        meta = infer(
+            "cupy.empty_like", require_array(prototype)._layout, meta.dtype, "K", meta.shape
+        )
     return allocate(meta, ndarray)
 
 
@@ -320,7 +322,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
         copies.elementwise_copy(source, dst)
     elif not isinstance(dst, ndarray):
         raise AttributeError("copyto cannot write to a host array; use ndarray.get(out=...)")
-    elif _has_same_bytes_layout(source._meta, dst._meta):
+    elif _has_same_bytes_layout(source._layout, dst._layout):
         copies.memcpy(source, dst)
     else:
         home = dst._storage.device

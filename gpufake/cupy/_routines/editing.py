@@ -147,11 +147,11 @@ def _count_leading_zeros(vector: HostArray, out: HostArray) -> None:
 
 
 def _leading_zeros(vector: ndarray) -> Size | None:
-    plan = infer("cupy.compact", "first_nonzero", (), INT64, vector._meta)
+    plan = infer("cupy.compact", "first_nonzero", (), INT64, vector._layout)
     count = launch(plan, (vector,), ndarray, _count_leading_zeros)
     count._transfer_to_host("trim_zeros")
     known = known_values(count)
-    return 0 if vector._meta.is_empty else None if known is None else int(known)
+    return 0 if vector._layout.is_empty else None if known is None else int(known)
 
 
 def trim_zeros(filt: Any, trim: str = "fb") -> Any:

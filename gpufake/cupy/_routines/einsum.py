@@ -97,7 +97,7 @@ def _diagonal(operand: _Operand) -> _Operand:
                 f"({sizes[label]} != {size})"
             )
         strides[label] += stride
-    meta = tensor_meta(tuple(sizes.values()), tuple(strides.values()), array._meta.dtype)
+    meta = tensor_meta(tuple(sizes.values()), tuple(strides.values()), array._layout.dtype)
     return _Operand(views.view_as(array, meta), list(sizes))
 
 

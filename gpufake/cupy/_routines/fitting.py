@@ -62,7 +62,7 @@ def polyfit(
         design *= w[:, None]
         y *= w if y.ndim == 1 else w[:, None]  # As in CuPy, this changes a `y` that needed no cast.
     if rcond is None:
-        rcond = x.size * (float if x._meta.symbolic else np.float64)(np.finfo(float).eps)
+        rcond = x.size * (float if x._layout.symbolic else np.float64)(np.finfo(float).eps)
     scale = ufuncs.sqrt(ufuncs.square(design).sum(axis=0))
     design /= scale
     fitted, residuals, rank, singular_values = linalg.lstsq(design, y, rcond)

@@ -111,7 +111,7 @@ def run_of(key: slice, size: Size) -> tuple[Size, Size, Size]:
 
 def reduced_view(array: ndarray) -> ndarray:
     """With every two neighbouring axes merged that one stride can walk."""
-    meta = array._meta
+    meta = array._layout
     if meta.ndim < 2:
         return array
     if guard_likely(meta.size == 0) or meta.c_contiguous:

@@ -54,7 +54,7 @@ def concatenate(
         if type(piece) is not ndarray:
             piece = _as_piece(piece)
         pieces.append(piece)
-        metas.append(piece._meta)
+        metas.append(piece._layout)
     if out is not None:
         out = require_array(out, "out")
         if dtype is not None:
@@ -63,7 +63,7 @@ def concatenate(
             raise TypeError(
                 "concatenate() only takes `out` or `dtype` as an argument, but both were provided."
             )
-        dtype = out._meta.dtype
+        dtype = out._layout.dtype
     plan = infer(
         "cupy.concatenate", axis, None if dtype is None else as_dtype(dtype), casting, *metas
     )
@@ -96,7 +96,7 @@ def _join(axis: int, *operands: HostArray) -> None:
 
 
 def _join_into(out: ndarray, joining: Plan, pieces: list[ndarray], axis: int) -> ndarray:
-    plan = infer("cupy.concatenate_into", joining.outputs[0], out._meta, *joining.given)
+    plan = infer("cupy.concatenate_into", joining.outputs[0], out._layout, *joining.given)
     table_shapes, drops_imaginary = joining.detail or ((), False)
     is_aliased = any(piece._storage is out._storage for piece in pieces)
     if is_aliased and not table_shapes:
@@ -186,7 +186,7 @@ def _as_cut(index: Any, length: Size) -> Size:
 
 def _cut(array: ndarray, cuts: Sequence[Size], axis: int) -> list[ndarray]:
     """Unlike slices, the parts keep the array's strides even where they are empty."""
-    meta, parts = array._meta, []
+    meta, parts = array._layout, []
     stride, sizes = 0 if meta.is_empty else meta.strides[axis], list(meta.shape)
     for start, stop in zip([0, *cuts], [*cuts, meta.shape[axis]], strict=True):
         sizes[axis] = sym_max(stop - start, 0)

@@ -71,7 +71,7 @@ def asfarray(a: Any, dtype: Any = np.float64) -> ndarray:
 def byte_bounds(a: Any) -> tuple[Size, Size]:
     if not isinstance(a, ndarray):
         raise TypeError(f"expected a cupy.ndarray, not {type(a).__name__}")
-    start, (low, high) = expose(a._storage) + a._offset, a._meta.extent
+    start, (low, high) = expose(a._storage) + a._offset, a._layout.extent
     return start + low, start + high
 
 

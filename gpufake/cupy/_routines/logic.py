@@ -90,7 +90,7 @@ def array_equiv(a1: Any, a2: Any) -> Any:
 
 
 def iscomplexobj(x: Any) -> bool:
-    return x._meta.dtype.kind == "c" if isinstance(x, ndarray) else bool(np.iscomplexobj(x))
+    return x._layout.dtype.kind == "c" if isinstance(x, ndarray) else bool(np.iscomplexobj(x))
 
 
 def isrealobj(x: Any) -> bool:

@@ -100,7 +100,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> nd
                     f"can't extend empty axis {line.axis} using modes other than "
                     "'constant' or 'empty'"
                 )
-        if not array._meta.is_empty:
+        if not array._layout.is_empty:
             _extend(padded, lines, widths, mode, option)
     return padded
 

@@ -27,15 +27,18 @@ _MISMATCH = "Axis dimension mismatch"
 
 def multiply_matrices(a: ndarray, b: ndarray, out: ndarray | None = None) -> ndarray:
     """`a @ b`."""
-    if out is None and (plan := infer("cupy.matmul", a._meta, b._meta, allows_tf32())) is not None:
+    if (
+        out is None
+        and (plan := infer("cupy.matmul", a._layout, b._layout, allows_tf32())) is not None
+    ):
         result: ndarray = launch(plan, (a, b), ndarray, gemm.multiply_on_host)
         return result
     if not (a.ndim and b.ndim):
         raise ValueError("Scalar operands are not allowed, use '*' instead")
     if a.ndim > 2 or b.ndim > 2:
         return gemm.multiply_stacks(a, b, out)
-    dtype = promote(a._meta.dtype, b._meta.dtype)
-    if out is None or (out._meta.c_contiguous and out._meta.dtype is dtype):
+    dtype = promote(a._layout.dtype, b._layout.dtype)
+    if out is None or (out._layout.c_contiguous and out._layout.dtype is dtype):
         return _dot(a, b, out)
     copies.elementwise_copy(_dot(a, b, ndarray._empty(out.shape, dtype)), out)
     return out
@@ -124,7 +127,7 @@ def _general_matmul(
         is_fortran = order == "F" or all_fortran
         out = ndarray._empty(shape, dtype, "F" if is_fortran else "C")
     elif expect_same(out.shape, shape):
-        check_cast(dtype, out._meta.dtype, casting, "out dtype")
+        check_cast(dtype, out._layout.dtype, casting, "out dtype")
     else:
         # CuPy trips over an output of too few axes while it words this message.
         error = IndexError if out.ndim < len(shape) else ValueError
@@ -154,9 +157,9 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 def _dot(a: ndarray, b: ndarray, out: ndarray | None) -> ndarray:
     if out is not None:
-        if promote(a._meta.dtype, b._meta.dtype) is not out._meta.dtype:
+        if promote(a._layout.dtype, b._layout.dtype) is not out._layout.dtype:
             raise ValueError("Not supported dtype combination.")
-        if not out._meta.is_surely_contiguous():
+        if not out._layout.is_surely_contiguous():
             raise ValueError("Output array must be C-contiguous")
     if not (a.ndim and b.ndim):
         return _multiply(a, b, out)

@@ -111,7 +111,7 @@ def tile(A: Any, reps: Any) -> ndarray:
     source = transfers.array(A, copy=False, ndmin=len(counts))
     pairs = list(zip([1] * (source.ndim - len(counts)) + counts, source.shape, strict=True))
     shape = [count * length for count, length in pairs]
-    if source._meta.is_empty:
+    if source._layout.is_empty:
         return creation.empty(shape, source.dtype)
     # An axis that repeats gets a broadcast axis in front of it.
     narrow: list[Size] = []
@@ -137,7 +137,7 @@ def resize(a: Any, new_shape: Any) -> ndarray:
     if is_scalar(a):
         return creation.full(new_shape, a)
     source = creation.asarray(a)
-    if source._meta.is_empty:
+    if source._layout.is_empty:
         return creation.zeros(new_shape, source.dtype)
     result = creation.empty(new_shape, source.dtype)
     _resize(source, result)

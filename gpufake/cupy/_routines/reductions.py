@@ -200,7 +200,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> nda
 
 def _refuse_out(name: str, array: ndarray, axis: Any, out: Any) -> None:
     """For these two, CuPy 14 hands CUB `out` in the place of `dtype`, and then trips over it."""
-    if out is not None and uses_cub("routine") and array._meta.is_surely_contiguous("CF"):
+    if out is not None and uses_cub("routine") and array._layout.is_surely_contiguous("CF"):
         reduced_axes(as_axis(axis), array.ndim)
         raise TypeError(f"CuPy 14 fails on {name}(out=...) of a contiguous array; assign instead")
 
@@ -260,7 +260,7 @@ def argmax(
 ) -> ndarray:
     if not isinstance(a, ndarray):
         return by_method(a, "argmax", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
-    if a._meta.dtype.kind == "b" and a._meta.f_contiguous and uses_cub("routine"):
+    if a._layout.dtype.kind == "b" and a._layout.f_contiguous and uses_cub("routine"):
         return _argmax(a.astype(np.int8), axis, dtype, out, keepdims)  # For argmax alone.
     return _argmax(a, axis, dtype, out, keepdims)
 

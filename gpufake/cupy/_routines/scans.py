@@ -61,7 +61,7 @@ def _without_nans(array: ndarray, filler: int, out: Any) -> ndarray:
 
 
 def _empty_like(array: ndarray) -> ndarray:
-    return allocate(infer("cupy.empty_like", array._meta, array._meta.dtype, "K"), ndarray)
+    return allocate(infer("cupy.empty_like", array._layout, array._layout.dtype, "K"), ndarray)
 
 
 def default_type(own: DType) -> DType:
@@ -71,7 +71,7 @@ def default_type(own: DType) -> DType:
 def _scan(combine: np.ufunc, array: ndarray, axis: Any, dtype: Any, out: Any) -> ndarray:
     """Copy the array into the result's type, then scan that copy in place."""
     if out is None:
-        dtype = default_type(array._meta.dtype) if dtype is None else as_dtype(dtype)
+        dtype = default_type(array._layout.dtype) if dtype is None else as_dtype(dtype)
         if axis is not None:
             work = array.astype(dtype, "C")
         elif uses_cub("routine"):
@@ -80,15 +80,17 @@ def _scan(combine: np.ufunc, array: ndarray, axis: Any, dtype: Any, out: Any) ->
             work = array.ravel().astype(dtype)
     else:
         out = require_array(out, "out")
-        is_dense = out._meta.c_contiguous or out._meta.f_contiguous
+        is_dense = out._layout.c_contiguous or out._layout.f_contiguous
         if not assume_same(array.shape, out.shape):
-            out._meta.is_surely_contiguous("CF")  # Only a dense `out` must have the input's shape.
+            out._layout.is_surely_contiguous(
+                "CF"
+            )  # Only a dense `out` must have the input's shape.
         work = copies.elementwise_copy(array, out) if is_dense else array.astype(out.dtype, "C")
 
     if axis is None:
         # For an F-order `out`, CuPy scans a copy and drops it.
-        flat = copies.contiguous(work) if uses_cub("routine") and cub_scans(work._meta) else work
-        plan = infer("cupy.scan", _NAMES[combine], uses_cub("routine"), flat._meta)
+        flat = copies.contiguous(work) if uses_cub("routine") and cub_scans(work._layout) else work
+        plan = infer("cupy.scan", _NAMES[combine], uses_cub("routine"), flat._layout)
         launch(plan, (flat,), ndarray, _accumulate_all, (combine,))
     else:
         work = _scan_axis(combine, work, normalize_axis(axis, array.ndim))
@@ -103,7 +105,7 @@ def _scan_axis(combine: np.ufunc, work: ndarray, axis: int) -> ndarray:
         return _empty_like(work)
     moved = views.move_axis(work, axis, -1)
     rows = views.reshape(moved, (prod(moved.shape[:-1]), length))
-    plan = infer("cupy.scan_rows", _NAMES[combine], rows._meta)
+    plan = infer("cupy.scan_rows", _NAMES[combine], rows._layout)
     launch(plan, (rows,), ndarray, _accumulate_rows, (combine,))
     return views.move_axis(views.reshape(rows, moved.shape), -1, axis)
 

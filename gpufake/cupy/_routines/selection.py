@@ -74,7 +74,7 @@ def put(a: ndarray, ind: Any, v: Any, mode: str = "wrap") -> None:
         raise ValueError("clipmode not understood")
     indices = (ind if isinstance(ind, ndarray) else transfers.array(ind)).ravel()
     values = v if isinstance(v, ndarray) else transfers.array(v, a.dtype)
-    if values._meta.is_empty:
+    if values._layout.is_empty:
         return
     error_flag = creation.zeros((), bool) if mode == "raise" else None
     _put_kernel(indices, values, mode == "clip", a)

@@ -48,7 +48,7 @@ def _cumulate(
         raise ValueError(f"out.shape {out.shape} does not match expected shape {shape}")
     if initial is None:
         return scan(array, axis, dtype, out)
-    widened = scans.default_type(array._meta.dtype) if dtype is None else dtype
+    widened = scans.default_type(array._layout.dtype) if dtype is None else dtype
     result: ndarray = ndarray._empty(shape, widened) if out is None else out
     result[shaping.along(axis, 0)] = initial
     scan(array, axis, dtype, result[shaping.along(axis, slice(1, None))])

@@ -47,7 +47,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 def stretch_of(array: ndarray, axis: int, start: Size, length: Size) -> ndarray:
     """A slice that is known to be in bounds, so that its length needs no clamping."""
-    meta = array._meta
+    meta = array._layout
     shape = (*meta.shape[:axis], length, *meta.shape[axis + 1 :])
     shift = 0 if meta.is_empty else start * meta.strides[axis]
     return views.view_as(array, tensor_meta(shape, meta.strides, meta.dtype), shift)
@@ -191,7 +191,7 @@ class broadcast:
     """The shape that some arrays broadcast to, and a view of each. Other values pass unchanged."""
 
     def __init__(self, *arrays: Any) -> None:
-        metas: list[TensorMeta] = [each._meta for each in arrays if isinstance(each, ndarray)]
+        metas: list[TensorMeta] = [each._layout for each in arrays if isinstance(each, ndarray)]
         self.shape = common_shape(metas)
         self.nd = len(self.shape)
         self.size: Size = prod(self.shape)

@@ -35,10 +35,10 @@ def sort_in_place(array: ndarray, axis: Any, kind: Any) -> None:
     axis = as_size(axis)
     _check_kind(kind)
     axis = _in_place_axis(array, axis)
-    if takes_path(array._meta, array.shape[axis] <= 1):
+    if takes_path(array._layout, array.shape[axis] <= 1):
         return
     rows = _rows_along(array, axis)
-    launch(infer("cupy.sort", rows._meta), (rows,), ndarray, sort_rows)
+    launch(infer("cupy.sort", rows._layout), (rows,), ndarray, sort_rows)
     _put_back(rows, array, axis)
 
 
@@ -49,7 +49,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None) -> ndarray:
     rows = a.ravel() if axis is None or not a.ndim else a
     axis = normalize_axis(-1 if axis is None else axis, rows.ndim)
     rows = views.move_axis(rows, axis, -1).copy()
-    order = launch(infer("cupy.argsort", rows._meta, a.ndim > 1), (rows,), ndarray, _order_rows)
+    order = launch(infer("cupy.argsort", rows._layout, a.ndim > 1), (rows,), ndarray, _order_rows)
     reads.promise_below(order, rows.shape[-1])
     reads.draw(order, a, rows.shape[-1], -1, is_ascending=True)
     return views.move_axis(order, -1, axis)
@@ -61,7 +61,7 @@ def lexsort(keys: Any) -> ndarray:
     if keys.ndim > 2:
         raise NotImplementedError("Keys with the rank of three or more is not supported in lexsort")
     keys = copies.contiguous(require_array(keys, "keys"))
-    order: ndarray = launch(infer("cupy.lexsort", keys._meta), (keys,), ndarray, _order_by_keys)
+    order: ndarray = launch(infer("cupy.lexsort", keys._layout), (keys,), ndarray, _order_by_keys)
     reads.promise_below(order, order.size)
     reads.draw(order, keys, order.size, -1, is_ascending=True)
     return order
@@ -77,9 +77,9 @@ def partition_in_place(array: ndarray, kth: Any, axis: Any) -> None:
     """Known values come out fully sorted, which is one of the arrangements that are allowed."""
     axis = _in_place_axis(array, axis)
     rows = _rows_along(array, axis)
-    blocks = selection_blocks(rows._meta, _last_position(kth, rows.shape[-1]))
-    if not takes_path(rows._meta, blocks <= 32):
-        launch(infer("cupy.partition", rows._meta), (rows,), ndarray, sort_rows)
+    blocks = selection_blocks(rows._layout, _last_position(kth, rows.shape[-1]))
+    if not takes_path(rows._layout, blocks <= 32):
+        launch(infer("cupy.partition", rows._layout), (rows,), ndarray, sort_rows)
     else:
         sort_in_place(rows, -1, None)
     _put_back(rows, array, axis)
@@ -94,10 +94,10 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> ndarray:
     shape = rows.shape
     if not expect(shape[-1] != 0):
         return ndarray._empty((0,), np.int64)
-    blocks = selection_blocks(rows._meta, _last_position(kth, shape[-1]))
-    if not takes_path(rows._meta, blocks == 0):
+    blocks = selection_blocks(rows._layout, _last_position(kth, shape[-1]))
+    if not takes_path(rows._layout, blocks == 0):
         rows = copies.contiguous(rows)
-        order = launch(infer("cupy.argpartition", rows._meta), (rows,), ndarray, _order_rows)
+        order = launch(infer("cupy.argpartition", rows._layout), (rows,), ndarray, _order_rows)
     else:
         order = argsort(rows)
     order = _last_coordinate(order, shape)
@@ -127,7 +127,7 @@ def _in_place_axis(array: ndarray, axis: Any) -> int:
     axis = as_size(axis)
     if not array.ndim:
         raise AxisError("Sorting arrays with the rank of zero is not supported")
-    if not array._meta.is_surely_contiguous():
+    if not array._layout.is_surely_contiguous():
         raise NotImplementedError("Sorting non-contiguous array is not supported.")
     return normalize_axis(axis, array.ndim)
 
@@ -240,7 +240,7 @@ def _search(
             raise NotImplementedError("Only python scalars or ndarrays are supported for v")
         values = transfers.array(values)
     _check_one_axis(bins)
-    is_searched = not bins._meta.is_empty
+    is_searched = not bins._layout.is_empty
     if is_searched and (bins.dtype.kind == "c") != (values.dtype.kind == "c"):
         if bins.dtype.kind == "c":
             values = values.astype(bins.dtype)

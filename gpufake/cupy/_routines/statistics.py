@@ -69,9 +69,9 @@ def mean(
 ) -> ndarray:
     if not isinstance(a, ndarray):
         return reductions.by_method(a, "mean", axis=axis, dtype=dtype, out=out, keepdims=keepdims)
-    sum_type, result_type = _mean_types(a._meta.dtype, dtype)
+    sum_type, result_type = _mean_types(a._layout.dtype, dtype)
     result = None
-    if not a._meta.is_empty:
+    if not a._layout.is_empty:
         result = reductions.cub_sum.attempt(a, axis, sum_type, out, keepdims)
     if result is None:
         result = mean_kernel(a, axis, sum_type, out, keepdims)
@@ -208,7 +208,7 @@ def var(
         return reductions.by_method(a, "var", **options)
     axes = tuple(range(a.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     # With `dtype`, CuPy takes the mean in the array's own type, even an integer one.
-    mean_type = dtypes.FLOAT64 if dtype is None and a.dtype.kind in "biu" else a._meta.dtype
+    mean_type = dtypes.FLOAT64 if dtype is None and a.dtype.kind in "biu" else a._layout.dtype
     result_type = dtypes.real_part(mean_type) if dtype is None else as_dtype(dtype)
     freedom = reduced_count(a.shape, axes) - ddof
     scale = _reciprocal(freedom, must_be_number=isinstance(out, ndarray) and out.dtype.kind in "iu")

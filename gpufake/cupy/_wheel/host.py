@@ -33,7 +33,7 @@ def scipy_function(dotted_name: str) -> Any:
 def lacks_values(array: ndarray) -> bool:
     """Whether it could have values, and does not."""
     return (
-        not array._meta.symbolic
+        not array._layout.symbolic
         and values.may_be_known(array._storage, current().runtime.limits)
         and values.known_values(array) is None
     )
@@ -41,7 +41,7 @@ def lacks_values(array: ndarray) -> bool:
 
 def supply(array: ndarray, result: Any) -> None:
     """Give an array the values that launches already in the log would have written."""
-    plan = infer("cupy.memcpy", Engine.UPLOAD, True, array._meta)
+    plan = infer("cupy.memcpy", Engine.UPLOAD, True, array._layout)
     values.update(plan, (array,), _store, (result,), current().runtime.limits)
 
 

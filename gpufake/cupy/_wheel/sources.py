@@ -46,7 +46,7 @@ def can_give_values(operands: Iterable[Any], inputs: Iterable[Any]) -> bool:
         return False
     arrays = [each for each in operands if isinstance(each, ndarray)]
     limits = context.runtime.limits
-    if any(each._meta.symbolic or not may_be_known(each._storage, limits) for each in arrays):
+    if any(each._layout.symbolic or not may_be_known(each._storage, limits) for each in arrays):
         return False
     return not any(_is_unknown(each) for each in inputs if isinstance(each, ndarray))
 

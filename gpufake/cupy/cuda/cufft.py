@@ -137,7 +137,7 @@ class _Plan:
             raise CuFFTError(_INVALID_VALUE)
         is_in_place = a._storage is out._storage and known_true(a._offset == out._offset)
         source, target = self._view(a, 0, is_in_place), self._view(out, 1, is_in_place)
-        plan = infer("cupy.fft", source._meta, target._meta)
+        plan = infer("cupy.fft", source._layout, target._layout)
         launch(plan, (source, target), ndarray, _transform_on_host, (direction,))
 
     def _view(self, array: ndarray, side: int, is_in_place: bool) -> ndarray:

@@ -214,7 +214,7 @@ def _transform_axis(
     is_last = axis % a.ndim == a.ndim - 1
     rows = a if is_last else a.swapaxes(axis, -1)
     is_spoilt = value_type == "C2R" and not overwrite_x
-    if is_spoilt or rows.base is not None or not rows._meta.c_contiguous:
+    if is_spoilt or rows.base is not None or not rows._layout.c_contiguous:
         rows = rows.copy()
     _check_points(rows.shape[-1])
     length = rows.shape[-1] if length is None else length
@@ -299,7 +299,7 @@ def _fftn(
         raise ValueError(f"Unsupported order: {order}")
     a = a.astype(_output_dtype(a.dtype, value_type), copy=False)
     if order == "A":
-        order = "F" if a._meta.f_contiguous else "C"
+        order = "F" if a._layout.f_contiguous else "C"
         a = a.astype(a.dtype, order, copy=False)
     a = _cook_shape(a, s, planned if axes is None else axes, value_type, order)
     for size in a.shape:
@@ -307,7 +307,7 @@ def _fftn(
     a = a.astype(a.dtype, order, copy=False)
     out_size = _get_fftn_out_size(a.shape, s, planned[-1], value_type)
 
-    order = "C" if a._meta.c_contiguous else "F"
+    order = "C" if a._layout.c_contiguous else "F"
     source = a.copy() if value_type == "C2R" and not overwrite_x else a
     fft_type = _convert_fft_type(a.dtype, value_type)
     plan = cufft.get_current_plan() or plan
@@ -333,8 +333,8 @@ def _fftn(
 def _check_geometry(plan: Any, a: ndarray, axes: Sequence[int], order: str, out_size: Any) -> None:
     if order != plan.order:
         raise ValueError(f"array orders mismatch (plan: {plan.order}, input: {order})")
-    lengths = [a.shape[axis] for axis in (axes if a._meta.c_contiguous else axes[::-1])]
-    if _VALUE_TYPES[plan.fft_type] == "C2R" and a._meta.c_contiguous:
+    lengths = [a.shape[axis] for axis in (axes if a._layout.c_contiguous else axes[::-1])]
+    if _VALUE_TYPES[plan.fft_type] == "C2R" and a._layout.c_contiguous:
         lengths[-1] = out_size
     if not expect_same(lengths, plan.shape):
         raise ValueError(f"The cuFFT plan and a.shape do not match: {plan.shape} and {a.shape}")
@@ -352,7 +352,7 @@ def _default_fft_func(
         return _fftn
     if isinstance(plan, cufft.Plan1d) or a.ndim == 1 or not config._enable_nd_planning.get():
         return _fft
-    is_fortran = a._meta.f_contiguous if isinstance(a, ndarray) else a.flags.f_contiguous
+    is_fortran = a._layout.f_contiguous if isinstance(a, ndarray) else a.flags.f_contiguous
     if is_fortran and value_type != "C2C":
         return _fft
     planned = _planned_axes(a.ndim, s, axes, value_type)

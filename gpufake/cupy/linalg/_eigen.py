@@ -40,7 +40,7 @@ def _hermitian(a: Any, triangle: Any, wants_vectors: bool) -> tuple[ndarray, nda
     require_squares(a)
     _require_device(a)
     # Only an empty matrix is refused for being float16.
-    if guard_likely(a.size == 0) if a.dtype == np.float16 else a._meta.is_empty:
+    if guard_likely(a.size == 0) if a.dtype == np.float16 else a._layout.is_empty:
         _, dtype = common_types(a)
         return ndarray(a.shape[:-1], real_type(dtype)), ndarray(a.shape, dtype)
     if triangle not in ("L", "U"):

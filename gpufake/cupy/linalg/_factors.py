@@ -20,7 +20,7 @@ def cholesky(a: Any) -> ndarray:
     require_arrays(a)
     require_squares(a)
     dtype, result_type = common_types(a)
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return ndarray(a.shape, result_type)
     factor: ndarray = a.astype(dtype, "C")
     if a.ndim == 2:
@@ -44,7 +44,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
         raise ValueError(f"The deprecated mode '{mode}' is not supported")
     if mode not in ("reduced", "complete", "r", "raw"):
         raise ValueError(f"Unrecognized mode '{mode}'")
-    if a._meta.is_empty or a.ndim < 2:
+    if a._layout.is_empty or a.ndim < 2:
         return _empty_qr(a, mode)
     if a.ndim == 2:
         return _qr(a, mode)

@@ -30,7 +30,7 @@ from gpufake.symbolic.sizes import Shape, Size, expect
 
 def run(routine: str, compute: Compute | None, modes: str, *operands: ndarray, k: Size = 0) -> None:
     """The first operand is the matrices. The rule explains `modes` and `k`."""
-    plan = infer("cupy.linalg.routine", routine, modes, k, *(each._meta for each in operands))
+    plan = infer("cupy.linalg.routine", routine, modes, k, *(each._layout for each in operands))
     launch(plan, operands, ndarray, compute)
 
 
@@ -42,7 +42,7 @@ def workspace(routine: str, matrices: ndarray, k: Size = 0, count: Size = 1) -> 
     message = f"the memory figures include an estimate of the workspace of {routine}"
     runtime.note("estimate", "note", message, call_site())
     m, n = matrices.shape[-2:]
-    nbytes = workspace_bytes(routine, matrices._meta.dtype, m, n, k, count)
+    nbytes = workspace_bytes(routine, matrices._layout.dtype, m, n, k, count)
     current().gpu.count_workspace(nbytes)
     block = ndarray(nbytes, np.int8)
     label(block._storage, Role.WORKSPACE)

@@ -39,7 +39,7 @@ def slogdet(a: Any) -> tuple[ndarray, ndarray]:
     log_type, batch, n = real_type(sign_type), a.shape[:-2], a.shape[-1]
     if not isinstance(a, ndarray):
         raise AttributeError(f"{type(a).__name__!r} object has no device pointer")
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return creation.ones(batch, sign_type), creation.zeros(batch, log_type)
     factors, pivots, info = _factorise(a, dtype)
     diagonal = factors.diagonal(0, -2, -1)

@@ -22,7 +22,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     dtype, result_type = common_types(a)
     if a.ndim < 2:
         raise ValueError(f"svd needs a matrix or a stack of them, not the shape {a.shape}")
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return _empty_svd(a, result_type, full_matrices, compute_uv)
     if a.ndim == 2:
         return _by_reflections(a, dtype, result_type, full_matrices, compute_uv)

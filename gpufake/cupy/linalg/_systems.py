@@ -47,7 +47,7 @@ def solve(a: Any, b: Any) -> ndarray:
             "a must have (..., M, M) shape and b must have (..., M, K) for multidimensional b"
         )
     dtype, result_type = common_types(a, b)
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return ndarray(b.shape, result_type)
     if a.ndim == 2:
         # Rebinding frees an argument that is a temporary, as it does in CuPy.
@@ -97,11 +97,11 @@ def inv(a: Any) -> ndarray:
     require_arrays(a)
     require_squares(a)
     dtype, result_type = common_types(a)
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return ndarray(a.shape, result_type)
     n = a.shape[-1]
     if a.ndim == 2:
-        order = "F" if a._meta.f_contiguous else "C"
+        order = "F" if a._layout.f_contiguous else "C"
         a = a.astype(dtype, order)
         inverse = creation.eye(n, dtype=dtype, order=order)
         _solve_in_place(a, inverse)
@@ -154,7 +154,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[ndarray, ndarray, ndarray,
         rcond = epsilon
     inverses = 1 / s
     rank = array(s.size, np.int32)
-    if not s._meta.is_empty:
+    if not s._layout.is_empty:
         cutoff = rcond * s.max()
         is_negligible = s <= cutoff
         inverses[is_negligible] = 0

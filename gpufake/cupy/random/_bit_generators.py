@@ -71,15 +71,20 @@ class _CurandGenerator(BitGenerator):
         self, name: str, out: ndarray, sampler: Sampler | None, *parameters: ndarray
     ) -> ndarray:
         self._check_device()
-        states, metas = self._states, [each._meta for each in parameters]
+        states, metas = self._states, [each._layout for each in parameters]
         # The kernel learns each parameter's address and layout from a small array.
         _tables = (
             []
-            if out._meta.is_empty
+            if out._layout.is_empty
             else [array(np.zeros(2 + 2 * each.ndim, np.int64)) for each in parameters]
         )
         plan = infer(
-            "cupy.random.draw_with_state", name, out._meta, states._meta, self._STATE_BYTES, *metas
+            "cupy.random.draw_with_state",
+            name,
+            out._layout,
+            states._layout,
+            self._STATE_BYTES,
+            *metas,
         )
         compute, limits = self._source.compute(sampler), current().runtime.limits
         if compute is not None and limits.is_real:
@@ -89,7 +94,7 @@ class _CurandGenerator(BitGenerator):
         known = [values.known_values(each) for each in parameters]
         if compute is not None and all(each is not None for each in known):
             # The launch reads states that are not known, so the values are given apart from it.
-            alone = infer("cupy.random.draw", name, out._meta)
+            alone = infer("cupy.random.draw", name, out._layout)
             values.update(alone, (out,), lambda y: compute(y, *known), (), limits)
         return out
 

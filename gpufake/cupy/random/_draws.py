@@ -73,7 +73,7 @@ def if_real(sampler: Sampler) -> Sampler | None:
 
 
 def draw(name: str, out: ndarray, compute: Compute | None = None) -> ndarray:
-    launch(infer("cupy.random.draw", name, out._meta), (out,), ndarray, compute)
+    launch(infer("cupy.random.draw", name, out._layout), (out,), ndarray, compute)
     return out
 
 

@@ -212,7 +212,7 @@ def random_integers(low: Any, high: Any = None, size: Any = None) -> ndarray:
 def multinomial(n: Any, pvals: Any, size: Any = None) -> ndarray:
     runs = () if size is None else (size,) if isinstance(size, int | Symbolic) else tuple(size)
     counts = creation.zeros((*runs, len(pvals)), "l")
-    if not counts._meta.is_empty:
+    if not counts._layout.is_empty:
         picks = choice(len(pvals), n * prod(runs), p=pvals)
         _tally(picks, n, counts)
     return counts

@@ -216,7 +216,9 @@ def _check_out(out: Any, size: Any, dtype: Any, orders: str = "CF") -> None:
         raise TypeError(
             f"Supplied output array has the wrong type. Expected {np.dtype(dtype)}, got {out.dtype}"
         )
-    if not (out._meta.is_surely_contiguous(orders) if isinstance(out, ndarray) else out.flags.forc):
+    if not (
+        out._layout.is_surely_contiguous(orders) if isinstance(out, ndarray) else out.flags.forc
+    ):
         raise ValueError("Supplied output array is not contiguous, writable or aligned.")
     shape = tuple(size) if isinstance(size, Iterable) else (size,)
     if size is not None and not expect_same(shape, out.shape):

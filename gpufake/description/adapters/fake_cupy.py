@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 def describe(array: ndarray, walk: Describer, known_as: Any = None) -> ArrayRecord:
     """`known_as` is the object that the program gave, if that only wraps the array."""
-    meta, storage = array._meta, array._storage
+    meta, storage = array._layout, array._storage
     placed: Any = symbols.Placement(meta.shape, meta.strides, array._offset, storage.nbytes)
     base = None if array._base is None else walk.add(array._base)
     given = array if known_as is None else known_as

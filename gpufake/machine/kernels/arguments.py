@@ -24,7 +24,7 @@ class View(FakeTensor):
     __slots__ = ()
 
     def __init__(self, meta: TensorMeta, storage: Storage, offset: Size) -> None:
-        self._meta, self._storage, self._offset, self._base = meta, storage, offset, None
+        self._layout, self._storage, self._offset, self._base = meta, storage, offset, None
 
     def _reach_from(self, device: Device) -> None:
         pass
@@ -107,7 +107,7 @@ def pack(parameters: Sequence[ptx.Parameter], nbytes: int, arguments: Sequence[A
             size = min(size_of(part), end - place)
             if isinstance(part, Pointer) and size == POINTER_BYTES:
                 name = part.name or f"argument {position}"
-                slots.append(Slot(part.tensor._meta, name, place, part.shift, part.is_swept))
+                slots.append(Slot(part.tensor._layout, name, place, part.shift, part.is_swept))
                 tensors.append(part.tensor)
             else:
                 has_symbols |= isinstance(part, Symbol)

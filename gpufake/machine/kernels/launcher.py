@@ -46,11 +46,11 @@ def launch_kernel(
     )
     if any(tensor._storage.device not in runtime.gpus for tensor in tensors):
         raise RuntimeError(FOREIGN_ARRAY)
-    slots += [Slot(each._meta, "memory that an argument points to") for each in reachable]
+    slots += [Slot(each._layout, "memory that an argument points to") for each in reachable]
     tensors += reachable
     for name, storage in function.module.storages.items():
         tensors.append(whole(storage))
-        slots.append(Slot(tensors[-1]._meta, name, variable=name))
+        slots.append(Slot(tensors[-1]._layout, name, variable=name))
     has_symbols |= any(type(size) is not int for size in (*grid, *block, shared_bytes))
     try:
         shape = _dimensions(grid), _dimensions(block), hint(shared_bytes), is_cooperative
@@ -64,7 +64,9 @@ def launch_kernel(
     if ran is None and (new := outcome.variables_written - function.module.storages.keys()):
         for name in new:  # They are about to become unknown, which only a storage can say.
             tensors.append(whole(function.module.variable(name)))
-            call = call._replace(slots=(*call.slots, Slot(tensors[-1]._meta, name, variable=name)))
+            call = call._replace(
+                slots=(*call.slots, Slot(tensors[-1]._layout, name, variable=name))
+            )
     plan = plans.plan_of(call, outcome, like)
     operands = [
         View(meta, t._storage, t._offset) for meta, t in zip(plan.given, tensors, strict=True)
@@ -86,8 +88,8 @@ def launch_unseen(
     context: Context | None = None,
 ) -> None:
     """For a kernel with no PTX. Whatever it may write becomes unknown."""
-    views = [View(each._meta, each._storage, each._offset) for each in tensors]
-    plan = plans.unseen_plan(name, tuple(each._meta for each in views), tuple(is_const))
+    views = [View(each._layout, each._storage, each._offset) for each in tensors]
+    plan = plans.unseen_plan(name, tuple(each._layout for each in views), tuple(is_const))
     launch(plan, views, stream=stream, context=context)
 
 

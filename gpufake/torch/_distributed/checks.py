@@ -29,7 +29,7 @@ def plain(*tensors: Tensor, gaps_allowed: bool = False) -> None:
 
 def dense(*tensors: Tensor) -> None:
     plain(*tensors, gaps_allowed=True)
-    for meta in (as_fake(tensor)._meta for tensor in tensors if tensor.is_cuda):
+    for meta in (as_fake(tensor)._layout for tensor in tensors if tensor.is_cuda):
         if not meta.is_empty and meta.extent != (0, meta.nbytes):
             raise ValueError("Tensors must be non-overlapping and dense")
 

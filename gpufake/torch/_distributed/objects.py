@@ -52,7 +52,7 @@ def _exchange(call: Call, group: Any, item: object = _NOTHING) -> Contributions[
             len(members),
             count_nodes(members),
             network,
-            (fake._meta,),
+            (fake._layout,),
             (UPDATE,),
         )
         launch(plan, [fake], context=context)

@@ -108,7 +108,7 @@ def _store_on_gpu(target: Tensor, value: Tensor, doubt: int, is_mirrored: bool) 
         on_host(view, target).copy_(value)
 
     values.update(
-        Plan("other ranks", (fake._meta,), (), (WRITE,)), [fake], store, (), runtime.limits
+        Plan("other ranks", (fake._layout,), (), (WRITE,)), [fake], store, (), runtime.limits
     )
     if doubt >= 0 or is_mirrored:
         known = assumptions_of(runtime)

@@ -152,7 +152,10 @@ def enqueue(
     modes = (READ,) * len(reads) + (WRITE,) * len(writes) + (UPDATE,) * len(updates)
     fakes, members = [as_fake(each) for each in tensors], call.group.members
     links = members if call.peer is None else sorted({world().rank, call.peer})
-    network, metas = torchrun.stated(torchrun.NETWORK_VARIABLE), tuple(each._meta for each in fakes)
+    network, metas = (
+        torchrun.stated(torchrun.NETWORK_VARIABLE),
+        tuple(each._layout for each in fakes),
+    )
     size = max(len(links), 2) if call.direction else len(links)
     plan = infer(
         "nccl.collective", name or call.operation, size, count_nodes(links), network, metas, modes

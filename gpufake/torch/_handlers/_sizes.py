@@ -93,7 +93,7 @@ def value_limit(tensor: Tensor) -> int | None:
 def promise_below(tensor: Tensor, limit: int) -> Tensor:
     """A promise is about a whole storage, so none is made for a part of one."""
     fake = as_fake(tensor)
-    if fake._meta.nbytes == fake._storage.nbytes > 0 and fake._meta.dtype.kind in "iu":
+    if fake._layout.nbytes == fake._storage.nbytes > 0 and fake._layout.dtype.kind in "iu":
         reads.promise_below(fake, limit)
     return tensor
 

@@ -102,7 +102,9 @@ def update_scale(
 
         runtime = current().runtime
         fakes = [as_fake(scale), as_fake(tracker)]
-        plan = Plan(operator.qualified_name, tuple(each._meta for each in fakes), (), (WRITE,) * 2)
+        plan = Plan(
+            operator.qualified_name, tuple(each._layout for each in fakes), (), (WRITE,) * 2
+        )
         values.update(plan, fakes, store, (), runtime.limits)
         runtime.note("estimate", "note", "GradScaler's scale assumes that no gradient overflows")
     return result

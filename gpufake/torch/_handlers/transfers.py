@@ -81,10 +81,10 @@ def _copy_on_devices(target: Tensor, source: Tensor) -> None:
         refuse_overlap(ours, theirs, may_coincide=True)
     is_local = ours._storage.device is theirs._storage.device
     if is_local and ours._storage.id in _copied_back.get():
-        plan = infer("aten.copy_back", theirs._meta, ours._meta)
+        plan = infer("aten.copy_back", theirs._layout, ours._layout)
     else:
         engine = Engine.DEVICE_COPY if is_local else Engine.PEER_COPY
-        plan = infer("aten.copy", engine, theirs._meta, ours._meta)
+        plan = infer("aten.copy", engine, theirs._layout, ours._layout)
     # A peer copy runs on the source's stream, between two barriers with the target's.
     if not is_local:
         _order(target.device, source.device)
@@ -114,7 +114,7 @@ def _copy_values(
 def _upload(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     fake = as_fake(target)
     context = enter(fake._storage.device.index)
-    layouts = meta_of(source), fake._meta
+    layouts = meta_of(source), fake._layout
     plan = infer("aten.copy", Engine.UPLOAD, *layouts, _is_pageable(source), non_blocking)
     launch(plan, (fake,), type(fake), _store, (source, target), None, context)
     if not (non_blocking or plan.is_empty):
@@ -183,10 +183,10 @@ def download(
     """Log a copy to the host and, given a reason, the wait for it. No values are read."""
     fake = as_fake(source)
     context = enter(fake._storage.device.index)
-    layout = fake._meta if target is None else meta_of(target)
+    layout = fake._layout if target is None else meta_of(target)
     # PyTorch reads single values through a pinned buffer.
-    is_pageable = fake._meta.size > 1 if target is None else _is_pageable(target)
-    plan = infer("aten.copy", Engine.DOWNLOAD, fake._meta, layout, is_pageable, non_blocking)
+    is_pageable = fake._layout.size > 1 if target is None else _is_pageable(target)
+    plan = infer("aten.copy", Engine.DOWNLOAD, fake._layout, layout, is_pageable, non_blocking)
     launch(plan, (fake,), context=context)
     if reason is not None and not plan.is_empty:
         context.runtime.synchronize(context.stream, reason, is_hidden=non_blocking)

@@ -37,7 +37,7 @@ def launch_kernel(kernel: Kernel, uses: Iterable[Use], stream_id: int | None = N
         given = [(_on_device(kernel, each), mode) for each, mode in uses if each is not None]
     operands = [each for each, _ in given]
     device = operands[0]._storage.device.index if operands else shim.gpufake_current_device()
-    plan = _plan(kernel, tuple(each._meta for each in operands), tuple(mode for _, mode in given))
+    plan = _plan(kernel, tuple(each._layout for each in operands), tuple(mode for _, mode in given))
     launch(plan, operands, context=enter(device, stream_id))
 
 

@@ -103,7 +103,7 @@ class Kernel:
         if has_uncounted_loop:
             findings.note_uncounted_loop(self.name)
         for index in moved:
-            operands[index]._meta = plan.given[index]
+            operands[index]._layout = plan.given[index]
             operands[index]._offset += shared.shifts[index]
         pairs = zip(arguments, self._is_pointer, strict=True)
         numbers = [None if is_pointer else argument for argument, is_pointer in pairs]
@@ -116,7 +116,7 @@ class Kernel:
     def _planned(
         self, grid: Grid, arguments: Sequence[Any], operands: Sequence[DeviceTensor]
     ) -> _Planned:
-        key: list[Any] = [tensor._meta for tensor in operands]
+        key: list[Any] = [tensor._layout for tensor in operands]
         key += [arguments[position] for position in self._surveyor.numbers]
         tables = {}
         for position, index in self._tables:
@@ -146,10 +146,10 @@ class Kernel:
     def _summarise(self, survey: Survey, operands: Sequence[DeviceTensor]) -> _Surveyed:
         types = self._module.types
         uses = [use_of(each, self._accesses[each], survey, types) for each in self._positions]
-        overreached = {n for n, use in enumerate(uses) if is_beyond(use, operands[n]._meta)}
+        overreached = {n for n, use in enumerate(uses) if is_beyond(use, operands[n]._layout)}
         for (_, position), reach in survey.reaches.items():
             index = self._positions.index(position)
-            low, high = operands[index]._meta.extent
+            low, high = operands[index]._layout.extent
             if reach.lowest[0] < low or reach.highest[0] > high:
                 overreached.add(index)
         return _Surveyed(survey, uses, sorted(overreached), {})
@@ -157,7 +157,7 @@ class Kernel:
     def _plan(self, grid: Grid, surveyed: _Surveyed, operands: Sequence[DeviceTensor]) -> _Planned:
         survey = surveyed.survey
         prints = [
-            footprint_of(use, tensor._meta, _room(tensor))
+            footprint_of(use, tensor._layout, _room(tensor))
             for use, tensor in zip(surveyed.uses, operands, strict=True)
         ]
         strays = []
@@ -193,7 +193,7 @@ class Kernel:
         reported = frozenset(op for op, _, _ in strays)
         shared = values.Launch(self._computation, grid, shifts, survey.runs, reported)
         moved = [
-            n for n, each in enumerate(prints) if each.shift or each.meta is not operands[n]._meta
+            n for n, each in enumerate(prints) if each.shift or each.meta is not operands[n]._layout
         ]
         return _Planned(plan, shared, tuple(moved), tuple(strays), bool(survey.uncounted))
 

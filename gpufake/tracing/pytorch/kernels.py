@@ -77,7 +77,7 @@ class Kernels:
         if not (isinstance(thing, Tensor) and thing.is_cuda and is_dense(thing)):
             return Named(f"<{type(thing).__name__}>")
         fake = as_fake(thing)
-        if value := self._values.by_place.get((fake._storage.id, fake._offset, fake._meta)):
+        if value := self._values.by_place.get((fake._storage.id, fake._offset, fake._layout)):
             return value
         value = self._values.describe(thing)
         base = self._values.by_storage[value.storage]

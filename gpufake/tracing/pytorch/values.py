@@ -80,10 +80,10 @@ class Values:
         self._tape.uses(storage)
         number = self._storages.setdefault(storage.id, len(self._storages))
         value = Value(
-            self.name("a"), "array", dtype, shape, tuple(fake._meta.strides),
+            self.name("a"), "array", dtype, shape, tuple(fake._layout.strides),
             storage.device.index, number, storage.nbytes, fake._offset, source,
         )  # fmt: skip
-        self.by_place[storage.id, fake._offset, fake._meta] = value
+        self.by_place[storage.id, fake._offset, fake._layout] = value
         self.by_storage.setdefault(number, value)
         return value
 

@@ -29,7 +29,7 @@ Ref tensors(const std::vector<Operand>& operands, const Ref& cls) {
   for (const auto& [storage, meta, offset] : operands) {
     Ref tensor = cls.instance();
     tensor.set<"_storage">(storage);
-    tensor.set<"_meta">(meta);
+    tensor.set<"_layout">(meta);
     tensor.set<"_offset">(Ref::of(offset));
     tensor.set<"_base">(Py_None);
     *next++ = tensor.release();

@@ -31,7 +31,7 @@ Ref launch(Arguments call) {
   launches::Launch work(context, plan);
   work.given.reserve(given.items().size());
   for (Ref tensor : given.items()) {
-    Ref meta = tensor.get<"_meta">(), offset = tensor.get<"_offset">();
+    Ref meta = tensor.get<"_layout">(), offset = tensor.get<"_offset">();
     int overflow = !offset.is_int() || meta.get<"symbolic">().truth();
     int64_t bytes = overflow ? 0 : PyLong_AsLongLongAndOverflow(offset, &overflow);
     if (overflow) return {};
@@ -75,7 +75,7 @@ Ref postpone(Arguments call) {
     } else {
       is_constant &= earlier.is_none();
     }
-    Ref parts[] = {tensor.get<"_meta">(), tensor.get<"_offset">(), storage.get<"nbytes">(),
+    Ref parts[] = {tensor.get<"_layout">(), tensor.get<"_offset">(), storage.get<"nbytes">(),
                    storage.get<"constant">(), earlier};
     Ref input = Ref::own(PyTuple_New(std::size(parts)));
     std::ranges::transform(parts, input.items().begin(), &Ref::release);

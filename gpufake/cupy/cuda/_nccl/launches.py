@@ -169,7 +169,7 @@ def _launch_kernel(rank: Rank, parts: Sequence[Part], stream: Stream) -> None:
         max(len(members), 2) if peers else len(members),
         1 if isinstance(rank.world, LocalWorld) else count_nodes(members),
         torchrun.stated(torchrun.NETWORK_VARIABLE),
-        tuple(each._meta for each in buffers),
+        tuple(each._layout for each in buffers),
         (READ,) * len(reads) + (WRITE,) * len(writes),
     )
     launch(plan, buffers, compute=_needs_other_ranks if writes else None, stream=stream)

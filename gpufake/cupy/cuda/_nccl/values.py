@@ -34,7 +34,7 @@ Receiver = Callable[[Given], HostArray | None]
 
 def pack(source: FakeTensor, runtime: Runtime) -> bytes | None:
     """None if the values are not known, or are too many to hold."""
-    meta, limits = source._meta, runtime.limits
+    meta, limits = source._layout, runtime.limits
     if meta.nbytes > (limits.storage_bytes if meta.dtype.kind == "f" else limits.integer_bytes):
         return None
     if (view := values.held_values(source)) is None:
@@ -54,7 +54,7 @@ def deliver(
     sent = {rank: pickle.loads(each) for rank, each in payloads.items() if each}
     if not sent:
         return
-    meta = target._meta
+    meta = target._layout
     if any(len(data) % meta.dtype.itemsize for data, _ in sent.values()):
         return
     arrays = {rank: np.frombuffer(data, meta.dtype.host) for rank, (data, _) in sent.items()}

@@ -44,10 +44,10 @@ _pade_sums = builtin_kernel(
 
 def bandwidth(a: Any) -> tuple[Any, Any]:
     a = array(a, None, None)
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return 0, 0
     require_matrix(a)
-    is_transposed = a._meta.f_contiguous
+    is_transposed = a._layout.f_contiguous
     matrix = a.T if is_transposed else a
     rows, columns = mgrid[0 : matrix.shape[0], 0 : matrix.shape[1]]
     offsets = _offsets(matrix, rows, columns)
@@ -66,7 +66,7 @@ def khatri_rao(a: Any, b: Any) -> ndarray:
 
 def expm(a: Any) -> ndarray:
     """By scaling and squaring, so the number of products depends on the norm."""
-    if a._meta.is_empty:
+    if a._layout.is_empty:
         return creation.zeros((0, 0), a.dtype)
     n, dtype = a.shape[0], a.dtype if a.dtype.kind in "fc" else np.float64
     shift = diag(a).sum() / n

@@ -38,7 +38,7 @@ def solve_triangular(
         raise TypeError("len() of unsized object")
     if not expect_same(a.shape[:-1], b.shape[: a.ndim - 1]) or b.ndim > a.ndim:
         raise ValueError(f"incompatible dimensions: {a.shape} and {b.shape}")
-    if a.ndim > 2 and a._meta.is_empty:
+    if a.ndim > 2 and a._layout.is_empty:
         raise UnsupportedError(f"{_NAME} of an empty stack")
     if trans not in _OPERATIONS:
         raise TypeError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")

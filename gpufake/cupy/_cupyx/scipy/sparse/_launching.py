@@ -38,7 +38,7 @@ def run(
         for view, result in zip(views[first_output:], results, strict=True):
             view[...] = result
 
-    metas = (operand._meta for operand in operands)
+    metas = (operand._layout for operand in operands)
     plan = infer("cupy.sparse", name, len(outputs), flops, workspace, *metas)
     launch(plan, operands, ndarray, store)
 
