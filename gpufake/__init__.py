@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn if this is imported before it l
 
 from typing import TYPE_CHECKING
 
+from gpufake import assertion_rewriting as _assertion_rewriting  # noqa: F401
 from gpufake.errors import BackingError, UnsupportedError
 from gpufake.lazy import export_lazily
 from gpufake.machine import default as _default

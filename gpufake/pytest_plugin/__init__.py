@@ -1,4 +1,4 @@
-"""`pytest --gpufake`. Every pytest run loads this module, so it imports nothing but pytest."""
+"""`pytest --gpufake`. Every pytest run loads this module, so it imports next to nothing."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
+
+from gpufake import assertion_rewriting
 
 if TYPE_CHECKING:
     from gpufake.session import Machine
@@ -32,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
     """A wrapper, so as to come before the one that imports the warning filters' categories."""
-    _start(early_config, early_config.known_args_namespace)
+    _start(early_config, early_config.known_args_namespace, may_restart=True)
     yield
 
 
@@ -41,18 +43,25 @@ def pytest_configure(config: pytest.Config) -> None:
     _start(config, config.option)  # A conftest's `pytest_plugins` comes too late for the above.
 
 
-def _start(config: pytest.Config, options: argparse.Namespace) -> None:
+def _start(config: pytest.Config, options: argparse.Namespace, may_restart: bool = False) -> None:
     if not options.gpufake or config.pluginmanager.has_plugin(_NAME):
         return
+    assertion_rewriting.prevent()  # gpufake may have been imported before pytest started.
+    from gpufake.machine.profiles import load_profile
+    from gpufake.machine.settings import Settings
+    from gpufake.pytest_plugin import early_imports
     from gpufake.pytest_plugin.shared_machine import SharedMachine
-    from gpufake.pytest_plugin.warning_filters import forget_cupy_imported_by_filters
     from gpufake.pytest_plugin.watcher import Watcher
     from gpufake.report.gates import parse_kinds
 
-    forget_cupy_imported_by_filters(config)
     try:
         fail_on = parse_kinds(options.gpufake_fail_on, "--gpufake-fail-on")
-        shared = SharedMachine(options.gpufake_gpu, options.gpufake_gpus, options.gpufake_values)
+        gpu = load_profile(options.gpufake_gpu)
+        settings = Settings(gpu, options.gpufake_gpus, options.gpufake_values)
+        if may_restart:
+            early_imports.restart_if_too_late(config, settings)
+        early_imports.forget_real_cupy(config)
+        shared = SharedMachine(settings)
     except (ValueError, RuntimeError) as error:
         raise pytest.UsageError(f"--gpufake: {error}") from None
     config.add_cleanup(shared.close)

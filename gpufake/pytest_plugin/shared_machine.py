@@ -11,7 +11,7 @@ from gpufake.analysis.findings import Finding
 from gpufake.cli import children
 from gpufake.errors import ComputationError, UnsupportedError
 from gpufake.installation import install
-from gpufake.machine.profiles import GpuProfile, load_profile
+from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.runtime import ACTIVE
 from gpufake.machine.settings import Settings
 from gpufake.pytest_plugin.budget import Budget
@@ -24,10 +24,10 @@ _LEAST_INSTALLED = 8
 
 
 class SharedMachine:
-    def __init__(self, gpu: str, gpus: int, values: str) -> None:
-        self.settings = Settings(load_profile(gpu), gpus, values)
-        self.machine = install(self.settings.gpu, max(gpus, _LEAST_INSTALLED), values)
-        self.machine._refit(self.settings.gpu, gpus)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.machine = install(settings.gpu, max(settings.gpus, _LEAST_INSTALLED), settings.values)
+        self.machine._refit(settings.gpu, settings.gpus)
         #: What gpufake was found to lack since `restart`, by name: the message and the line.
         self.lacks: dict[str, tuple[str, Site]] = {}
         #: The same, in order and with repeats, for whoever wants those of a shorter time.
@@ -102,6 +102,13 @@ class SharedMachine:
         if self.lacks:
             return self._findings_before_lack
         return [*self.machine._findings(), *(self._budget.findings() if self._budget else ())]
+
+    def placeholder_reads(self) -> tuple[int, tuple[Site, ...]]:
+        """How often, and where, a placeholder was put to a use other than printing."""
+        for finding in self.findings():
+            if (finding.kind, finding.severity) == ("placeholder", "warning"):
+                return finding.count, finding.locations
+        return 0, ()
 
     def add_lack(self, name: str, message: str, site: Site) -> None:
         if not self.lacks:

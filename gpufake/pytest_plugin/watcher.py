@@ -21,6 +21,8 @@ from gpufake.sites import UNKNOWN_SITE, Site
 _Report = pytest.TestReport | pytest.CollectReport
 _MAX_SUMMARY_ROWS = 25
 _FLAG = "--gpufake-fail-on"
+#: The reports' attributes that mark our skips, and the words for them in the run's last line.
+_OWN_SKIPS = {"gpufake_unsupported": "unsupported", "gpufake_placeholders": "on placeholders"}
 
 
 class Watcher:
@@ -33,7 +35,10 @@ class Watcher:
         self._is_cut_short = False
         #: What each live, shared fixture met. It may have caught that, and gone on.
         self._lacks_of_fixtures: dict[object, dict[str, tuple[str, Site]]] = {}
+        #: Where each shared fixture, and each module at import, read placeholders.
+        self._earlier_reads: dict[object, tuple[Site, ...]] = {}
         self._skipped: defaultdict[str, set[str]] = defaultdict(set)
+        self._unchecked: defaultdict[str, set[str]] = defaultdict(set)
         self._warned: defaultdict[str, set[str]] = defaultdict(set)
 
     def pytest_report_header(self) -> str:
@@ -55,6 +60,8 @@ class Watcher:
         elif self.shared.lacks and (report.failed or not _is_folder(collector)):
             self._skip(report, (str(collector.path), 1))
             report.result = []
+        if not _is_folder(collector):
+            self._earlier_reads[collector] = self.shared.placeholder_reads()[1]
         self.shared.restart()
         return report
 
@@ -80,11 +87,15 @@ class Watcher:
         if fixturedef.scope == "function":
             return (yield)
         shared, heard = self.shared, len(self.shared.heard)
+        count_before, sites_before = shared.placeholder_reads()
         try:
             with shared.sharing():
                 return (yield)
         finally:
             self._lacks_of_fixtures[fixturedef] = dict(shared.heard[heard:])
+            count, sites = shared.placeholder_reads()
+            new = tuple(each for each in sites if each not in sites_before) or sites
+            self._earlier_reads[fixturedef] = new if count > count_before else ()
 
     # Innermost, so that xfail applies to these outcomes as to any other.
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -124,25 +135,22 @@ class Watcher:
         self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
     ) -> None:
         """Assertions that hold for placeholders say nothing of the true values."""
-        for finding in self.shared.findings():
-            if (finding.kind, finding.severity) == ("placeholder", "warning"):
-                site = finding.locations[0]
-                reason = f"it passed on placeholders, read at {site}; use --gpufake-values real"
-                if "unsupported" in self._fail_on:
-                    _fail(
-                        item, call, report, f"{reason}\n{_FLAG} unsupported makes this a failure."
-                    )
-                    return
-                line = site.line if site.file == str(item.path) else (item.location[1] or 0) + 1
-                report.outcome = "skipped"
-                report.longrepr = (str(item.path), line, f"Skipped: {reason}")
-                _attach(report, "gpufake_unsupported", ["values that were not computed"])
-                return
+        sources = (*_fixtures_of(item), *item.listchain())
+        earlier = [site for each in sources for site in self._earlier_reads.get(each, ())]
+        if (site := next(iter([*self.shared.placeholder_reads()[1], *earlier]), None)) is None:
+            return
+        reason = f"it passed on placeholders, read at {site}; use --gpufake-values real"
+        if kinds := self._fail_on & {"placeholder", "unsupported"}:
+            _fail(item, call, report, f"{reason}\n{_FLAG} {min(kinds)} makes this a failure.")
+            return
+        line = site.line if site.file == str(item.path) else (item.location[1] or 0) + 1
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), line, f"Skipped: {reason}")
+        _attach(report, "gpufake_placeholders", [str(site)])
 
     def _gather_lacks(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         """Those that arose earlier than this test, or in another process."""
-        used = getattr(getattr(item, "_request", None), "_fixture_defs", {}).values()
-        for fixturedef in used:
+        for fixturedef in _fixtures_of(item):
             for name, (message, site) in self._lacks_of_fixtures.get(fixturedef, {}).items():
                 self.shared.add_lack(name, message, site)
         if call.excinfo is not None and (error := unsupported_cause(call.excinfo.value)):
@@ -175,14 +183,30 @@ class Watcher:
     def _count(self, report: _Report) -> None:
         for name in getattr(report, "gpufake_unsupported", ()):
             self._skipped[name].add(report.nodeid)
+        for place in getattr(report, "gpufake_placeholders", ()):
+            self._unchecked[place].add(report.nodeid)
         for kind in getattr(report, "gpufake_warnings", ()):
             self._warned[kind].add(report.nodeid)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    # Outermost, so that -rs has listed our skips before they are counted apart.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, Any, Any]:
+        self._summarise(terminalreporter)
+        result = yield
+        _count_apart(terminalreporter)
+        return result
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        if reporter is not None and reporter.no_summary:
+            _count_apart(reporter)
+
+    def _summarise(self, terminalreporter: Any) -> None:
         limit = None if terminalreporter.verbosity > 0 else _MAX_SUMMARY_ROWS
         for tests, title in (
             (self._warned, "{} with warnings (-rP shows them)"),
             (self._skipped, "{} skipped as unsupported"),
+            (self._unchecked, "{} skipped for passing on placeholders"),
         ):
             if not tests:
                 continue
@@ -195,6 +219,15 @@ class Watcher:
                 terminalreporter.line(f"and {rest:,} more; -v lists them all")
 
 
+def _count_apart(reporter: Any) -> None:
+    """In the last line only. To JUnit's XML and other plugins they remain skips."""
+    skipped = reporter.stats.get("skipped", [])
+    for attribute, words in _OWN_SKIPS.items():
+        if ours := [each for each in skipped if hasattr(each, attribute)]:
+            skipped[:] = [each for each in skipped if not hasattr(each, attribute)]
+            reporter._add_stats(words, ours)
+
+
 def _fail(
     item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport, text: str
 ) -> None:
@@ -203,6 +236,10 @@ def _fail(
     except pytest.fail.Exception:
         call.excinfo = pytest.ExceptionInfo.from_current()
     report.outcome, report.longrepr = "failed", item.repr_failure(call.excinfo)
+
+
+def _fixtures_of(item: pytest.Item) -> list[object]:
+    return list(getattr(getattr(item, "_request", None), "_fixture_defs", {}).values())
 
 
 def _is_folder(collector: pytest.Collector) -> bool:

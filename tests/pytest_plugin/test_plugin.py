@@ -15,10 +15,14 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
-def run_pytest(folder, *options):
+def run_pytest(folder, *options, before=()):
+    return run_python(folder, "-m", "pytest", *before, "-p", "gpufake.pytest_plugin", *options)
+
+
+def run_python(folder, *arguments):
     paths = os.pathsep.join(map(str, (ROOT, ROOT / "kernels", folder)))
     return subprocess.run(
-        [sys.executable, "-m", "pytest", "-p", "gpufake.pytest_plugin", *options],
+        [sys.executable, *arguments],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": paths},
         capture_output=True,
@@ -95,6 +99,7 @@ def test_without_the_flag_nothing_is_loaded(tmp_path):
         "def test_modules():\n"
         "    ours = {name for name in sys.modules if name.startswith(('gpufake', 'numpy'))}\n"
         "    assert ours == {'gpufake', 'gpufake.errors', 'gpufake.lazy',"
+        " 'gpufake.assertion_rewriting',"
         " 'gpufake.machine', 'gpufake.machine.default', 'gpufake.pytest_plugin'}\n"
         "def test_fixture(gpufake_machine): assert False\n"
     )
@@ -115,7 +120,7 @@ def test_the_entry_point_and_the_option_are_one_plugin(tmp_path):
     )
     options = ("--gpufake-gpu", "t4", "--gpufake-gpus", "3", "--gpufake-values", "placeholder")
     done = run_pytest(tmp_path, "--gpufake", *options)
-    assert "1 passed" in done.stdout and "1  placeholder" in done.stdout
+    assert "1 on placeholders" in done.stdout and "1  placeholder" in done.stdout
 
 
 @pytest.mark.parametrize("option", ["gpu=z9", "gpus=0", "values=some"])
@@ -175,3 +180,69 @@ def test_fail_on_and_placeholders(tmp_path):
     assert results("--gpufake-fail-on", "unsupported,host-sync") == ["failed"] * 4
     done = run_pytest(tmp_path, "--gpufake", "--gpufake-fail-on", "rase")
     assert "--gpufake-fail-on knows no kind 'rase'" in done.stderr
+
+
+@pytest.mark.parametrize("options", [("-rs",), ("--no-summary", "-n", "1")], ids=["-rs", "xdist"])
+def test_the_last_line_counts_our_skips_apart(tmp_path, options):
+    (tmp_path / "test_lacking.py").write_text("import gpufake\ngpufake.UnsupportedError('early')")
+    (tmp_path / "test_read_at_import.py").write_text(
+        "import cupy as cp\nIS_LOW = bool(cp.random.rand(9).sum() < 99)\n"
+        "def test_it(): assert IS_LOW in (True, False)\n"
+    )
+    (tmp_path / "test_counts.py").write_text(
+        "import cupy as cp, gpufake, pytest\n"
+        "@pytest.fixture(scope='module')\n"
+        "def is_low(): return bool(cp.random.rand(9).sum() < 99)\n"
+        "def test_first(is_low): pass\n"
+        "def test_second(is_low): pass\n"
+        "def test_lacking(): raise gpufake.UnsupportedError('a feature')\n"
+        "def test_skipping(): pytest.skip()\n"
+        "def test_sound(): pass\n"
+    )
+    done = run_pytest(tmp_path, "--gpufake", "--gpufake-values=placeholder", *options)
+    counts = "1 passed, 1 skipped, 2 unsupported, 3 on placeholders in "
+    assert counts in done.stdout.splitlines()[-1] and done.returncode == 0, done.stdout
+    assert ("unsupported: a feature" in done.stdout) == ("-rs" in options)
+
+
+@pytest.mark.parametrize("has_wheel", [True, False], ids=["wheel", "no wheel"])
+def test_a_plugin_that_imports_cupy_first_gets_ours_unrewritten(tmp_path, has_wheel):
+    if has_wheel:  # It stands for the real CuPy, which need not be installed.
+        (tmp_path / "cupy.py").write_text("")
+    else:
+        (tmp_path / "sitecustomize.py").write_text(
+            "import sys\nfrom importlib.machinery import PathFinder\n"
+            "class Hiding(PathFinder):\n"
+            "    def find_spec(name, *rest):\n"
+            "        return None if name == 'cupy' else PathFinder.find_spec(name, *rest)\n"
+            "sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding\n"
+        )
+    (tmp_path / "eager.py").write_text(
+        "try:\n    import cupy as cp\nexcept ImportError:\n    cp = None\n"
+    )
+    (info := tmp_path / "gpufake-0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: gpufake\nVersion: 0\n")
+    (info / "RECORD").write_text("gpufake/__init__.py,,\n")
+    (tmp_path / "gpufake").symlink_to(ROOT / "gpufake")
+    (info / "entry_points.txt").write_text(
+        "[pytest11]\ngpufake.pytest_plugin = gpufake.pytest_plugin\n"
+    )
+    (tmp_path / "test_eager.py").write_text(
+        "import sys, eager\n"
+        "def test_it():\n"
+        "    assert eager.cp.ones(2).sum() == 2\n"
+        "    ours = [each for name, each in sys.modules.items() if name.startswith('gpufake')]\n"
+        "    assert [each for each in ours if '@pytest_ar' in vars(each)] == []\n"
+        "    assert '@pytest_ar' in globals()\n"
+    )
+    done = run_pytest(tmp_path, "--gpufake", "test_eager.py", before=("-p", "eager"))
+    assert "1 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_program_that_calls_pytest_is_not_run_twice(tmp_path):
+    (tmp_path / "cupy.py").write_text("")
+    program = (
+        "import cupy, pytest; print('ran'); pytest.main(['-pgpufake.pytest_plugin', '--gpufake'])"
+    )
+    done = run_python(tmp_path, "-c", program)
+    assert done.stdout == "ran\n" and "-p no:NAME" in done.stderr
