@@ -30,7 +30,7 @@ if not os.fork():
     cp.empty(1 << 30)
     os._exit(0)
 os.wait()
-cp.concatenate([cp.zeros(3, [("x", "f4"), ("y", "i2")])] * 9000)
+cp.concatenate([cp.zeros(3, cp.dtype([("x", "f4"), ("y", "i2")]))] * 9000)
 {ending}
 """
 

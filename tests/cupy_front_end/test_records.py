@@ -23,6 +23,7 @@ PROGRAMS = {
     "field": lambda xp: xp.asarray(ROWS)["mean"],
     "fields": lambda xp: xp.asarray(ROWS)[["mean"]],
     "update": update_fields,
+    "upload with a list of fields": lambda xp: xp.array(ROWS, PAIR.descr),
     "ones": lambda xp: xp.ones(3, PAIR),
     "copy": lambda xp: xp.asarray(ROWS)[::-2].copy(),
     "cast": lambda xp: xp.asarray(ROWS).astype("f4,f4"),
@@ -38,6 +39,8 @@ MISTAKES = {
     "no such field": lambda xp: xp.asarray(ROWS)["total"],
     "unaligned field": lambda xp: xp.zeros(3, "?,f8")["f1"],
     "unaligned kernel": lambda xp: xp.ones(3, "f8,?"),
+    "a list of fields": lambda xp: xp.empty_like(xp.ones(2), PAIR.descr),
+    "a view by a list of fields": lambda xp: xp.ones(2).view(PAIR.descr),
     "references": lambda xp: xp.empty(3, "q,O"),
     "copy of dates": lambda xp: xp.arange(3).view("M8[s]").copy(),
 }

@@ -1,9 +1,13 @@
 """Libraries that take CuPy arrays, run as a user would run them. NumPy gives the right values."""
 
+import re
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from support.command_line import run_source
+
+from gpufake.cupy import ndarray
 
 ARRAY_API = """
     import array_api_compat, cupy, numpy
@@ -49,6 +53,10 @@ DASK = """
         found = dask.compute(*results(cupy.asarray(host)), scheduler=scheduler, num_workers=4)
         for ours, theirs in zip(found, expected, strict=True):
             numpy.testing.assert_allclose(ours.get(), theirs)
+    x = cupy.arange(6.0)
+    da.utils.assert_eq(da.from_array(x, 3).sum(), x.sum())
+    da.utils.assert_eq(da.from_array(x, 3) + 1, x + 1)
+    assert da.unique(da.from_array(x // 2, 3)).compute().tolist() == [0, 1, 2]
     with dask.config.set({"array.backend": "cupy"}):
         total = da.ones((40, 40), chunks=10).sum().compute()
         draws = da.random.default_rng(0).standard_normal(4000, chunks=1000).compute()
@@ -68,3 +76,13 @@ def test_values_are_numpys_and_nothing_races(tmp_path, library, source):
         pytest.skip(f"needs {library}")
     done = run_source(tmp_path, source, "--values", "real")
     assert (done.out, done.code) == ("agreed\n", 0), done.err
+
+
+@pytest.mark.parametrize("library", ["array_api_compat", "dask", "pandas", "scipy"])
+def test_no_library_probes_for_a_private_name_of_our_arrays(library):
+    if (spec := find_spec(library)) is None:
+        pytest.skip(f"needs {library}")
+    ours = "|".join(name for name in dir(ndarray) if re.match("_[a-z]", name))
+    probe = re.compile(rf"""attr\([^,\n]+, ["']({ours})["']""".encode())
+    files = (each for each in Path(spec.origin).parent.rglob("*.py") if "tests" not in each.parts)
+    assert {name for each in files for name in probe.findall(each.read_bytes())} == set()

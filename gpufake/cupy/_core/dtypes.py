@@ -24,7 +24,7 @@ def as_dtype(spec: Any, *, for_view: bool = False) -> DType:
     """CuPy allocates no float8 arrays, but it lets a view be of any type."""
     try:
         return _resolved[spec]
-    except (KeyError, TypeError):
+    except KeyError:  # A list of fields raises TypeError, as in CuPy. Dask's `unique` needs that.
         pass
     if isinstance(spec, DType):
         return spec
