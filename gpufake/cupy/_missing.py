@@ -21,8 +21,12 @@ _completed: set[str] = set()
 def complete_package() -> None:
     """Give the modules and classes that are loaded the rest of CuPy's names."""
     sys.meta_path.append(_MissingModules())
+    _complete_loaded()
+
+
+def _complete_loaded() -> None:
     for name in [name for name in sys.modules if name.startswith(_PACKAGE)]:
-        if "._" not in name or name == f"{_PACKAGE}._core":
+        if "._" not in name or table.has_module(table.real_name(name) or ""):
             complete_module(name)
     _complete_classes()
 
@@ -59,7 +63,7 @@ def load(own_name: str) -> ModuleType:
     module = importlib.import_module(own_name)
     complete_module(own_name)
     if is_new:
-        _complete_classes()
+        _complete_loaded()
     return module
 
 

@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any, Final
 
 FOLDER: Final = os.path.dirname(__file__)
-#: Every module's names. It is read on first need.
+#: Every module's names.
 NAMES_FILE: Final = "_missing_names.json"
-#: The members of classes. It is small, because importing the package reads it.
+#: The members of classes.
 MEMBERS_FILE: Final = "_missing_members.json"
 
 #: Real CuPy's top-level packages, and the modules that stand for them.

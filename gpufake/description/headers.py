@@ -39,6 +39,9 @@ _SAFETENSORS_TYPES = {
     "F8_E5M2FNUZ": ("float8_e5m2fnuz", 1),
     "F8_E8M0": ("float8_e8m0fnu", 1),
     "F4": ("float4_e2m1fn_x2", 1),
+    # PyTorch has no type for these, so they are described as the bytes that they are packed into.
+    "F6_E2M3": ("uint8", 1),
+    "F6_E3M2": ("uint8", 1),
 }
 
 
@@ -203,12 +206,21 @@ def _safetensors_entry(entry: _Entry) -> tuple[int, Header]:
         if not shape or shape[-1] % 2:
             raise HeaderError(f"the last axis of an F4 tensor must be even, in {quote(shape)}")
         shape = (*shape[:-1], shape[-1] // 2)
+    elif code.startswith("F6"):
+        shape = _packed_in_sixes(shape)
     header = Header(shape, *_SAFETENSORS_TYPES[code])
     if span[1] - span[0] != header.nbytes:
         raise HeaderError(
             f"data_offsets must span its {header.nbytes:,} bytes, and {quote(span)} does not"
         )
     return span[0], header
+
+
+def _packed_in_sixes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Four elements take three bytes. Rows that end inside a byte leave only one axis."""
+    if (count := math.prod(shape)) % 4:
+        raise HeaderError(f"6-bit elements must fill whole bytes, and {quote(shape)} does not")
+    return (count // 4 * 3,) if shape[-1] % 4 else (*shape[:-1], shape[-1] // 4 * 3)
 
 
 def _shape(sizes: Any) -> tuple[int, ...]:

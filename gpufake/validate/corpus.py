@@ -29,6 +29,7 @@ _VERSION_WITH_VALUES = 2
 MAX_LINE_BYTES = 1 << 20
 MAX_BYTES = 512 << 20
 MAX_DEPTH = 40
+MAX_BLANK_LINES = 10_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _KEPT = (
     "raises",
@@ -113,12 +114,14 @@ def load_corpus(path: str | os.PathLike[str]) -> Corpus:
 
 
 def _values(file: IO[bytes] | gzip.GzipFile) -> Iterator[tuple[int, Any]]:
-    number = total = 0
+    number = total = blanks = 0
     while line := file.readline(MAX_LINE_BYTES + 1):
         number, total = number + 1, total + len(line)
         if total > MAX_BYTES:
             raise CorpusError(f"it holds over {MAX_BYTES >> 20} MiB")
         if not line.strip():
+            if (blanks := blanks + 1) > MAX_BLANK_LINES:
+                raise CorpusError(f"it has over {MAX_BLANK_LINES:,} blank lines")
             continue
         if len(line) > MAX_LINE_BYTES and number > 1:
             raise CorpusError(f"line {number} is over {MAX_LINE_BYTES >> 20} MiB")
@@ -155,7 +158,10 @@ def _read_header(header: Any) -> tuple[Corpus, int]:
     check_header(header, FORMAT, VERSION)
     provenance = convert(header, Provenance)
     if (provenance.gpu is not None) != provenance.oracle.endswith("cuda"):
-        raise CorpusError("its header is damaged")
+        problem = "names no GPU" if provenance.gpu is None else "names a GPU"
+        use = "needs one" if provenance.gpu is None else "uses none"
+        oracle = ascii(provenance.oracle)[:60]
+        raise CorpusError(f"its header {problem}, but its oracle {oracle} {use}")
     if provenance.oracle == catalogue.HOST and provenance.profile not in builtin_profiles():
         raise CorpusError(f"it is for {ascii(provenance.profile)[:60]}, which is no built-in GPU")
     return Corpus(provenance, take(header, "seed", int), []), take(header, "cases", int)

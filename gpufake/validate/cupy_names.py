@@ -47,7 +47,7 @@ def _module_files() -> Iterator[str]:
 
 
 def _import(name: str) -> ModuleType | None:
-    if name.startswith(_UNLISTED):
+    if name.startswith(_UNLISTED) and (_is_public(name) or name not in sys.modules):
         return None
     try:
         module = importlib.import_module(name)
@@ -78,13 +78,8 @@ def _list_names(module: ModuleType, homes: dict[tuple[str, int], str]) -> dict[s
     for name, value in list(vars(module).items()):
         if name.startswith("__") or name == "annotations":
             continue
-        if name.startswith("_") and not _is_public(here):
-            # Only those defined here, so that importing one is unsupported and not a mistake.
-            if callable(value) and getattr(value, "__module__", None) == here:
-                kinds[name] = _kind(value)
-            continue
         if isinstance(value, ModuleType):
-            if _is_cupy(value.__name__) and (_is_public(here) or _is_public(value.__name__)):
+            if _is_cupy(value.__name__):
                 kinds[name] = f"@{value.__name__}"
         elif not callable(value):
             kinds[name] = "constant"
@@ -107,7 +102,7 @@ def build_tables() -> dict[str, Any]:
     warnings.simplefilter("ignore")
     files = set(_module_files())
     modules = {name: _import(name) for name in sorted(files) if _is_public(name)}
-    modules |= {name: sys.modules.get(name) for name in files - modules.keys()}
+    modules |= {name: _import(name) for name in sorted(files - modules.keys())}
 
     def precedence(name: str) -> tuple[Any, ...]:
         return not _is_public(name), name.partition(".")[0], name.count("."), name

@@ -12,6 +12,7 @@ from gpufake.cupy._core._routines_linalg import get_compute_type, set_compute_ty
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.copies import elementwise_copy
 from gpufake.cupy._core.elementwise import ElementwiseKernel
+from gpufake.cupy._core.internal import complete_slice, get_size
 from gpufake.cupy._core.reduction import ReductionKernel, create_reduction_func
 from gpufake.cupy._core.transfers import array
 from gpufake.cupy._core.ufunc import create_ufunc, ufunc
@@ -20,6 +21,7 @@ __all__ = [
     "ElementwiseKernel",
     "ReductionKernel",
     "array",
+    "complete_slice",
     "create_reduction_func",
     "create_ufunc",
     "elementwise_copy",
@@ -27,6 +29,7 @@ __all__ = [
     "get_elementwise_accelerators",
     "get_reduction_accelerators",
     "get_routine_accelerators",
+    "get_size",
     "ndarray",
     "set_compute_type",
     "set_elementwise_accelerators",

@@ -14,16 +14,6 @@ from gpufake.cupy._memo import memoize
 from gpufake.cupy._wheel import kernels
 from gpufake.errors import PerformanceWarning
 from gpufake.machine.values import HostArray
-from gpufake.rules.cupy.axes import normalize_axes, normalize_axis
-
-
-def _sorted_axes(axes: Any, ndim: int, sort_axes: bool = True) -> tuple[int, ...]:
-    if axes is None:
-        return tuple(range(ndim))
-    normalized = normalize_axes(axes if isinstance(axes, tuple) else (axes,), ndim)
-    if len(set(normalized)) < len(normalized):
-        raise ValueError("Duplicate value in 'axis'")
-    return tuple(sorted(normalized)) if sort_axes else normalized
 
 
 def _convolution_method(first: Any, second: Any, mode: str) -> str:
@@ -61,10 +51,6 @@ _TRUSTED: dict[str, Any] = {
 _OVERRIDES: dict[str, dict[str, Any]] = {
     "cupy": _TRUSTED,
     "cupy._core": {**_TRUSTED, "elementwise_copy": copies.elementwise_copy},
-    "cupy._core.internal": {
-        "_normalize_axis_index": normalize_axis,
-        "_normalize_axis_indices": _sorted_axes,
-    },
     "cupy._math": {},
     "cupy._math.misc": {"_choose_conv_method": _convolution_method, "_legacy_sign": _legacy_sign},
     "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": memoize},
