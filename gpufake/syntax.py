@@ -12,12 +12,16 @@ from gpufake.sites import Site
 
 def enclosing(site: Site) -> list[ast.AST]:
     """The module first. Empty if the source cannot be read."""
-    node = _parsed("".join(linecache.getlines(site.file))) if site.source() else None
+    node = parsed_file(site.file) if site.source() else None
     found = []
     while node is not None and not isinstance(node, ast.expr):
         found.append(node)
         node = next((each for each in ast.iter_child_nodes(node) if covers(each, site.line)), None)
     return found
+
+
+def parsed_file(file: str) -> ast.AST | None:
+    return _parsed("".join(linecache.getlines(file)))
 
 
 def covers(node: ast.AST, line: int) -> bool:

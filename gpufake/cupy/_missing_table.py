@@ -58,7 +58,11 @@ def names_in(module: str) -> dict[str, str] | None:
     same name there; or `@MODULE` for that module itself.
     """
     by_kind = _read(NAMES_FILE).get(module, {})
-    return None if by_kind is None else _by_name(by_kind)
+    if by_kind is None:
+        return None
+    # A module of ours that stands for two of CuPy's has the names of both.
+    twins = [real for real, own in _SHARED_MODULES.items() if real_name(own) == module]
+    return {**((twins and names_in(twins[0])) or {}), **_by_name(by_kind)}
 
 
 def class_members() -> dict[str, dict[str, str]]:

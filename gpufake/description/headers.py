@@ -206,7 +206,7 @@ def _safetensors_entry(entry: _Entry) -> tuple[int, Header]:
         if not shape or shape[-1] % 2:
             raise HeaderError(f"the last axis of an F4 tensor must be even, in {quote(shape)}")
         shape = (*shape[:-1], shape[-1] // 2)
-    elif code.startswith("F6"):
+    elif code.startswith("F6_"):
         shape = _packed_in_sixes(shape)
     header = Header(shape, *_SAFETENSORS_TYPES[code])
     if span[1] - span[0] != header.nbytes:

@@ -18,6 +18,7 @@ from gpufake.symbolic.numbers import SymBool, SymFloat, SymInt
 from gpufake.symbolic.sizes import fixed
 from gpufake.tracing.errors import TRACING
 from gpufake.tracing.graph.interception import THREAD
+from gpufake.tracing.graph.kernel_scalars import value_for_numpy
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -77,7 +78,9 @@ def _disguised(base: Any) -> Any:
     def missing(self: Any, name: str) -> Any:
         if _program_frame() is not None:
             if name == "__array__":
-                return lambda dtype=None, copy=None: np.array(self._specialize(), dtype)
+                return lambda dtype=None, copy=None: np.array(
+                    value_for_numpy(self, sys._getframe(1)), dtype
+                )
             if hasattr(base.python_type, name):
                 return getattr(self._specialize(), name)
         raise AttributeError(f"{base.python_type.__name__!r} object has no attribute {name!r}")

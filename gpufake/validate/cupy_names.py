@@ -18,7 +18,17 @@ from typing import Any
 from gpufake.cupy import _missing_table as table
 from gpufake.validate import null_device
 
-_NAMESPACES_WITH_CLASSES = ("cupy", "cupy.cuda", "cupy.random")
+_NAMESPACES_WITH_CLASSES = (
+    "cupy",
+    "cupy.cuda",
+    "cupy.cuda.compiler",
+    "cupy.cuda.cufft",
+    "cupy.cuda.function",
+    "cupy.cuda.memory",
+    "cupy.cuda.texture",
+    "cupy.random",
+    "cupyx.scipy.sparse",
+)
 # Left out: their contents depend on which optional packages are installed.
 _UNLISTED = (
     "cupy.cuda.cutensor",

@@ -124,8 +124,20 @@ def test_device_facts():
     assert status_of(cp.cuda.Device(2).use) == 101
     assert runtime.getDeviceProperties(1)["multiProcessorCount"] == 132
     assert runtime.deviceGetAttribute(75, 0) == 9
-    with pytest.raises(gpufake.UnsupportedError, match="memoryBusWidth"):
-        runtime.getDeviceProperties(0).get("memoryBusWidth")
+    with pytest.raises(gpufake.UnsupportedError, match="persistingL2CacheMaxSize"):
+        runtime.getDeviceProperties(0).get("persistingL2CacheMaxSize")
+
+
+def test_limits_and_nominal_facts():
+    """The figures are those that deviceQuery prints for a T4."""
+    with gpufake.Machine("t4"):
+        facts, attributes = runtime.getDeviceProperties(0), cp.cuda.Device().attributes
+        assert facts["globalL1CacheSupported"] == 1
+        assert (facts["maxTexture1D"], facts["maxTexture2D"]) == (131072, (131072, 65536))
+        assert attributes["MaxTexture2DLayeredLayers"] == 2048
+        assert runtime.deviceGetAttribute(runtime.cudaDevAttrGlobalMemoryBusWidth, 0) == 256
+        assert facts["memoryClockRate"] == pytest.approx(5_001_000, rel=0.001)
+        assert "pciBusID" in facts
 
 
 def test_device_and_stream_are_per_thread():

@@ -85,6 +85,7 @@ def test_the_tables_match_the_wheel(tmp_path):
         (lambda: cp._cupyx.scipy.sparse.block_diag([]), "cupyx.scipy.sparse.block_diag"),
         (lambda: cp.cuda.texture.SurfaceObject(None), "cupy.cuda.texture.SurfaceObject"),
         (lambda: cp.cuda.runtime.cudaLimitStackSize, "cupy.cuda.runtime.cudaLimitStackSize"),
+        (lambda: cp.cuda.driver.moduleLoad("k"), "cupy.cuda.driver.moduleLoad"),
         (lambda: cp.cuda.Device().pci_bus_id, "cupy.cuda.Device.pci_bus_id"),
     ],
 )

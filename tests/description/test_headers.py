@@ -80,6 +80,18 @@ def test_npz(save):
         assert_describes(found[name], array)
 
 
+@pytest.mark.parametrize("code", ["F6_E2M3", "F6_E3M2"])
+def test_six_bit_tensors_are_their_bytes(code):
+    def read(shape, nbytes):
+        content = safetensors_with({"w": entry(code, shape, (0, nbytes))}, nbytes)
+        return read_safetensors(io.BytesIO(content))["w"]
+
+    assert read((2, 8), 12)[:2] == ((2, 6), "uint8")
+    assert read((4, 3), 9).shape == (9,)
+    with pytest.raises(headers.HeaderError, match="whole bytes"):
+        read((), 1)
+
+
 def test_safetensors():
     torch = pytest.importorskip("torch")
     library = pytest.importorskip("safetensors.torch")

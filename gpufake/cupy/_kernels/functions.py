@@ -19,6 +19,7 @@ from gpufake.cupy.cuda._errors import (
     CUDARuntimeError,
     driver_error,
 )
+from gpufake.cupy.cuda._properties import resident_blocks
 from gpufake.machine.kernels import findings, limits, modules, trust
 from gpufake.machine.kernels.arguments import whole
 from gpufake.machine.kernels.launcher import launch_kernel, launch_unseen
@@ -30,7 +31,6 @@ from gpufake.symbolic.sizes import Shape, Size, as_size, ceil_div, expect, sym_m
 if TYPE_CHECKING:
     from gpufake.cupy._kernels.modules import Module
 
-_MOST_RESIDENT_BLOCKS = 32
 _WARP = 32
 
 
@@ -127,7 +127,7 @@ class Function:
     def _resident_grid(self, grid: Shape, block: Shape, shared_bytes: Size) -> Shape:
         """All blocks of a cooperative launch must be on the GPU at once."""
         profile, threads = current().gpu.profile, ceil_div(int(prod(block)), _WARP) * _WARP
-        counts = [_MOST_RESIDENT_BLOCKS, profile.max_threads_per_multiprocessor // threads]
+        counts = [resident_blocks(profile), profile.max_threads_per_multiprocessor // threads]
         if shared := int(shared_bytes) + self._static_bytes:
             counts.append(profile.shared_memory_per_multiprocessor // shared)
         if self._usage is not None:

@@ -13,45 +13,11 @@ from gpufake.cupy._cupyx.scipy.sparse import _checks, issparse
 from gpufake.cupy._cupyx.scipy.sparse._launching import run, wait_for_size
 from gpufake.cupy._wheel import private
 from gpufake.cupy._wheel.host import scipy_function
+from gpufake.cupy.cublas import dotc, nrm2
 from gpufake.machine.runtime import current as current_runtime
 from gpufake.machine.values import HostArray, UndefinedValueError
 
 _PLAIN, _ADJOINT = 0, 2
-
-
-def dotc(x: ndarray, y: ndarray, out: ndarray | None = None) -> ndarray:
-    if x.ndim != 1 or y.ndim != 1 or x.size != y.size:
-        raise ValueError(f"dotc needs two vectors of one size, not {x.shape} and {y.shape}")
-    if x.dtype != y.dtype:
-        raise TypeError(f"dotc needs vectors of one type, not {x.dtype} and {y.dtype}")
-    return _reduce("dotc", np.vdot, (x, y), x.dtype, out)
-
-
-def nrm2(x: ndarray, out: ndarray | None = None) -> ndarray:
-    if x.ndim != 1:
-        raise ValueError(f"nrm2 needs a vector, not the shape {x.shape}")
-    return _reduce("nrm2", _scaled_norm, (x,), np.dtype(x.dtype.char.lower()), out)
-
-
-def _scaled_norm(x: HostArray) -> Any:
-    """Like cuBLAS's, it is right where the squares overflow or vanish."""
-    norm = np.linalg.norm(x)
-    if 1e-15 < norm < np.inf or not 0 < (scale := abs(x).max(initial=0)) < np.inf:
-        return norm
-    return scale * np.linalg.norm(x / scale)
-
-
-def _reduce(
-    name: str, function: Any, vectors: tuple[ndarray, ...], dtype: Any, out: ndarray | None
-) -> ndarray:
-    if vectors[0].dtype.char not in "fdFD":
-        raise TypeError(f"cuBLAS's {name} does not take {vectors[0].dtype}")
-    result = out if out is not None and out.dtype == dtype else ndarray((), dtype)
-    run(name, vectors, [result], lambda *views: [function(*views)], flops=2 * vectors[0].size)
-    if out is None or out is result:
-        return result
-    out[...] = result
-    return out
 
 
 def gemv(operation: int, alpha: Any, a: ndarray, x: ndarray, beta: Any, y: ndarray) -> None:

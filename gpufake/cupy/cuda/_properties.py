@@ -2,30 +2,135 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+import re
+import uuid
+from typing import Any
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine.gpu import Gpu
 from gpufake.machine.profiles import GpuProfile
+from gpufake.machine.runtime import current
 
-_BLOCK_LIMITS = (1024, 1024, 64)
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_XYZ, _LAYERED = ("X", "Y", "Z"), ("Width", "Height", "Layers")
+_VOLUME = ("Width", "Height", "Depth")
+_ROWS = ("Width", "Layers")
+#: Limits by property, as on every GPU since Pascal, with the stem and endings of its attributes.
+_EXTENTS: dict[str, tuple[str, tuple[str, ...], tuple[int, ...]]] = {
+    "maxThreadsDim": ("MaxBlockDim", _XYZ, (1024, 1024, 64)),
+    "maxGridSize": ("MaxGridDim", _XYZ, (2**31 - 1, 65535, 65535)),
+    "maxTexture1D": ("MaxTexture1D", _VOLUME, (131072,)),
+    "maxTexture1DMipmap": ("MaxTexture1DMipmapped", _VOLUME, (32768,)),
+    "maxTexture1DLayered": ("MaxTexture1DLayered", _ROWS, (32768, 2048)),
+    "maxTexture2D": ("MaxTexture2D", _VOLUME, (131072, 65536)),
+    "maxTexture2DMipmap": ("MaxTexture2DMipmapped", _VOLUME, (32768, 32768)),
+    "maxTexture2DLinear": (
+        "MaxTexture2DLinear",
+        ("Width", "Height", "Pitch"),
+        (131072, 65000, 2097120),
+    ),
+    "maxTexture2DGather": ("MaxTexture2DGather", _VOLUME, (32768, 32768)),
+    "maxTexture2DLayered": ("MaxTexture2DLayered", _LAYERED, (32768, 32768, 2048)),
+    "maxTexture3D": ("MaxTexture3D", _VOLUME, (16384, 16384, 16384)),
+    "maxTexture3DAlt": ("MaxTexture3D", ("WidthAlt", "HeightAlt", "DepthAlt"), (8192, 8192, 32768)),
+    "maxTextureCubemap": ("MaxTextureCubemap", _VOLUME, (32768,)),
+    "maxTextureCubemapLayered": ("MaxTextureCubemapLayered", _ROWS, (32768, 2046)),
+    "maxSurface1D": ("MaxSurface1D", _VOLUME, (32768,)),
+    "maxSurface1DLayered": ("MaxSurface1DLayered", _ROWS, (32768, 2048)),
+    "maxSurface2D": ("MaxSurface2D", _VOLUME, (131072, 65536)),
+    "maxSurface2DLayered": ("MaxSurface2DLayered", _LAYERED, (32768, 32768, 2048)),
+    "maxSurface3D": ("MaxSurface3D", _VOLUME, (16384, 16384, 16384)),
+    "maxSurfaceCubemap": ("MaxSurfaceCubemap", _VOLUME, (32768,)),
+    "maxSurfaceCubemapLayered": ("MaxSurfaceCubemapLayered", _ROWS, (32768, 2046)),
+}
+#: The compute capabilities whose multiprocessors hold fewer than 32 blocks.
+_RESIDENT_BLOCKS = {
+    (7, 5): 16,
+    (8, 6): 16,
+    (8, 7): 16,
+    (8, 9): 24,
+    (11, 0): 24,
+    (12, 0): 24,
+    (12, 1): 24,
+}
+#: The width in bits of the bus to memory, by a word of the GPU's name.
+_BUS_WIDTHS = {
+    **dict.fromkeys(("P4", "T4"), 256),
+    **dict.fromkeys(("P100", "V100"), 4096),
+    **dict.fromkeys(("A100", "H100"), 5120),
+    **dict.fromkeys(("A10G", "A40", "A6000", "3090", "L40S", "4090"), 384),
+    "L4": 192,
+    "5090": 512,
+}
 
 
 class PartialFacts(dict[str, Any]):
-    """The facts that are known. CUDA gives many more, so asking for another is unsupported."""
+    """The facts that are known. A nominal one is noted when read, and any other is unsupported."""
 
-    def __init__(self, source: str, known: dict[str, Any]) -> None:
+    def __init__(self, source: str, known: dict[str, Any], nominal: dict[str, Any]) -> None:
         super().__init__(known)
-        self._source = source
+        self._source, self._nominal = source, nominal
 
-    def __missing__(self, key: object) -> NoReturn:
-        raise UnsupportedError(f"{self._source}[{key!r}]", "the GPU profile does not give it")
+    def __missing__(self, key: str) -> Any:
+        name = f"{self._source}[{key!r}]"
+        if key not in self._nominal:
+            raise UnsupportedError(name, "the GPU profile does not give it")
+        message = f"{name} is nominal: it varies with the board, the host or the driver"
+        current().runtime.note("estimate", "note", message)
+        return self._nominal[key]
 
-    def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or self.__missing__(key)
+    def __contains__(self, key: Any) -> bool:
+        self[key]
+        return True
 
     def get(self, key: str, default: Any = None, /) -> Any:
         return self[key]
+
+
+def resident_blocks(profile: GpuProfile) -> int:
+    return _RESIDENT_BLOCKS.get(profile.compute_capability, 32)
+
+
+def _nominal_facts(gpu: Gpu) -> list[tuple[str, str, Any]]:
+    """Those that vary with the board, the host or the driver's settings, as a server has them."""
+    profile = gpu.profile
+    is_coherent = int("GH200" in profile.name)
+    ratio = round(profile.flops["float32"] / profile.flops["float64"])
+    facts: list[tuple[str, str, Any]] = [
+        ("PciDomainId", "pciDomainID", 0),
+        ("PciBusId", "pciBusID", gpu.index + 1),
+        ("PciDeviceId", "pciDeviceID", 0),
+        ("Integrated", "integrated", 0),
+        ("IsMultiGpuBoard", "isMultiGpuBoard", 0),
+        ("MultiGpuBoardGroupID", "multiGpuBoardGroupID", gpu.index),
+        ("EccEnabled", "ECCEnabled", int("GeForce" not in profile.name)),
+        ("AsyncEngineCount", "asyncEngineCount", 2),
+        ("GpuOverlap", "deviceOverlap", 1),
+        ("ComputeMode", "computeMode", 0),
+        ("KernelExecTimeout", "kernelExecTimeoutEnabled", 0),
+        ("CooperativeMultiDeviceLaunch", "cooperativeMultiDeviceLaunch", 1),
+        ("SingleToDoublePrecisionPerfRatio", "singleToDoublePrecisionPerfRatio", ratio),
+        ("HostNativeAtomicSupported", "hostNativeAtomicSupported", is_coherent),
+        ("PageableMemoryAccess", "pageableMemoryAccess", is_coherent),
+        (
+            "PageableMemoryAccessUsesHostPageTables",
+            "pageableMemoryAccessUsesHostPageTables",
+            is_coherent,
+        ),
+        ("DirectManagedMemAccessFromHost", "directManagedMemAccessFromHost", is_coherent),
+        ("MaxTexture1DLinearWidth", "maxTexture1DLinear", 1 << 28),
+        ("HostRegisterSupported", "", 1),
+        ("MemoryPoolsSupported", "", 1),
+        ("", "uuid", uuid.UUID(int=gpu.index + 1).bytes),
+        ("", "luid", b""),
+        ("", "luidDeviceNodeMask", 0),
+    ]
+    words = re.split("[ -]", profile.name)
+    for word in () if "NVL" in words else _BUS_WIDTHS.keys() & words:
+        # Programs multiply these two to get the bandwidth, with two transfers a cycle.
+        kilohertz = round(profile.memory_bandwidth * 8 / _BUS_WIDTHS[word] / 2 / 1000)
+        facts.append(("GlobalMemoryBusWidth", "memoryBusWidth", _BUS_WIDTHS[word]))
+        facts.append(("MemoryClockRate", "memoryClockRate", kilohertz))
+    return facts
 
 
 def _facts(profile: GpuProfile) -> list[tuple[str, str, int]]:
@@ -63,25 +168,40 @@ def _facts(profile: GpuProfile) -> list[tuple[str, str, int]]:
         ("CanMapHostMemory", "canMapHostMemory", 1),
         ("StreamPrioritiesSupported", "streamPrioritiesSupported", 1),
         ("CooperativeLaunch", "cooperativeLaunch", int(major >= 6)),
+        ("ComputePreemptionSupported", "computePreemptionSupported", int(major >= 6)),
+        ("ConcurrentManagedAccess", "concurrentManagedAccess", int(major >= 6)),
+        ("CanUseHostPointerForRegisteredMem", "canUseHostPointerForRegisteredMem", 1),
+        ("GlobalL1CacheSupported", "globalL1CacheSupported", 1),
+        ("LocalL1CacheSupported", "localL1CacheSupported", 1),
+        ("MaxPitch", "memPitch", 2**31 - 1),
+        ("TextureAlignment", "textureAlignment", 512),
+        ("TexturePitchAlignment", "texturePitchAlignment", 32),
+        ("SurfaceAlignment", "surfaceAlignment", 512),
+        ("TccDriver", "tccDriver", 0),
+        ("ReservedSharedMemoryPerBlock", "reservedSharedMemPerBlock", 1024 if major >= 8 else 0),
+        ("MaxBlocksPerMultiprocessor", "maxBlocksPerMultiProcessor", resident_blocks(profile)),
     ]
 
 
-def attributes(profile: GpuProfile) -> PartialFacts:
-    known = {name: value for name, _, value in _facts(profile)}
-    known["ClockRate"] = round(profile.clock_hz / 1000)
-    for axis, block, grid in zip("XYZ", _BLOCK_LIMITS, _GRID_LIMITS, strict=True):
-        known[f"MaxBlockDim{axis}"], known[f"MaxGridDim{axis}"] = block, grid
-    return PartialFacts("cupy.cuda.Device.attributes", known)
+def attributes(gpu: Gpu) -> PartialFacts:
+    known = {name: value for name, _, value in _facts(gpu.profile)}
+    known["ClockRate"] = round(gpu.profile.clock_hz / 1000)
+    for stem, endings, limits in _EXTENTS.values():
+        known.update((stem + end, limit) for end, limit in zip(endings, limits, strict=False))
+    nominal = {name: value for name, _, value in _nominal_facts(gpu) if name}
+    return PartialFacts("cupy.cuda.Device.attributes", known, nominal)
 
 
-def properties(profile: GpuProfile) -> PartialFacts:
+def properties(gpu: Gpu) -> PartialFacts:
+    profile = gpu.profile
     known: dict[str, Any] = {
         "name": profile.name.encode(),
         "totalGlobalMem": profile.memory_bytes,
-        "maxThreadsDim": _BLOCK_LIMITS,
-        "maxGridSize": _GRID_LIMITS,
         # CUDA 13 dropped this key, but programs written for CUDA 12 read it.
         "clockRate": round(profile.clock_hz / 1000),
     }
     known.update((name, value) for _, name, value in _facts(profile))
-    return PartialFacts("cupy.cuda.runtime.getDeviceProperties", known)
+    for name, (_, _, limits) in _EXTENTS.items():
+        known[name] = limits if limits[1:] else limits[0]
+    nominal = {name: value for _, name, value in _nominal_facts(gpu) if name}
+    return PartialFacts("cupy.cuda.runtime.getDeviceProperties", known, nominal)

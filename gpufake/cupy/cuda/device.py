@@ -84,4 +84,4 @@ class Device:
 
     @property
     def attributes(self) -> dict[str, int]:
-        return _properties.attributes(gpu_at(self.id).profile)
+        return _properties.attributes(gpu_at(self.id))

@@ -70,7 +70,7 @@ def setDevice(device: int) -> None:
 
 
 def getDeviceProperties(device: int) -> dict[str, Any]:
-    return _properties.properties(gpu_at(device).profile)
+    return _properties.properties(gpu_at(device))
 
 
 def deviceGetAttribute(attrib: int, device: int) -> int:

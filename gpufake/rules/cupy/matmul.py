@@ -6,7 +6,7 @@ from gpufake.meta.dtypes import FLOAT32, TF32, UINT64, DType, real_part
 from gpufake.meta.layout import TensorMeta
 from gpufake.rules.cupy.layout import new_meta
 from gpufake.rules.matmul import matmul_flops, matmul_shape, matmul_work
-from gpufake.rules.plan import READ, WRITE, Engine, Plan
+from gpufake.rules.plan import READ, UPDATE, WRITE, Engine, Plan
 from gpufake.rules.registry import register
 from gpufake.symbolic.sizes import Size, assume_or_false
 
@@ -47,7 +47,11 @@ def matmul(left: TensorMeta, right: TensorMeta, allows_tf32: bool = False) -> Pl
 
 @register("cupy.gemm")
 def gemm(
-    left: TensorMeta, right: TensorMeta, result: TensorMeta, allows_tf32: bool = False
+    left: TensorMeta,
+    right: TensorMeta,
+    result: TensorMeta,
+    allows_tf32: bool = False,
+    adds: bool = False,
 ) -> Plan:
     """Matrices, or stacks of them, of one type and of matching shapes."""
     dtype = result.dtype
@@ -55,7 +59,7 @@ def gemm(
         "gemm" if result.ndim == 2 else "batched gemm",
         (left, right, result),
         (),
-        (READ, READ, WRITE),
+        (READ, READ, UPDATE if adds else WRITE),
         flops=matmul_flops(result.size, left.shape[-1], dtype),
         dtype=_arithmetic(dtype, allows_tf32),
         # Integers never reach cuBLAS, so they get nothing from the matrix units.

@@ -18,14 +18,14 @@ from gpufake.session import Machine
 from gpufake.sites import call_site
 from gpufake.symbolic.errors import SymbolicError
 from gpufake.symbolic.sizes import Symbolic
-from gpufake.tracing.graph import calls
+from gpufake.tracing.graph import calls, kernel_scalars
 from gpufake.tracing.graph.backends import Backend, working_in
 from gpufake.tracing.graph.calls import Work, WorkTap
 from gpufake.tracing.graph.interception import THREAD, Call, installed, listening
 from gpufake.tracing.graph.model import Graph
-from gpufake.tracing.graph.names import load_wheel_exports
+from gpufake.tracing.graph.names import CALL, load_wheel_exports
 from gpufake.tracing.graph.nodes import Node, Origin, Value
-from gpufake.tracing.graph.policy import TRACKED, Treatment
+from gpufake.tracing.graph.policy import KERNELS, TRACKED, Treatment
 from gpufake.tracing.graph.shadows import Shadows, class_of, is_input, is_stream
 from gpufake.tracing.graph.steps import Execution, Step, builder, found_in
 from gpufake.tracing.graph.values import IMMUTABLE, Foreign, Values, leaves, named
@@ -127,6 +127,7 @@ class Recorder:
 
     def __enter__(self) -> Self:
         self._tap.start()
+        self._exits.enter_context(kernel_scalars.following())
         for manager in (installed(), working_in(self._context), listening(self._hear)):
             self._exits.enter_context(manager)
         return self
@@ -207,6 +208,9 @@ class Recorder:
         return is_shared and is_concrete and not work.is_any
 
     def _node(self, target: str, args: _Args, kwargs: _Kwargs, *, at_once: bool = False) -> Node:
+        if target == CALL and type(args[0]) in KERNELS:
+            given, kwargs = kernel_scalars.with_formulas(args[1:], kwargs)
+            args = (args[0], *given)
         args, kwargs = self._values.freeze((args, kwargs), at_once=at_once)
         stream, device = self._stream_name(self._context.stream.id), self._context.gpu.index
         kind = calls.kind_of(target)

@@ -133,7 +133,7 @@ class Values:
             if isinstance(thing, np.ndarray) and not at_once:
                 self._host_uses.append((thing, thing.tobytes()))
             return value
-        if isinstance(thing, IMMUTABLE):
+        if isinstance(thing, (*IMMUTABLE, Formula)):
             return thing
         if isinstance(thing, Symbolic):
             return formula(thing)

@@ -1,0 +1,99 @@
+"""`cupyx.cusparse`: the products that the sparse matrices are built on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import gpufake.cupy as cp
+from gpufake.cupy._core import ndarray
+from gpufake.cupy._cupyx.scipy import sparse
+from gpufake.cupy._cupyx.scipy.sparse._launching import run
+from gpufake.errors import UnsupportedError
+
+_PRESENT = """
+    coo2csr coosort csc2csrEx2 cscsort csr2coo csr2cscEx2 csr2csr_compress csrgeam2 csrilu02 csrsort
+    denseToSparse sparseToDense spgemm spmm spmv spsm
+"""
+#: CUDA 12 or an earlier release dropped these.
+_REMOVED = """
+    csc2csr csc2dense csr2csc csr2dense csrgeam csrgemm csrgemm2 csrmm csrmm2 csrmv csrsm2 dense2csc
+    dense2csr gthr
+"""
+
+
+def check_availability(name: str) -> bool:
+    if name in ("spgeam", "spgemm_int64"):
+        raise UnsupportedError(f"cupyx.cusparse.check_availability({name!r})")
+    if name not in (*_PRESENT.split(), *_REMOVED.split()):
+        raise ValueError(f"No available version information specified for {name}")
+    return name in _PRESENT.split()
+
+
+def spmv(
+    a: Any, x: ndarray, y: Any = None, alpha: Any = 1, beta: Any = 0, transa: bool = False
+) -> Any:
+    if x.ndim != 1 or not x.flags.c_contiguous or not (y is None or y.flags.c_contiguous):
+        raise UnsupportedError("cupyx.cusparse.spmv on anything but contiguous vectors")
+    return _times_dense("spmv", a, x, y, alpha, beta, transa)
+
+
+def spmm(
+    a: Any,
+    b: ndarray,
+    c: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    transa: bool = False,
+    transb: bool = False,
+) -> Any:
+    if b.ndim != 2:
+        raise ValueError("expected 2-D matrices")
+    for name, dense in (("b", b), ("c", c)):
+        if dense is not None and not dense.flags.f_contiguous:
+            raise ValueError(f"expected F-contiguous array for {name}")
+    return _times_dense("spmm", a, b.T if transb else b, c, alpha, beta, transa)
+
+
+def spgemm(a: Any, b: Any, alpha: Any = 1) -> Any:
+    _check_matrices(("csr",), a, b)
+    product = a @ b
+    if alpha != 1:
+        product.data *= np.array(alpha, product.dtype)[()]
+    return product
+
+
+def _times_dense(
+    name: str, a: Any, dense: ndarray, out: Any, alpha: Any, beta: Any, transposes: bool
+) -> Any:
+    _check_matrices(("csr", "csc", "coo"), a)
+    rows, inner = a.shape[::-1] if transposes else a.shape
+    shape = (rows, *dense.shape[1:])
+    if inner != dense.shape[0] or (out is not None and out.shape != shape):
+        raise ValueError("dimension mismatch")
+    dtype = np.result_type(a.dtype, dense.dtype, (dense if out is None else out).dtype)
+    a, dense = a.astype(dtype, copy=False), dense.astype(dtype, copy=False)
+    out = cp.zeros(shape, dtype, "F") if out is None else out.astype(dtype, copy=False)
+    if a.nnz == 0:
+        out.fill(0)  # As CuPy does, whatever beta is.
+        return out
+    if dtype.char not in "fdFD":
+        raise TypeError(f"cuSPARSE does no arithmetic on {dtype}")
+    form, alpha, beta = a._form(), np.array(alpha, dtype), np.array(beta, dtype)
+
+    def compute(x: Any, first: Any, second: Any, data: Any, old: Any = 0) -> list[Any]:
+        matrix = form.to_scipy(first, second, data)
+        return [alpha * ((matrix.T if transposes else matrix) @ x) + beta * old]
+
+    inputs = (dense, *a._indices, a.data, *([out] if beta else []))
+    run(name, inputs, [out], compute, flops=2 * a.nnz * (shape[1] if shape[1:] else 1))
+    return out
+
+
+def _check_matrices(formats: tuple[str, ...], *matrices: Any) -> None:
+    for matrix in matrices:
+        if not sparse.issparse(matrix) or matrix.format not in formats:
+            raise TypeError(f"unsupported type (actual: {type(matrix)})")
+        if not matrix.has_canonical_format:
+            raise ValueError("expected canonical format")

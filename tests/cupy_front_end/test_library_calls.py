@@ -1,0 +1,120 @@
+"""`cupy.cublas`, `cupyx.cusparse` and the private helpers, against SciPy's BLAS and real CuPy."""
+
+import contextlib
+import importlib
+
+import numpy as np
+import pytest
+from scipy.linalg import blas
+from support.oracle import null_device
+
+import gpufake
+import gpufake.cupy as cp
+from gpufake.cupy import _missing, cublas
+from gpufake.cupy import _missing_table as table
+from gpufake.cupy._core import internal
+from gpufake.cupy._cupyx import cusparse, time
+from gpufake.cupy._cupyx.scipy import sparse
+
+
+@pytest.fixture(autouse=True)
+def machine():
+    with gpufake.Machine(values="real"):
+        yield
+
+
+def drawn(*shape):
+    generator = np.random.default_rng(shape)
+    return generator.normal(size=shape) + 1j * generator.normal(size=shape)
+
+
+def close(ours, expected):
+    np.testing.assert_allclose(ours.get(), expected)
+
+
+def test_vector_routines():
+    x, y = drawn(7), drawn(8)[1:]
+    u, v = cp.array(x), cp.array(y)
+    close(cublas.iamax(u), blas.izamax(x) + 1)
+    close(cublas.asum(u), blas.dzasum(x))
+    close(cublas.nrm2(u), blas.dznrm2(x))
+    close(cublas.dotu(u, v), blas.zdotu(x, y))
+    close(cublas.dotc(u, v), blas.zdotc(x, y))
+    cublas.axpy(cp.array(2.0), u, v)
+    cublas.scal(3j, v)
+    close(v, 3j * (2 * x + y))
+    with pytest.raises(gpufake.UnsupportedError, match="not contiguous"):
+        cublas.nrm2(u[::2])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("trans", range(3))
+def test_matrix_routines(trans, order):
+    a, b, c, x = drawn(*((4, 3) if trans else (3, 4))), drawn(4, 5), drawn(3, 5), drawn(4)
+    on_device, out, y = cp.array(a, order=order), cp.array(c, order=order), cp.array(drawn(3))
+    assert cublas.gemm(trans, "N", on_device, cp.array(b), out, 2, 3) is out
+    close(out, blas.zgemm(2, a, b, 3, c, trans_a=trans))
+    close(
+        cublas.gemm("T", trans, cp.eye(3, dtype="D"), on_device),
+        blas.zgemm(1, np.eye(3), a, trans_b=trans),
+    )
+    cublas.gemv(trans, 2, on_device, cp.array(x), 3, y)
+    close(y, blas.zgemv(2, a, x, 3, drawn(3), trans=trans))
+    close(
+        cublas.geam(trans, trans, 2, on_device, 1j, on_device),
+        blas.zgemm(2 + 1j, a, np.eye(4), trans_a=trans),
+    )
+    left, right = map(drawn, a.shape)
+    cublas.gerc(2, cp.array(left), cp.array(right), on_device)
+    close(on_device, blas.zgerc(2, left, right, a=a))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_sparse_products(format):
+    a, b, x, y = np.triu(drawn(3, 4)), drawn(5, 4), drawn(3), drawn(4)
+    matrix = sparse.csr_matrix(cp.array(a)).asformat(format)
+    matrix.sum_duplicates()
+    close(cusparse.spmv(matrix, cp.array(x), cp.array(y), 2, 3, True), 2 * a.T @ x + 3 * y)
+    close(cusparse.spmm(matrix, cp.array(b, order="F"), transb=True), a @ b.T)
+    close(cusparse.spgemm(matrix.tocsr(), matrix.T.tocsr(), 2).toarray(), 2 * a @ a.T)
+
+
+def test_the_former_name_of_benchmark_warns():
+    with pytest.warns(UserWarning, match="benchmark"):
+        assert time.repeat(cp.ones, (3,), n_repeat=2).gpu_times.shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *[("_normalize_axis_index", (axis, 3)) for axis in (-1, 3)],
+        *[("_normalize_axis_indices", (axes, 3)) for axes in (None, 1, (-1, 0), (0, -3), [0])],
+        *[("_contig_axes", (axes,)) for axes in ((), (1, 2), (0, 2))],
+        *[("get_size", (size,)) for size in (None, 3, [1, 2], True, np.arange(2))],
+        *[("complete_slice", (s, 5)) for s in np.s_[:, 4:2, ::-1, -9:9, 1:3:-2, ::0]],
+        *[("clp2", (x,)) for x in (0, 1, 5, 8)],
+        *[("_broadcast_shapes", ([(2, 1), other],)) for other in ((3,), (3, 1))],
+    ],
+)
+def test_private_helpers_equal_cupys(name, args):
+    def outcome(module):
+        try:
+            return getattr(module, name)(*args)
+        except (TypeError, ValueError) as error:
+            return type(error)
+
+    assert outcome(internal) == outcome(null_device()[0]._core.internal)
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["_core.core", "_core.internal", "_core._scalar", "_core._routines_math", "_util", "cublas"],
+)
+def test_no_name_of_cupys_is_an_attribute_error(module):
+    null_device()
+    real = importlib.import_module(f"cupy.{module}")
+    ours = _missing.load(table.own_name(real.__name__))
+    for name, value in vars(real).items():
+        if not name.startswith("__") and callable(value):
+            with contextlib.suppress(gpufake.UnsupportedError):
+                getattr(ours, name)
