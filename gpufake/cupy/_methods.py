@@ -156,6 +156,15 @@ class ndarray(Protocols):
     def flags(self) -> Flags:
         return Flags(self._meta, self._base is None)
 
+    # Libraries read these two, which are quicker than `flags` in CuPy.
+    @property
+    def _c_contiguous(self) -> bool:
+        return bool(self.flags.c_contiguous)
+
+    @property
+    def _f_contiguous(self) -> bool:
+        return bool(self.flags.f_contiguous)
+
     @property
     def data(self) -> Any:
         return cuda.MemoryPointer._into(self._storage, self._offset)

@@ -79,6 +79,22 @@ def test_sparse_products(format):
     close(cusparse.spgemm(matrix.tocsr(), matrix.T.tocsr(), 2).toarray(), 2 * a @ a.T)
 
 
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array])
+@pytest.mark.parametrize(
+    "dense", [[[-1.0, 0], [-3, -2]], [[-1.0, -4], [-3, -2]], [[0, 2.0], [1, 0]]]
+)
+def test_sparse_extremes_and_comparisons(kind, dense):
+    dense = np.array(dense)
+    matrix = kind(cp.array(dense))
+    close(matrix.max(), dense.max())
+    close(matrix.min(), dense.min())
+    for ours, expected in [(matrix > 1, dense > 1), (matrix <= -2, dense <= -2)]:
+        assert (ours.format, ours.dtype, ours.nnz) == ("csr", bool, expected.sum())
+        close(ours.toarray(), expected)
+    with pytest.raises(gpufake.UnsupportedError, match="__ge__"):
+        _ = matrix >= 0
+
+
 def test_the_former_name_of_benchmark_warns():
     with pytest.warns(UserWarning, match="benchmark"):
         assert time.repeat(cp.ones, (3,), n_repeat=2).gpu_times.shape == (1, 2)

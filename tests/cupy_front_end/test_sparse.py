@@ -215,7 +215,7 @@ def test_a_product_races_with_a_write_to_the_data():
 
 
 @pytest.mark.parametrize(
-    "text", ["a.max()", "a != a", "a.reshape(1, 4)", "a[[[0]], 1]", "sp.block_diag([a])"]
+    "text", ["a.max(0)", "a != a", "a.reshape(1, 4)", "a[[[0]], 1]", "sp.block_diag([a])"]
 )
 def test_the_rest_is_unsupported(text):
     with gpufake.Machine(), pytest.raises(gpufake.UnsupportedError, match="sparse"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -45,6 +46,20 @@ def _of_each_entry(name: str) -> Callable[[_spbase], Any]:
 
 def _as_csr(name: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: getattr(self.tocsr(), name)(*args, **kwargs)
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    def compare(self: Any, other: Any) -> Any:
+        test = getattr(operator, name)
+        if isinstance(other, ndarray) and other.ndim:
+            return test(self.toarray(), other)
+        if isinstance(other, int | float | np.number) and self.dtype.kind != "c":
+            scalar = np.array(other).astype(self.dtype)[()]
+            if not (np.isnan(scalar) or test(self.dtype.type(0), scalar)):
+                return self.tocsr()._entries_that(test, scalar)
+        return unsupported_method(name)(self)
+
+    return compare
 
 
 def _not_in_cupy(self: object, /, *args: Any, **kwargs: Any) -> Any:
@@ -284,7 +299,7 @@ class _spbase:
         return guard_or_false(self.data.size == 0)
 
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
-        unsupported_method, ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
+        _comparison, ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
     )
     maximum, minimum = map(unsupported_method, ("maximum", "minimum"))
     setdiag, reshape = map(unsupported_method, ("setdiag", "reshape"))

@@ -22,6 +22,7 @@ from gpufake.cupy._cupyx.scipy.sparse._launching import (
 )
 from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse, sparray, spmatrix, unsupported_method
 from gpufake.cupy._cupyx.scipy.sparse._patterns import Form, Pattern
+from gpufake.errors import UnsupportedError
 from gpufake.machine import reads
 from gpufake.machine.values import HostArray
 from gpufake.symbolic.sizes import Size, expect, guard_or_false, sym_min
@@ -164,15 +165,46 @@ class _Compressed(Indexed):
     def eliminate_zeros(self) -> None:
         if self.dtype.kind == "b" and self.indices.dtype == np.int32:
             raise ValueError("cuSPARSE cannot remove the zeros of a boolean matrix")
+        self._adopt(self._without_zeros(self.data, "eliminate_zeros"), self._tidiness)
+
+    def _without_zeros(self, data: ndarray, purpose: str) -> Parts:
         form = self._form()
 
         def find(indptr: HostArray, indices: HostArray, data: HostArray) -> Pattern:
             return _patterns.taken(*form.coordinates(indptr, indices), np.flatnonzero(data))
 
-        count = Between(f"{PACKAGE}'s eliminate_zeros", 0, self.nnz)
-        operands, dtypes = (*self._indices, self.data), (self.dtype, self.indices.dtype)
-        parts = assemble("csr2csr_compress", form, count, find, operands, [self.data], dtypes)
-        self._adopt(parts, self._tidiness)
+        count = Between(f"{PACKAGE}'s {purpose}", 0, self.nnz)
+        operands, dtypes = (*self._indices, data), (data.dtype, self.indices.dtype)
+        return assemble("csr2csr_compress", form, count, find, operands, [data], dtypes)
+
+    def _entries_that(self, test: Any, scalar: Any) -> Self:
+        """For a comparison that zero fails."""
+        self.sum_duplicates()
+        parts = self._without_zeros(test(self.data, scalar), "comparison")
+        return self._canonical(parts, self.shape)
+
+    def max(self, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:
+        return self._extreme("max", axis, out, explicit)
+
+    def min(self, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:
+        return self._extreme("min", axis, out, explicit)
+
+    def _extreme(self, name: str, axis: Any, out: Any, explicit: bool) -> Any:
+        if out is not None:
+            raise ValueError("Sparse matrices do not support an 'out' parameter.")
+        if axis is not None:
+            raise UnsupportedError(f"{PACKAGE}.{type(self).__name__}.{name} along an axis")
+        size = self.shape[0] * self.shape[1]
+        if not expect(size != 0):
+            raise ValueError("zero-size array to reduction operation")
+        zero = cp.zeros((), self.dtype)
+        if self._is_empty():
+            return zero
+        self.sum_duplicates()
+        found = getattr(self.data, name)()
+        if explicit or guard_or_false(self.nnz == size):
+            return found
+        return (cp.maximum if name == "max" else cp.minimum)(zero, found)
 
     # Conversion
 
@@ -272,7 +304,7 @@ class _Compressed(Indexed):
     _submatrix = _selecting.submatrix
     __setitem__ = _selecting.setitem
     prune = unsupported_method("prune")
-    max, min, argmax, argmin = map(unsupported_method, ("max", "min", "argmax", "argmin"))
+    argmax, argmin = map(unsupported_method, ("argmax", "argmin"))
 
 
 def _from_arrays(data: Any, indices: Any, indptr: Any) -> Parts:
