@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import gpufake.cupy as cp
+from gpufake.cupy._core import ufuncs
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._cupyx.scipy.sparse import _arithmetic, _checks, _patterns, _selecting
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Indexed, Tidiness
@@ -204,7 +205,7 @@ class _Compressed(Indexed):
         found = getattr(self.data, name)()
         if explicit or guard_or_false(self.nnz == size):
             return found
-        return (cp.maximum if name == "max" else cp.minimum)(zero, found)
+        return (ufuncs.maximum if name == "max" else ufuncs.minimum)(zero, found)
 
     # Conversion
 
