@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any, Final
 
 FOLDER: Final = os.path.dirname(__file__)
-#: Every module's names. It is read on first need.
+#: Every module's names.
 NAMES_FILE: Final = "_missing_names.json"
-#: The members of classes. It is small, because importing the package reads it.
+#: The members of classes.
 MEMBERS_FILE: Final = "_missing_members.json"
 
 #: Real CuPy's top-level packages, and the modules that stand for them.
@@ -58,7 +58,11 @@ def names_in(module: str) -> dict[str, str] | None:
     same name there; or `@MODULE` for that module itself.
     """
     by_kind = _read(NAMES_FILE).get(module, {})
-    return None if by_kind is None else _by_name(by_kind)
+    if by_kind is None:
+        return None
+    # A module of ours that stands for two of CuPy's has the names of both.
+    twins = [real for real, own in _SHARED_MODULES.items() if real_name(own) == module]
+    return {**((twins and names_in(twins[0])) or {}), **_by_name(by_kind)}
 
 
 def class_members() -> dict[str, dict[str, str]]:
