@@ -118,7 +118,9 @@ def gemm(
         )
         result[...] = _plus(alpha * product, beta, result)
 
-    plan = infer("cupy.gemm", left._meta, right._meta, result._meta, allows_tf32(), bool(beta))
+    plan = infer(
+        "cupy.gemm", left._layout, right._layout, result._layout, allows_tf32(), bool(beta)
+    )
     launch(plan, (left, right, result), ndarray, compute)
     if result is not out:
         out[...] = result
