@@ -147,10 +147,14 @@ def _is_new(storage: Storage) -> bool:
 
 
 def obstacle(uses: Uses) -> Cause | None:
+    """Memory that was never written comes last, since a kernel may be run on that."""
+    found = None
     for tensor, mode in uses:
-        if (cause := cause_of(tensor) if mode & READ else _misfit(tensor)) is not None:
+        cause = cause_of(tensor) if mode & READ else _misfit(tensor)
+        if cause is not None and cause is not UNWRITTEN:
             return cause
-    return None
+        found = found or cause
+    return found
 
 
 def is_skipped(uses: Uses) -> bool:

@@ -33,7 +33,8 @@ def growth_findings(
         keeper = keeper_of(sites[number])
         if keeper and keeper.bound is not None and keeper.bound <= step.count + steps_left:
             continue
-        if keeper is None and step.kind == LOOP and len(step.by_line) == 1:
+        is_kept_nearby = keeper and keeper.site.file == (sites[number].caller or sites[number]).file
+        if not is_kept_nearby and step.kind == LOOP and len(step.by_line) == 1:
             continue  # The loop is within one call of a library, which collects its results.
         places[sites[number]] = f"allocates {format_bytes(nbytes)} of it"
         if keeper:

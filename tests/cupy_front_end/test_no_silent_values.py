@@ -135,3 +135,10 @@ def test_the_count_of_entries_under_an_unknown_indptr():
     with gpufake.Machine() as machine:
         build()
     assert "taken to span all of its data" in str(machine.report())
+
+
+def test_what_a_kernel_leaves_unknown_is_not_taken_for_new_memory():
+    with gpufake.Machine():
+        unknown = through_a_kernel(MASK)
+        total = cp.empty(MASK.shape, "f") + unknown
+        assert total._storage.cause == unknown._storage.cause

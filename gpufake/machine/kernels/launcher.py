@@ -14,6 +14,7 @@ from gpufake.machine.kernels.modules import Function
 from gpufake.machine.runtime import FOREIGN_ARRAY, Context, current
 from gpufake.machine.streams import Stream
 from gpufake.machine.values import ValueLimits, sees_storages
+from gpufake.meta.storage import UNWRITTEN
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.plan import Plan
 from gpufake.symbolic.sizes import Size
@@ -78,6 +79,8 @@ def launch_kernel(
         ran = None
     launch(plan, operands, FakeTensor, _keep_values if ran else None, (), stream, context)
     _report(call, tensors, outcome, runtime.limits)
+    if not ran:
+        _count_as_written(plan, operands)
 
 
 def launch_unseen(
@@ -91,6 +94,14 @@ def launch_unseen(
     views = [View(each._layout, each._storage, each._offset) for each in tensors]
     plan = plans.unseen_plan(name, tuple(each._layout for each in views), tuple(is_const))
     launch(plan, views, stream=stream, context=context)
+    _count_as_written(plan, views)
+
+
+def _count_as_written(plan: Plan, operands: Sequence[FakeTensor]) -> None:
+    """Or else a later kernel would be run on them, as it is on new memory."""
+    for storage in (operands[position]._storage for position in plan.written):
+        if storage.cause is UNWRITTEN and not storage.device.has_real_values:
+            storage.cause = written_by(plan.name)
 
 
 def _dimensions(sizes: Sequence[Size]) -> tuple[int, ...]:
