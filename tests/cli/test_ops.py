@@ -18,7 +18,7 @@ def test_coverage_agrees_with_the_missing_names(capsys):
     assert sum(name.count(".") == 1 and name.startswith("cupy.") for name in missing) == (
         485 - int(present)
     )
-    assert "cupyx.scipy.stats.zscore" in missing
+    assert "cupyx.scipy.sparse.csgraph.connected_components" in missing
     assert "cupy.add" not in missing
 
 
