@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PYTHON
 
-.PHONY: demo test test-pythons clean
+.PHONY: demo test test-pythons ecosystem clean
 
 demo:
 	@ci/demo.sh
@@ -13,5 +13,8 @@ test:
 test-pythons:
 	@ci/test_pythons.sh
 
+ecosystem:
+	@ci/ecosystem.sh
+
 clean:
-	rm -rf .venv-demo-* .venv-test-* build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+	rm -rf .venv-demo-* .venv-test-* .venv-ecosystem-* build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache

@@ -18,5 +18,8 @@ enter_environment() {
             exit
         echo "$wanted" >"$venv/stamp"
     fi
-    export PATH=$venv/bin:$PATH
+    export PATH=$venv/bin:$PATH VIRTUAL_ENV=$venv
 }
+
+enter_test_environment() { enter_environment test '.[dev,cupy,numba,distributed,test-torch]'; }
+enter_cuda_environment() { enter_environment test-cuda '.[test-torch-cuda]'; }

@@ -20,7 +20,6 @@ slow_tests=(
     tests/torch_front_end/test_{old_checkpoints,programs}.py
 )
 
-enter_cuda_environment() { enter_environment test-cuda '.[test-torch-cuda]'; }
 run_tests() { pytest --quiet --numprocesses 2 --dist worksteal "$@"; }
 
 # An install takes one core, so this one runs beside the other.
@@ -28,7 +27,7 @@ if (($# == 0)); then
     enter_cuda_environment >"$scratch/install.log" 2>&1 &
     install=$!
 fi
-enter_environment test '.[dev,cupy,numba,distributed,test-torch]'
+enter_test_environment
 
 # So does each of these, so the lint runs beside the other two.
 ci/lint.sh >"$scratch/lint.log" 2>&1 &
@@ -49,4 +48,5 @@ fi
 run_tests "${slow_tests[@]/#/--ignore=}" || status=$?
 enter_cuda_environment
 run_tests "${pytorch_tests[@]}" || status=$?
+ci/ecosystem.sh --quick || status=$?
 exit "$status"

@@ -1,0 +1,114 @@
+"""Runs a project's tests and programs with the network off."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from environments import Environment
+from projects import HERE, Project
+
+SECONDS_FOR_ONE = 300
+#: A network of its own, with only the loopback interface, which Dask and process groups need.
+_OFFLINE = [
+    *("unshare", "--map-root-user", "--net"),
+    *("sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "offline"),
+]
+
+
+class Outcome(msgspec.Struct):
+    test: str
+    #: "no-gpu" passed, but ran nothing on a GPU. "skipped" is the project's own choice.
+    outcome: Literal["passed", "no-gpu", "skipped", "unsupported", "failed"]
+    error: str
+    seconds: float
+
+
+class Results(msgspec.Struct):
+    outcomes: list[Outcome]
+    #: How many tests there were to draw from, if only a sample ran.
+    drawn_from: int | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    quick: bool = False
+    whole: bool = False
+    seed: int = 0
+    workers: int = 2
+    only: list[str] | None = None
+
+
+def run_project(project: Project, environment: Environment, selection: Selection) -> Results:
+    tests, programs = project.tests, project.programs
+    if selection.quick:
+        programs = [each for each in programs if each in project.quick]
+        tests = [each for each in project.quick if each not in programs]
+    if selection.only is not None:
+        programs = [each for each in programs if each in selection.only]
+        files = {each.partition("::")[0] for each in selection.only if each not in programs}
+        tests = sorted(files)
+    results = _run_tests(project, environment, tests, selection) if tests else Results([])
+    results.outcomes += [_run_program(project, environment, each) for each in programs]
+    return results
+
+
+def _run_tests(
+    project: Project, environment: Environment, tests: list[str], selection: Selection
+) -> Results:
+    root = environment.source if project.tests_in == "source" else environment.site_packages
+    sample = None if selection.whole or selection.only is not None else project.sample
+    log = environment.folder / "pytest.log"
+    with tempfile.TemporaryDirectory() as scratch, log.open("w") as output:
+        record = Path(scratch, "outcomes.jsonl")
+        options = [
+            *("--gpufake", "-p", "ecosystem_recorder", f"--outcomes={record}", f"--rootdir={root}"),
+            *("--override-ini=addopts=", "--continue-on-collection-errors", "--tb=short"),
+            # Even one worker, since xdist replaces a worker that crashes.
+            *(f"--numprocesses={selection.workers}", f"--timeout={SECONDS_FOR_ONE}"),
+            *([f"--sample-size={sample}", f"--sample-seed={selection.seed}"] if sample else []),
+        ]
+        if selection.only is not None:
+            Path(scratch, "only.json").write_text(json.dumps(selection.only))
+            options.append(f"--only-these={scratch}/only.json")
+        command = [environment.python, "-m", "pytest", *options, *project.options, *tests]
+        status = _offline(command, project, cwd=root, stdout=output).returncode
+        if status not in (0, 1) or not record.exists():
+            raise SystemExit(f"{log.read_text()[-3000:]}\npytest did not finish; see {log}")
+        latest = msgspec.json.Decoder(Outcome).decode_lines(record.read_bytes())
+        count = int(record.with_suffix(".count").read_text())
+    # A failed teardown follows its test's own outcome, and so replaces it.
+    outcomes = list({each.test: each for each in latest}.values())
+    return Results(outcomes, count if sample and count > sample else None)
+
+
+def _run_program(project: Project, environment: Environment, line: str) -> Outcome:
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(HERE / "programs", scratch, dirs_exist_ok=True)
+        command = [environment.python, "-m", "gpufake", "run", *shlex.split(line)]
+        limit = ["timeout", str(SECONDS_FOR_ONE)]
+        done = _offline([*limit, *command], project, cwd=scratch, stdout=subprocess.PIPE)
+    outcome = {0: "passed", 3: "unsupported"}.get(done.returncode, "failed")
+    lines = done.stdout.splitlines()
+    named = [each for each in lines if each.startswith(("error:", "unsupported:"))] or lines[-3:]
+    error = f"exit status {done.returncode}: {' | '.join(named)}" if done.returncode else ""
+    return Outcome(line, outcome, error[:700], time.monotonic() - start)
+
+
+def _offline(command: list, project: Project, **options) -> subprocess.CompletedProcess[str]:
+    path = [str(HERE / "plugin"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    variables = {"PYTHONPATH": os.pathsep.join(path), "HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "0"}
+    variables = os.environ | variables | project.environment
+    return subprocess.run(
+        [*_OFFLINE, *command], env=variables, stderr=subprocess.STDOUT, text=True, **options
+    )
