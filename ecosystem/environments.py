@@ -11,8 +11,9 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
-from projects import Project
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, PyPISimple
+
+from projects import Project
 
 
 @dataclass(frozen=True)

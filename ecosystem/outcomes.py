@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+
 from environments import Environment
 from projects import HERE, Project
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+
 import table
 from environments import prepare
 from outcomes import Results, Selection, run_project

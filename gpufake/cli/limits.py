@@ -42,7 +42,7 @@ def add_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             action="append",
             default=[],
             metavar="KIND[,KIND]",
-            help="make such findings errors; may be repeated",
+            help="make such findings errors, or with `any` every warning; may be repeated",
         ),
     ]
 

@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gpufake-gpus", type=int, default=1, metavar="N", help="how many GPUs (default: 1)")
     modes = "real (the default), placeholder or symbolic"
     add("--gpufake-values", default="real", metavar="MODE", help=modes)
-    kinds = "fail each test that has a finding of this kind, which may be `unsupported`"
+    kinds = "fail each test that has a finding of this kind, such as `unsupported`, or `any`"
     add("--gpufake-fail-on", action="append", default=[], metavar="KIND", help=kinds)
 
 

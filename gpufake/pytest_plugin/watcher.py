@@ -14,7 +14,7 @@ from gpufake.pytest_plugin.marker import wishes_of
 from gpufake.pytest_plugin.shared_machine import SharedMachine
 from gpufake.report.failures import unsupported_cause
 from gpufake.report.formatting import counted, plain_line
-from gpufake.report.gates import raised
+from gpufake.report.gates import ANY, raised
 from gpufake.report.text import findings_text
 from gpufake.sites import UNKNOWN_SITE, Site
 
@@ -35,7 +35,7 @@ class Watcher:
         self._is_cut_short = False
         #: What each live, shared fixture met. It may have caught that, and gone on.
         self._lacks_of_fixtures: dict[object, dict[str, tuple[str, Site]]] = {}
-        #: Where each shared fixture, and each module at import, read placeholders.
+        #: Where each shared fixture, and each module or conftest at import, read placeholders.
         self._earlier_reads: dict[object, tuple[Site, ...]] = {}
         self._skipped: defaultdict[str, set[str]] = defaultdict(set)
         self._unchecked: defaultdict[str, set[str]] = defaultdict(set)
@@ -60,8 +60,7 @@ class Watcher:
         elif self.shared.lacks and (report.failed or not _is_folder(collector)):
             self._skip(report, (str(collector.path), 1))
             report.result = []
-        if not _is_folder(collector):
-            self._earlier_reads[collector] = self.shared.placeholder_reads()[1]
+        self._earlier_reads[collector] = self.shared.placeholder_reads()[1]
         self.shared.restart()
         return report
 
@@ -129,7 +128,8 @@ class Watcher:
         if not self.shared.lacks or "unsupported" not in self._fail_on:
             return self.shared.fault()
         message, site = next(iter(self.shared.lacks.values()))
-        return f"{message}, at {site}\n{_FLAG} unsupported makes this a failure."
+        kind = ANY if ANY in self._fail_on else "unsupported"
+        return f"{message}, at {site}\n{_FLAG} {kind} makes this a failure."
 
     def _withhold_pass(
         self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
@@ -140,7 +140,7 @@ class Watcher:
         if (site := next(iter([*self.shared.placeholder_reads()[1], *earlier]), None)) is None:
             return
         reason = f"it passed on placeholders, read at {site}; use --gpufake-values real"
-        if kinds := self._fail_on & {"placeholder", "unsupported"}:
+        if kinds := self._fail_on & {ANY, "placeholder", "unsupported"}:
             _fail(item, call, report, f"{reason}\n{_FLAG} {min(kinds)} makes this a failure.")
             return
         line = site.line if site.file == str(item.path) else (item.location[1] or 0) + 1

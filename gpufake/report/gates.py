@@ -51,6 +51,8 @@ KINDS: Final = (
     "uninitialised",
     "unsupported",
 )
+#: Stands for every warning, and for `unsupported`. Notes must be named: most programs have some.
+ANY: Final = "any"
 #: Those that only a kernel which is compiled can have.
 KERNEL_KINDS: Final = frozenset(
     {
@@ -72,15 +74,18 @@ def parse_kinds(options: Iterable[str], flag: str = "--fail-on") -> frozenset[st
     kinds = set()
     for option in options:
         for word in option.replace(",", " ").split() or [option]:
-            if (kind := word.lower().replace("_", "-")) not in KINDS:
-                raise ValueError(f"{flag} knows no kind {word!r}; give {', '.join(KINDS)}")
-            kinds.add(kind)
+            if (kind := word.lower().replace("_", "-")) not in (*KINDS, ANY):
+                known = f"{', '.join(KINDS)} or {ANY}"
+                raise ValueError(f"{flag} knows no kind {word!r}; give {known}")
+            kinds |= {ANY, "unsupported"} if kind == ANY else {kind}
     return frozenset(kinds)
 
 
 def raised(finding: Finding, fail_on: frozenset[str], flag: str) -> Finding:
     """As an error, if its kind is to fail, or it is a kernel that could not be checked for one."""
     kinds = fail_on & {finding.kind, *(KERNEL_KINDS if finding.kind == "unchecked" else ())}
+    if finding.severity == "warning":
+        kinds |= fail_on & {ANY}
     if not kinds or finding.accepted or finding.severity == "error":
         return finding
     advice = f"{finding.advice}\n{flag} {min(kinds)} makes this an error."

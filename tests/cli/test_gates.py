@@ -8,7 +8,7 @@ import gpufake
 from gpufake.analysis.findings import Finding
 from gpufake.cli import main
 from gpufake.machine.quantities import parse_size
-from gpufake.report.gates import KINDS, Gates
+from gpufake.report.gates import KINDS, Gates, parse_kinds
 from gpufake.report.model import Report
 
 SOURCE = """
@@ -57,6 +57,12 @@ def test_fail_on_spares_what_is_accepted(tmp_path):
     assert "--fail-on host-sync makes this an error" in done.err
     done = run_source(tmp_path, SOURCE, *flags, "--accept", "host-sync@program.py:5")
     assert done.ending == ("ok", 0)
+
+
+def test_fail_on_any_raises_warnings_and_leaves_notes():
+    findings = (Finding("overlap", "warning", "", ()), Finding("host-sync", "note", "", ()))
+    report = Gates(fail_on=parse_kinds(["Any"])).applied_to(Report((), 1, findings=findings))
+    assert [each.severity for each in report.findings] == ["error", "note"]
 
 
 @pytest.mark.parametrize("gates", [Gates(max_memory=0), Gates(fail_on=frozenset(["race"]))])

@@ -178,8 +178,20 @@ def test_fail_on_and_placeholders(tmp_path):
 
     assert results() == ["skipped", "passed", "skipped", "passed"]
     assert results("--gpufake-fail-on", "unsupported,host-sync") == ["failed"] * 4
+    assert results("--gpufake-fail-on", "any") == ["failed", "passed", "failed", "passed"]
     done = run_pytest(tmp_path, "--gpufake", "--gpufake-fail-on", "rase")
     assert "--gpufake-fail-on knows no kind 'rase'" in done.stderr
+
+
+def test_placeholders_read_by_a_conftest_count_against_its_folder(tmp_path):
+    for folder, value in ("known", "cp.zeros(9)"), ("unknown", "cp.random.rand(9)"):
+        (tmp_path / folder).mkdir()
+        conftest = f"import cupy as cp\nIS_LOW = bool({value}.sum() < 99)"
+        (tmp_path / folder / "conftest.py").write_text(conftest)
+        (tmp_path / folder / f"test_{folder}.py").write_text("def test_it(): pass")
+    for paths, expected in ((), ["passed", "skipped"]), (("unknown",), ["skipped"]):
+        run_pytest(tmp_path, "--gpufake", "--gpufake-values=placeholder", "--junitxml=x", *paths)
+        assert [outcome for _, outcome in outcomes(tmp_path / "x")] == expected
 
 
 @pytest.mark.parametrize("options", [("-rs",), ("--no-summary", "-n", "1")], ids=["-rs", "xdist"])
