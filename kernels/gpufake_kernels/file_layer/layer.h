@@ -12,6 +12,10 @@
 // else from a seccomp trap. So all that lies below `dispatch` may run in a signal handler, in the
 // child of vfork, or on a thread that libc does not know: it uses no errno, malloc or stdio, and
 // returns minus the error number, as the kernel does.
+//
+// An overlay mount would need a user namespace, which Docker forbids by default. A supervisor that
+// answered seccomp's notifications would add a switch of process to every read. With wrappers,
+// reading a file that the program has not changed takes no extra system call.
 #pragma once
 
 #define _GNU_SOURCE
