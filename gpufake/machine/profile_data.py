@@ -145,7 +145,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_V100,
         "name": "Tesla V100-SXM2-32GB",
         "traits": "sxm2 32gb",
-        "memory_bytes": 34_072_559_616,
+        "memory_bytes": 34_072_559_616,  # deviceQuery.
         "clock_hz": 1530e6,
         "peer_bandwidth": 150e9,
         "flops": {"float64": 7.8e12, "float32": 15.7e12, "float16_tensor": 125e12},
@@ -236,7 +236,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_GA102,
         "name": "NVIDIA A10G",
         "traits": "pcie 24gb",
-        "memory_bytes": 22587 * _MIB,
+        "memory_bytes": 22587 * _MIB,  # PyTorch's device properties.
         "multiprocessors": 80,
         "clock_hz": 1710e6,
         "memory_bandwidth": 600e9,
@@ -256,7 +256,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_GA102,
         "name": "NVIDIA A40",
         "traits": "pcie 48gb",
-        "memory_bytes": 45416 * _MIB,
+        "memory_bytes": 45416 * _MIB,  # PyTorch's device properties.
         "multiprocessors": 84,
         "clock_hz": 1740e6,
         "memory_bandwidth": 696e9,
@@ -275,7 +275,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_GA102,
         "name": "NVIDIA RTX A6000",
         "traits": "48gb",
-        "memory_bytes": 48676 * _MIB,
+        "memory_bytes": 48676 * _MIB,  # Device queries give this and 48,790 MiB.
         "multiprocessors": 84,
         "clock_hz": 1800e6,
         "memory_bandwidth": 768e9,
@@ -294,7 +294,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_GA102,
         "name": "NVIDIA GeForce RTX 3090",
         "traits": "24gb",
-        "memory_bytes": 25_414_860_800,
+        "memory_bytes": 25_414_860_800,  # deviceQuery.
         "multiprocessors": 82,
         "clock_hz": 1695e6,
         "memory_bandwidth": 936e9,
@@ -313,7 +313,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_ADA,
         "name": "NVIDIA L40S",
         "traits": "pcie 48gb",
-        "memory_bytes": 47_576_711_168,
+        "memory_bytes": 47_576_711_168,  # The README of cuda-device-query.
         "multiprocessors": 142,
         "l2_bytes": 96 * _MIB,
         "clock_hz": 2520e6,
@@ -364,7 +364,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_HOPPER,
         "name": "NVIDIA H100 PCIe",
         "traits": "pcie 80gb hbm2e",
-        "memory_bytes": 81008 * _MIB,
+        "memory_bytes": 81008 * _MIB,  # PyTorch's; nvaccelinfo gives 81,106 MiB.
         "multiprocessors": 114,
         "l2_bytes": 50 * _MIB,
         "clock_hz": 1755e6,
@@ -385,7 +385,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_HOPPER,
         "name": "NVIDIA H100 NVL",
         "traits": "nvl 94gb",
-        "memory_bytes": 99_456_909_312,
+        "memory_bytes": 99_456_909_312,  # A project's check of its hardware.
         "l2_bytes": 60 * _MIB,
         "clock_hz": 1785e6,
         "memory_bandwidth": 3900e9,
@@ -405,7 +405,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_HOPPER,
         "name": "NVIDIA GH200 480GB",
         "traits": "96gb 480gb hbm3",
-        "memory_bytes": 101_468_602_368,
+        "memory_bytes": 101_468_602_368,  # deviceQuery on a 120GB module; 480GB: 97,280 MiB.
         "l2_bytes": 60 * _MIB,
         "memory_bandwidth": 4000e9,
         "host_bandwidth": 450e9,  # NVLink to the Grace CPU, in place of PCIe.
@@ -442,7 +442,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_BLACKWELL,
         "name": "NVIDIA B300 SXM6 AC",
         "traits": "sxm6 288gb hbm3e",
-        "memory_bytes": round(267.69 * _GIB),
+        "memory_bytes": round(267.69 * _GIB),  # PyTorch's out-of-memory messages.
         "compute_capability": (10, 3),
         "clock_hz": 2032e6,
         "memory_bandwidth": 8000e9,
@@ -462,7 +462,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_GB202,
         "name": "NVIDIA GeForce RTX 5090",
         "traits": "32gb",
-        "memory_bytes": 33_660_534_784,
+        "memory_bytes": 33_660_534_784,  # deviceQuery.
         "multiprocessors": 170,
         "l2_bytes": 96 * _MIB,
         "clock_hz": 2407e6,
@@ -484,7 +484,7 @@ BUILTIN_GPUS: Final[dict[str, dict[str, Any]]] = {
         **_GB202,
         "name": "NVIDIA RTX PRO 6000 Blackwell Server Edition",
         "traits": "blackwell server 96gb",
-        "memory_bytes": 97250 * _MIB,
+        "memory_bytes": 97250 * _MIB,  # PyTorch's device properties.
         "multiprocessors": 188,
         "l2_bytes": 128 * _MIB,
         "clock_hz": 2430e6,
