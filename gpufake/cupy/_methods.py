@@ -156,6 +156,14 @@ class ndarray(Protocols):
     def flags(self) -> Flags:
         return Flags(self._layout, self._base is None)
 
+    @property
+    def _shape(self) -> list[Size]:
+        return list(self.shape)
+
+    @property
+    def _strides(self) -> list[Size]:
+        return list(self.strides)
+
     # Libraries read these two, which are quicker than `flags` in CuPy.
     @property
     def _c_contiguous(self) -> bool:

@@ -47,7 +47,7 @@ def complete_module(own_name: str) -> None:
                 return own_lookup(name)
             except AttributeError:
                 pass
-        if name == "__all__":
+        if name == "__all__" and table.names_in(real_name) != {}:
             return _star_names(real_name, namespace)
         found = _ABSENT if name.startswith("__") else _find(own_name, real_name, name)
         if found is _ABSENT:
@@ -128,12 +128,19 @@ def _complete_classes() -> None:
         module_name, _, class_name = dotted_name.rpartition(".")
         module = sys.modules.get(table.own_name(module_name))
         cls = None if module is None else vars(module).get(class_name)
-        if not isinstance(cls, type):
+        if not isinstance(cls, type) or dotted_name in _completed:
             continue
-        for member in members.keys() - dir(cls):
+        _completed.add(dotted_name)
+        for member in members.keys() - dir(cls) - _behind(cls):
             name = f"{dotted_name}.{member}"
             is_method = members[member] == "function"
             setattr(cls, member, stand_in(name, "function") if is_method else MissingProperty(name))
+
+
+def _behind(cls: type) -> set[str]:
+    """The members that a stand-in on this class would hide, if it is mixed into others."""
+    orders = [each.__mro__ for each in type.__subclasses__(cls)]
+    return {name for order in orders for base in order[order.index(cls) :] for name in vars(base)}
 
 
 class _MissingModules:

@@ -37,7 +37,8 @@ def coverage() -> Iterator[Coverage]:
         owner: object
         if members := table.class_members().get(namespace):
             module, _, name = namespace.rpartition(".")
-            owner, names = getattr(_missing.own_module(module), name), set(members)
+            owner = getattr(_missing.own_module(module), name)
+            names = {member for member in members if not member.startswith("_")}
         else:
             owner, names = _missing.own_module(namespace), public_names(namespace)
         missing = sorted(name for name in names if not _has(owner, name))

@@ -65,6 +65,7 @@ def names_in(module: str) -> dict[str, str] | None:
     return {**((twins and names_in(twins[0])) or {}), **_by_name(by_kind)}
 
 
+@cache
 def class_members() -> dict[str, dict[str, str]]:
     """For each class's dotted name, its members' kinds: function or constant."""
     return {name: _by_name(by_kind) for name, by_kind in _read(MEMBERS_FILE).items()}

@@ -10,7 +10,12 @@ import numpy as np
 from gpufake.cupy._core import ndarray
 from gpufake.cupy._core._routines_linalg import allows_tf32
 from gpufake.cupy._core.operands import interleave
+from gpufake.cupy._core.transfers import array
 from gpufake.cupy._cupyx.scipy.sparse._launching import run
+from gpufake.cupy._routines.creation import zeros
+from gpufake.cupy.linalg._systems import batched_gesv as batched_gesv
+from gpufake.cupy.linalg._systems import get_batched_gesv_limit as get_batched_gesv_limit
+from gpufake.cupy.linalg._systems import set_batched_gesv_limit as set_batched_gesv_limit
 from gpufake.errors import UnsupportedError
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.values import HostArray
@@ -67,10 +72,37 @@ def gemv(transa: Any, alpha: Any, a: ndarray, x: ndarray, beta: Any, y: ndarray)
     _require(_shape_after(how, a) == y.shape + x.shape and x.ndim == 1, "gemv", a, x, y)
     _check_vectors("gemv", x)
     _check_vectors("gemv", y)
-    operands = [_factor(alpha, a), _readable(a, how), x, *_former(beta, y)]
+    alpha, beta = _factors(alpha, beta, a)
+    operands = [alpha, _readable(a, how), x, *_former(beta, y)]
     _update(
         "gemv", lambda k, a, x, *old: _plus(k * (_apply(how, a) @ x), *old), operands, y, 2 * a.size
     )
+
+
+def sbmv(
+    k: int, alpha: Any, a: ndarray, x: ndarray, beta: Any, y: ndarray, lower: bool = False
+) -> ndarray:
+    """The rows of `a` are the diagonals of one half of a symmetric band matrix."""
+    if a.dtype.char not in "fd":
+        raise TypeError("Complex dtypes not supported")
+    _require(a.ndim == 2 and a.dtype == x.dtype == y.dtype, "sbmv", a, x, y)
+    _require(x.shape == y.shape == a.shape[1:], "sbmv", a, x, y)
+    _check_vectors("sbmv", x, y)
+    if not 0 <= k < a.shape[0]:
+        raise UnsupportedError("cupy.cublas.sbmv with a k that a has no rows for", "cuBLAS refuses")
+    a = a if a.flags.f_contiguous else a.copy("F")
+    alpha, beta = _factors(alpha, beta, a)
+
+    def compute(alpha: Any, bands: HostArray, x: HostArray, *old: Any) -> Any:
+        total = bands[0 if lower else k] * x
+        for offset in range(1, min(k + 1, x.size)):
+            diagonal = bands[offset, :-offset] if lower else bands[k - offset, offset:]
+            total[offset:] += diagonal * x[:-offset]
+            total[:-offset] += diagonal * x[offset:]
+        return _plus(alpha * total, *old)
+
+    _update("sbmv", compute, [alpha, a, x, *_former(beta, y)], y, (4 * k + 2) * x.size)
+    return y
 
 
 def ger(alpha: Any, x: ndarray, y: ndarray, a: ndarray) -> None:
@@ -101,27 +133,29 @@ def gemm(
     first, second = _operation(transa), _operation(transb)
     (m, k), (inner, n) = _shape_after(first, a), _shape_after(second, b)
     _require(k == inner, "gemm", a, b)
+    is_new = out is None
     if out is None:
         out, beta = ndarray((m, n), a.dtype, order="F"), 0
     _require(out.shape == (m, n) and out.dtype == a.dtype, "gemm", a, b, out)
-    if isinstance(alpha, ndarray) or isinstance(beta, ndarray):
-        raise UnsupportedError("cupy.cublas.gemm with alpha or beta on the device")
-    alpha, beta = _factor(alpha, a), _factor(beta, a)
+    alpha, beta = _factors(alpha, beta, a)
     is_direct = _is_readable(a, first) and _is_readable(b, second) and _is_readable(out)
     a, b = _readable(a, first), _readable(b, second)
     result = out if is_direct or out.flags.f_contiguous else out.copy("F")
-    left, right = a.T if first else a, b.T if second else b
 
-    def compute(left: HostArray, right: HostArray, result: HostArray) -> None:
-        product = _apply(first, left.T if first else left) @ _apply(
-            second, right.T if second else right
-        )
-        result[...] = _plus(alpha * product, beta, result)
+    def compute(alpha: Any, a: HostArray, b: HostArray, *old: Any) -> Any:
+        return _plus(alpha * (_apply(first, a) @ _apply(second, b)), *old)
 
-    plan = infer(
-        "cupy.gemm", left._layout, right._layout, result._layout, allows_tf32(), bool(beta)
-    )
-    launch(plan, (left, right, result), ndarray, compute)
+    def store(left: HostArray, right: HostArray, result: HostArray) -> None:
+        a, b = left.T if first else left, right.T if second else right
+        result[...] = compute(alpha, a, b, beta, result)
+
+    if isinstance(alpha, ndarray):  # The rule for products has no place for the factors' reads.
+        old = [] if is_new else [beta, result]
+        _update("gemm", compute, [alpha, a, b, *old], result, 2 * m * n * k)
+    else:
+        operands = a.T if first else a, b.T if second else b, result
+        layouts = (each._layout for each in operands)
+        launch(infer("cupy.gemm", *layouts, allows_tf32(), bool(beta)), operands, ndarray, store)
     if result is not out:
         out[...] = result
     return out
@@ -138,7 +172,8 @@ def geam(
     out = ndarray(shape, a.dtype, order="F") if out is None else out
     _require(out.shape == shape and out.dtype == a.dtype, "geam", a, b, out)
     is_direct = _is_readable(a, first) and _is_readable(b, second) and _is_readable(out)
-    operands = [_factor(alpha, a), _readable(a, first), _factor(beta, a), _readable(b, second)]
+    alpha, beta = _factors(alpha, beta, a)
+    operands = [alpha, _readable(a, first), beta, _readable(b, second)]
     result = out if is_direct or out.flags.f_contiguous else out.copy("F")
 
     def compute(alpha: Any, a: HostArray, beta: Any, b: HostArray) -> Any:
@@ -148,6 +183,66 @@ def geam(
     if result is not out:
         out[...] = result
     return out
+
+
+def dgmm(side: Any, a: ndarray, x: ndarray, out: Any = None, incx: int = 1) -> Any:
+    """Scales the rows or the columns of `a` by every `incx`th element in the memory of `x`."""
+    _require(a.ndim == 2 and x.ndim <= 2 and a.dtype == x.dtype, "dgmm", a, x)
+    _check_type(a)
+    if side not in ("L", 0, "R", 1):
+        raise ValueError(f"invalid side (actual: {side})")
+    is_left = side in ("L", 0)
+    count = a.shape[0 if is_left else 1]
+    _require(x.size > (count - 1) * abs(incx), "dgmm", a, x)
+    if not (x.flags.c_contiguous or x.flags.f_contiguous):
+        raise UnsupportedError("cupy.cublas.dgmm with an x that is not contiguous")
+    if out is None:
+        out = ndarray(a.shape, a.dtype, order="C" if a.flags.c_contiguous else "F")
+    _require(out.shape == a.shape and out.dtype == a.dtype, "dgmm", a, out)
+    a, order = _ordered_like(out, a), "C" if x.flags.c_contiguous else "F"
+    result = _readable(out, _PLAIN)
+
+    def compute(a: HostArray, x: Any) -> Any:
+        scales = x.ravel(order)[np.arange(count) * abs(incx)][:: -1 if incx < 0 else 1]
+        return a * (scales[:, None] if is_left else scales)
+
+    _update("dgmm", compute, [a, x], result, a.size)
+    if result is not out:
+        out[...] = result
+    return out
+
+
+def syrk(
+    trans: Any, a: ndarray, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, lower: bool = False
+) -> Any:
+    """Writes one triangle of `out`, and leaves the other."""
+    _require(a.ndim == 2, "syrk", a)
+    _check_type(a)
+    how = _operation(trans)
+    n, k = _shape_after(how, a)
+    if out is None:
+        out, beta = zeros((n, n), a.dtype, "F"), 0
+    _require(out.shape == (n, n) and out.dtype == a.dtype, "syrk", a, out)
+    if how == _ADJOINT or not _is_readable(out) or not (_is_readable(a) or out.flags.c_contiguous):
+        raise UnsupportedError(
+            "cupy.cublas.syrk with trans='H', or on a matrix that is not contiguous",
+            "CuPy describes it wrongly to cuBLAS",
+        )
+    alpha, beta = _factors(alpha, beta, a)
+
+    def compute(alpha: Any, a: HostArray, beta: Any, old: HostArray) -> Any:
+        rows, triangle = _apply(how, a), np.tri(len(old), dtype=bool)
+        updated = _plus(alpha * (rows @ rows.T), beta, old)
+        return np.where(triangle if lower else triangle.T, updated, old)
+
+    _update("syrk", compute, [alpha, _ordered_like(out, a), beta, out], out, n * (n + 1) * k)
+    return out
+
+
+def _ordered_like(out: ndarray, a: ndarray) -> ndarray:
+    if out.flags.c_contiguous:
+        return a if a.flags.c_contiguous else a.copy("C")
+    return a if a.flags.f_contiguous else a.copy("F")
 
 
 def _add_outer_product(alpha: Any, x: ndarray, y: ndarray, a: ndarray, conjugates: bool) -> None:
@@ -181,17 +276,17 @@ def _scaled_norm(x: HostArray) -> Any:
 
 def _reduce(name: str, function: Any, vectors: list[ndarray], dtype: Any, out: Any) -> Any:
     _check_vectors(name, *vectors)
-    if isinstance(out, np.ndarray):
-        raise UnsupportedError(f"cupy.cublas.{name} with out on the host")
-    if not isinstance(out, ndarray | None):
+    if not isinstance(out, ndarray | np.ndarray | None):
         raise TypeError("out must be either cupy or numpy ndarray")
+    if isinstance(out, np.ndarray) and out.dtype != dtype:
+        raise TypeError(f"an out on the host must be {np.dtype(dtype)}, not {out.dtype}")
     if out is not None and out.size != 1:
         raise UnsupportedError(f"cupy.cublas.{name} with more than one element in out")
-    result = out if out is not None and out.dtype == dtype else ndarray((), dtype)
+    result = out if isinstance(out, ndarray) and out.dtype == dtype else ndarray((), dtype)
     run(name, vectors, [result], lambda *views: [function(*views)], flops=2 * vectors[0].size)
     if out is None or out is result:
         return result
-    out[...] = result
+    out[...] = result.get() if isinstance(out, np.ndarray) else result
     return out
 
 
@@ -210,10 +305,17 @@ def _factor(value: Any, like: ndarray) -> Any:
     return np.array(value, like.dtype)
 
 
+def _factors(alpha: Any, beta: Any, like: ndarray) -> list[Any]:
+    """cuBLAS takes both from the host or both from the device."""
+    factors = [_factor(alpha, like), _factor(beta, like)]
+    if any(isinstance(each, ndarray) for each in factors):
+        return [each if isinstance(each, ndarray) else array(each) for each in factors]
+    return factors
+
+
 def _former(beta: Any, out: ndarray) -> list[Any]:
     """cuBLAS does not read the output where beta is zero."""
-    factor = _factor(beta, out)
-    return [factor, out] if isinstance(factor, ndarray) or factor else []
+    return [beta, out] if isinstance(beta, ndarray) or beta else []
 
 
 def _plus(total: Any, factor: Any = 0, term: Any = None) -> Any:
@@ -244,9 +346,9 @@ def _readable(matrix: ndarray, operation: int) -> ndarray:
     return matrix if is_ready else matrix.copy("F")
 
 
-def _check_type(array: ndarray) -> None:
-    if array.dtype.char not in "fdFD":
-        raise TypeError(f"invalid dtype: cuBLAS does not take {array.dtype}")
+def _check_type(operand: ndarray) -> None:
+    if operand.dtype.char not in "fdFD":
+        raise TypeError(f"invalid dtype: cuBLAS does not take {operand.dtype}")
 
 
 def _check_vectors(name: str, *vectors: ndarray) -> None:

@@ -101,6 +101,8 @@ class Runtime(_Extensible):
         self.refit_listeners: list[Callable[[], None]] = []
         self.thread_numbers = itertools.count()
         self._stream_numbers = itertools.count(1)
+        #: Unlike `local`, it can be read without giving the thread a context.
+        self.visitors = threading.local()
         self.local = _ThreadLocal(self)
 
     def note(self, kind: str, severity: str, message: str, site: Site | None = None) -> None:
@@ -121,6 +123,9 @@ class Runtime(_Extensible):
     def origin(self, site: Site | None = None) -> tuple[int, int, int]:
         """The fields of an `events.Call` that this thread makes now."""
         return (site or call_site()).id, self.log.scope(), self.local.context.thread
+
+    def is_known_to_this_thread(self) -> bool:
+        return hasattr(self.visitors, "has_come")
 
     def is_used(self) -> bool:
         return any(gpu.has_context for gpu in self.installed)
@@ -316,6 +321,7 @@ class Context(_Extensible):
 class _ThreadLocal(threading.local):
     def __init__(self, runtime: Runtime) -> None:
         self.context = Context(runtime)
+        runtime.visitors.has_come = True
 
 
 class _NoMachine:

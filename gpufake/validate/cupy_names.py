@@ -5,9 +5,13 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
+import inspect
 import json
+import pkgutil
 import sys
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,15 +24,27 @@ from gpufake.validate import null_device
 
 _NAMESPACES_WITH_CLASSES = (
     "cupy",
+    "cupy._core.flags",
     "cupy.cuda",
     "cupy.cuda.compiler",
     "cupy.cuda.cufft",
     "cupy.cuda.function",
     "cupy.cuda.memory",
+    "cupy.cuda.memory_hooks",
+    "cupy.cuda.pinned_memory",
+    "cupy.cuda.stream",
     "cupy.cuda.texture",
+    "cupy.fft._cache",
     "cupy.random",
+    "cupyx.profiler",
     "cupyx.scipy.sparse",
+    "cupyx.time",
 )
+#: Classes that are in none of those namespaces: the place of ours, and that of CuPy's.
+_OTHER_CLASSES = {
+    "cupy._fusion.Fusion": "cupy._core.fusion.Fusion",
+    "cupy.random.Generator": "cupy.random._generator_api.Generator",
+}
 # Left out: their contents depend on which optional packages are installed.
 _UNLISTED = (
     "cupy.cuda.cutensor",
@@ -100,11 +116,43 @@ def _list_names(module: ModuleType, homes: dict[tuple[str, int], str]) -> dict[s
     return kinds
 
 
-def _list_members(cls: type) -> dict[str, str]:
-    members = [name for name in dir(cls) if name[0] != "_"]
+def _set_by_constructors(cls: type) -> Iterator[str]:
+    for base in cls.__mro__:
+        if inspect.isfunction(constructor := vars(base).get("__init__")):
+            tree = ast.parse(textwrap.dedent(inspect.getsource(constructor)))
+            for node in ast.walk(tree):
+                is_stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+                if is_stored and (parts := ast.unparse(node).split("."))[:-1] == ["self"]:
+                    yield parts[-1]
+
+
+def _sample_attributes() -> dict[type, list[str]]:
+    """For classes whose instances get attributes in compiled code, or after the constructor."""
+    cupy = sys.modules["cupy"]
+    samples = [
+        *[cupy.empty(1).flags, cupy.fuse()(lambda x: x), cupy.random.RandomState()],
+        *[cupy.cuda.Stream(), cupy.cuda.ExternalStream(0), cupy.cuda.Event()],
+        *[cupy.random.XORWOW(), cupy.random.MRG32k3a(), cupy.random.Philox4x3210()],
+    ]
+    return {type(sample): list(vars(sample)) for sample in samples}
+
+
+def _list_members(cls: type, attributes: list[str]) -> dict[str, str]:
+    """Special names are left out, since a stand-in for one would change what Python does."""
     return {
-        name: "function" if callable(getattr(cls, name, None)) else "constant" for name in members
+        name: "function" if callable(getattr(cls, name, None)) else "constant"
+        for name in [*dir(cls), *_set_by_constructors(cls), *attributes]
+        if not name.startswith("__")
     }
+
+
+def _classes() -> Iterator[tuple[str, type]]:
+    for namespace in _NAMESPACES_WITH_CLASSES:
+        for name, value in vars(sys.modules[namespace]).items():
+            if isinstance(value, type) and _is_cupy(value.__module__):
+                yield f"{namespace}.{name}", value
+    for name, home in _OTHER_CLASSES.items():
+        yield name, pkgutil.resolve_name(home)
 
 
 def build_tables() -> dict[str, Any]:
@@ -131,13 +179,11 @@ def build_tables() -> dict[str, Any]:
         cuda_names[library] = f"@cupy_backends.cuda.libs.{library}"
     cuda_names["nvtx_enabled"] = "constant"
 
+    attributes = _sample_attributes()
     return {
         table.NAMES_FILE: {name: kinds and _grouped(kinds) for name, kinds in names.items()},
         table.MEMBERS_FILE: {
-            f"{namespace}.{name}": _grouped(_list_members(value))
-            for namespace in _NAMESPACES_WITH_CLASSES
-            for name, value in vars(sys.modules[namespace]).items()
-            if _kind(value) == "class" and _is_cupy(value.__module__) and name[0] != "_"
+            name: _grouped(_list_members(cls, attributes.get(cls, []))) for name, cls in _classes()
         },
     }
 

@@ -124,8 +124,38 @@ def test_device_facts():
     assert status_of(cp.cuda.Device(2).use) == 101
     assert runtime.getDeviceProperties(1)["multiProcessorCount"] == 132
     assert runtime.deviceGetAttribute(75, 0) == 9
-    with pytest.raises(gpufake.UnsupportedError, match="persistingL2CacheMaxSize"):
-        runtime.getDeviceProperties(0).get("persistingL2CacheMaxSize")
+    assert runtime.getDeviceProperties(0).get("gcnArchName") is None
+    assert "Typo" not in cp.cuda.Device().attributes
+
+
+@pytest.mark.parametrize("gpu", ["t4", "h200"])
+def test_every_attribute_has_a_value(gpu):
+    numbers = [value for name, value in vars(_constants).items() if name.startswith("cudaDevAttr")]
+    with gpufake.Machine(gpu) as machine:
+        assert all(type(runtime.deviceGetAttribute(number, 0)) is int for number in numbers)
+        facts = runtime.getDeviceProperties(0)
+        assert bool(facts["persistingL2CacheMaxSize"]) == (facts["major"] >= 8)
+    notes = [finding["message"] for finding in machine.report().to_dict()["findings"]]
+    assert any("persistingL2CacheMaxSize'] is nominal" in note for note in notes)
+
+
+def test_places_on_the_bus():
+    device = cp.cuda.Device
+    assert device.from_pci_bus_id(device(1).pci_bus_id) == device(1)
+    assert status_of(lambda: device.from_pci_bus_id("fake:id")) == 1
+    assert status_of(lambda: device.from_pci_bus_id("FFFF:FF:FF.F")) == 101
+
+
+def test_what_a_pointer_points_to():
+    with cp.cuda.Device(1):
+        x = cp.ones(4)
+    facts = runtime.pointerGetAttributes(x.data.ptr + 8)
+    assert (facts.type, facts.device) == (runtime.memoryTypeDevice, 1)
+    assert cp.cuda.device.from_pointer(x.data.ptr).id == 1
+    pinned, managed, host = cp.cuda.PinnedMemory(8), cp.cuda.ManagedMemory(8), np.ones(1)
+    assert runtime.pointerGetMemoryType(pinned.ptr) == runtime.memoryTypeHost
+    assert runtime.pointerGetMemoryType(managed.ptr) == runtime.memoryTypeManaged
+    assert runtime.pointerGetMemoryType(host.ctypes.data) == runtime.memoryTypeUnregistered
 
 
 def test_limits_and_nominal_facts():

@@ -6,7 +6,7 @@ import importlib
 import numpy as np
 import pytest
 from scipy.linalg import blas
-from support.oracle import null_device
+from support.oracle import assert_like_cupy, null_device, sample
 
 import gpufake
 import gpufake.cupy as cp
@@ -67,6 +67,72 @@ def test_matrix_routines(trans, order):
     left, right = map(drawn, a.shape)
     cublas.gerc(2, cp.array(left), cp.array(right), on_device)
     close(on_device, blas.zgerc(2, left, right, a=a))
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_symmetric_routines(lower):
+    bands, x, y = drawn(3, 6).real, drawn(6).real, drawn(6).imag
+    ours = cublas.sbmv(2, cp.array(2.0), cp.array(bands), cp.array(x), 3, cp.array(y), lower)
+    close(ours, blas.dsbmv(2, 2, bands, x, beta=3, y=y, lower=lower))
+    a, c = drawn(3, 4), drawn(4, 4)
+    close(cublas.syrk("N", cp.array(a), lower=lower), blas.zsyrk(1, a, lower=lower))
+    close(cublas.syrk("T", cp.array(a), cp.array(c), 2, 3, lower), blas.zsyrk(2, a, 3, c, 1, lower))
+
+
+def test_scaling_solving_and_the_places_of_scalars():
+    a, x = drawn(3, 4), drawn(7)
+    close(cublas.dgmm("L", cp.array(a), cp.array(x), incx=-3), np.diag(x[::-3]) @ a)
+    close(cublas.dgmm("R", cp.array(a), cp.array(x), incx=2), a @ np.diag(x[::2]))
+    close(cublas.gemm("N", "H", cp.array(a), cp.array(a), alpha=cp.array(2)), 2 * a @ a.conj().T)
+    assert cublas.nrm2(cp.array(x), np.zeros(())) == pytest.approx(blas.dznrm2(x))
+    stack, right = drawn(2, 3, 3), drawn(2, 3)
+    expected = np.linalg.solve(stack, right[..., None])[..., 0]
+    close(cublas.batched_gesv(cp.array(stack), cp.array(right)), expected)
+
+
+def solve_past_the_limit(lib, xp, new):
+    lib.set_batched_gesv_limit(8)
+    try:
+        return lib.batched_gesv(new(2, 9, 9), new(2, 9)), xp.linalg.solve(new(2, 9, 9), new(9))
+    finally:
+        lib.set_batched_gesv_limit(256)
+
+
+CUBLAS_CALLS = [
+    lambda lib, xp, new: lib.batched_gesv(new(3, 20, 20), new(3, 20, 2)),
+    lambda lib, xp, new: lib.batched_gesv(new(20, 20), new(20)),
+    lambda lib, xp, new: lib.batched_gesv(new(3, 20, 20), new(20)),
+    solve_past_the_limit,
+    lambda lib, xp, new: lib.sbmv(2, 1, new(3, 90), xp.ones(90), xp.ones(()), xp.ones(90)),
+    lambda lib, xp, new: lib.dgmm("L", new(20, 30), xp.ones(20)),
+    lambda lib, xp, new: lib.dgmm("R", xp.ones((20, 30)), xp.ones(30), new(20, 30)),
+    lambda lib, xp, new: lib.dgmm("R", new(20, 30), xp.ones(29)),
+    lambda lib, xp, new: lib.syrk("T", new(20, 30), xp.ones((30, 30))),
+    lambda lib, xp, new: lib.syrk("N", new(20, 30).copy("K")),
+    lambda lib, xp, new: lib.gemm("N", "H", new(20, 30), new(40, 30), new(20, 40), xp.ones(())),
+    lambda lib, xp, new: lib.gemm("T", "N", new(30, 20), new(30, 40)),
+    lambda lib, xp, new: lib.geam("N", "T", 1, new(20, 30), xp.ones(()), new(30, 20)),
+    lambda lib, xp, new: lib.gemv("H", 1, new(20, 30), xp.ones(20), xp.ones(()), xp.ones(30)),
+    lambda lib, xp, new: lib.ger(1, xp.ones(20), xp.ones(30), new(20, 30)),
+    lambda lib, xp, new: lib.asum(xp.ones(20), xp.ones((), "f")),
+    lambda lib, xp, new: lib.asum(xp.ones(20), np.ones((), "f")),
+]
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "stepped"])
+@pytest.mark.parametrize("call", CUBLAS_CALLS)
+def test_cublas_is_like_cupys(call, layout):
+    def program(xp):
+        lib = cublas if xp is cp else importlib.import_module("cupy.cublas")
+        held = []  # CuPy may free an argument that is a temporary sooner than gpufake does.
+
+        def new(*shape):
+            held.append(sample(xp, shape, "d", layout))
+            return held[-1]
+
+        return call(lib, xp, new)
+
+    assert_like_cupy(program)
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo"])

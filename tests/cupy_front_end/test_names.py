@@ -1,8 +1,10 @@
+import importlib
 import inspect
 import json
 import operator
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from support.oracle import null_device
 
 import gpufake
 import gpufake.cupy as cp
+from gpufake.cupy import _missing
 from gpufake.cupy import _missing_table as table
 
 HOOKED_PROGRAM = """
@@ -85,8 +88,11 @@ def test_the_tables_match_the_wheel(tmp_path):
         (lambda: cp._cupyx.scipy.sparse.block_diag([]), "cupyx.scipy.sparse.block_diag"),
         (lambda: cp.cuda.texture.SurfaceObject(None), "cupy.cuda.texture.SurfaceObject"),
         (lambda: cp.cuda.runtime.cudaLimitStackSize, "cupy.cuda.runtime.cudaLimitStackSize"),
-        (lambda: cp.cuda.driver.moduleLoad("k"), "cupy.cuda.driver.moduleLoad"),
-        (lambda: cp.cuda.Device().pci_bus_id, "cupy.cuda.Device.pci_bus_id"),
+        (lambda: cp.cuda.driver.linkCreate(), "cupy.cuda.driver.linkCreate"),
+        (lambda: cp.cuda.Device().cublas_handle, "cupy.cuda.Device.cublas_handle"),
+        (lambda: cp.ones(1)._index_32_bits, "cupy.ndarray._index_32_bits"),
+        (lambda: cp.add._ops, "cupy.ufunc._ops"),
+        (lambda: cp.random.RandomState()._rk_seed, "cupy.random.RandomState._rk_seed"),
     ],
 )
 def test_a_missing_name_is_unsupported(use, name):
@@ -101,6 +107,53 @@ def test_only_real_names_exist():
     assert issubclass(cp.cuda.compiler.CompileException, Exception)
     for owner in (cp, cp.cuda, cp.fft, cp.random, cp.ndarray, cp.cuda.Stream.null):
         assert not hasattr(owner, "typo")
+
+
+INSTANCES = [
+    lambda xp, sparse: xp.ones(1),
+    lambda xp, sparse: xp.ones(1).flags,
+    lambda xp, sparse: xp.ones(1).data,
+    lambda xp, sparse: xp.ones(1).data.mem,
+    lambda xp, sparse: xp.add,
+    lambda xp, sparse: xp.fuse()(lambda x: x),
+    lambda xp, sparse: xp.vectorize(lambda x: x),
+    lambda xp, sparse: xp.cuda.Stream(),
+    lambda xp, sparse: xp.cuda.Event(),
+    lambda xp, sparse: xp.cuda.Device(),
+    lambda xp, sparse: xp.cuda.MemoryPool(),
+    lambda xp, sparse: xp.random.RandomState(),
+    lambda xp, sparse: xp.random.default_rng(),
+    lambda xp, sparse: xp.ElementwiseKernel("T x", "T y", "y = x"),
+    lambda xp, sparse: xp.ReductionKernel("T x", "T y", "x", "a + b", "y = a", "0"),
+    lambda xp, sparse: xp.RawKernel('extern "C" __global__ void k() {}', "k"),
+    lambda xp, sparse: sparse.csr_matrix((2, 2)),
+    lambda xp, sparse: sparse.coo_array((2, 2)),
+]
+#: Libraries look for these on any object: Dask, NumPy's masks, named tuples, ctypes, pandas, IPython.
+PROTOCOLS = """
+    _meta _mask _data _fill_value _baseclass _optinfo _fields _asdict _as_parameter_ _type_ _typ
+    _values _name _repr_html_ _repr_pretty_ _repr_inline_ _sympy_ _numba_type_ _typo
+"""
+
+
+@pytest.mark.parametrize("make", INSTANCES)
+def test_objects_have_cupys_members_and_no_protocol_besides(make):
+    cupy, _ = null_device()
+    real = make(cupy, importlib.import_module("cupyx.scipy.sparse"))
+    with gpufake.Machine():
+        ours = make(cp, _missing.own_module("cupyx.scipy.sparse"))
+
+        def has(owner, name):
+            try:
+                return hasattr(owner, name)
+            except (gpufake.UnsupportedError, NotImplementedError, ValueError, StopIteration):
+                return True
+
+        # The real objects are not asked for their values, which would compile or compute.
+        theirs = {name for name in dir(real) if not name.startswith("__")}
+        with warnings.catch_warnings(action="ignore"):
+            assert {name for name in theirs if not has(ours, name)} == set()
+        assert {name for name in PROTOCOLS.split() if has(ours, name)} <= theirs
 
 
 def parameters(function):

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from gpufake.cupy._core.checking import require_type
 from gpufake.cupy._core.operands import with_handle_as_number
 from gpufake.cupy._core.queues import launch_stream
-from gpufake.cupy._kernels import arguments, mistakes
+from gpufake.cupy._kernels import arguments, handles, mistakes
 from gpufake.cupy.cuda._errors import (
     ASSERT,
+    COOPERATIVE_LAUNCH_TOO_LARGE,
     INVALID_VALUE,
     LAUNCH_FAILED,
     CUDARuntimeError,
     driver_error,
 )
-from gpufake.cupy.cuda._properties import resident_blocks
-from gpufake.machine.kernels import findings, limits, modules, trust
+from gpufake.machine.kernels import findings, limits, modules, occupancy, trust
 from gpufake.machine.kernels.arguments import whole
 from gpufake.machine.kernels.launcher import launch_kernel, launch_unseen
 from gpufake.machine.runtime import current
@@ -30,8 +30,6 @@ from gpufake.symbolic.sizes import Shape, Size, as_size, ceil_div, expect, sym_m
 
 if TYPE_CHECKING:
     from gpufake.cupy._kernels.modules import Module
-
-_WARP = 32
 
 
 def failure(message: str) -> Exception:
@@ -51,12 +49,17 @@ def _dimensions(sizes: Any, name: str) -> Shape:
 class Function:
     """`cupy.cuda.function.Function`. Each device has its own."""
 
-    def __init__(self, module: Module, name: str, loaded: modules.Function | None) -> None:
+    def __init__(self, module: Module, funcname: str) -> None:
+        loaded = module._find(funcname)
         self.module, self._loaded = module, loaded
-        self._name = name if loaded is None else loaded.name
+        self._name = funcname if loaded is None else loaded.name
         self._static_bytes = 0 if loaded is None else loaded.kernel.shared_bytes
         self._dynamic_limit = limits.DEFAULT_SHARED_BYTES - self._static_bytes
         self._carveout = -1
+
+    @property
+    def ptr(self) -> int:
+        return handles.handle_of(self)
 
     def __call__(
         self,
@@ -86,6 +89,19 @@ class Function:
             return
         if self.module._checks_arguments and not trust.is_trusting():
             mistakes.report_mistakes(self._name, self.module._signatures[loaded.kernel.name], args)
+        self._run(grid, block, args, shared_bytes, queue, bool(enable_cooperative_groups))
+
+    def _run(
+        self,
+        grid: Shape,
+        block: Shape,
+        args: Sequence[Any],
+        shared_bytes: Size,
+        queue: Stream | None,
+        is_cooperative: bool,
+    ) -> None:
+        loaded = self._loaded
+        assert loaded is not None
         pairs = zip(args, loaded.kernel.parameters, strict=False)
         given = [arguments.parts_of(argument, parameter.size) for argument, parameter in pairs]
         tensors = [*arguments.tensors_in(given), *map(whole, loaded.module.storages.values())]
@@ -97,7 +113,7 @@ class Function:
             given,
             stream=queue,
             reachable=arguments.reachable_from(tensors),
-            is_cooperative=bool(enable_cooperative_groups),
+            is_cooperative=is_cooperative,
             failure=failure,
         )
 
@@ -124,15 +140,31 @@ class Function:
         tensors += arguments.reachable_from(tensors)
         launch_unseen(self._name, tensors, [False] * len(tensors), stream)
 
-    def _resident_grid(self, grid: Shape, block: Shape, shared_bytes: Size) -> Shape:
+    def _needs(self, dynamic_bytes: int) -> occupancy.Needs:
+        registers = self._usage.registers if self._usage else 0
+        shared_bytes = self._static_bytes + dynamic_bytes
+        return occupancy.Needs(registers, self._barriers, shared_bytes, self._carveout)
+
+    def _active_blocks(self, threads: int, dynamic_bytes: int) -> int:
+        """On one multiprocessor. If its registers are unknown, they set no limit."""
+        if dynamic_bytes > self._dynamic_limit:
+            return 0
+        return occupancy.active_blocks(current().gpu.profile, self._needs(dynamic_bytes), threads)
+
+    def _best_block(self, dynamic_bytes: int, limit: int) -> tuple[int, int]:
+        if dynamic_bytes > self._dynamic_limit:
+            return 0, 0
+        most = limits.most_threads_of(self._loaded, self._usage)
+        needs = self._needs(dynamic_bytes)
+        return occupancy.best_block(current().gpu.profile, needs, min(limit or most, most))
+
+    def _most_cooperating(self, block: Shape, shared_bytes: Size) -> int:
         """All blocks of a cooperative launch must be on the GPU at once."""
-        profile, threads = current().gpu.profile, ceil_div(int(prod(block)), _WARP) * _WARP
-        counts = [resident_blocks(profile), profile.max_threads_per_multiprocessor // threads]
-        if shared := int(shared_bytes) + self._static_bytes:
-            counts.append(profile.shared_memory_per_multiprocessor // shared)
-        if self._usage is not None:
-            counts.append(modules.resident_threads(self._usage.registers) // threads)
-        most = min(counts) * profile.multiprocessors
+        blocks = self._active_blocks(int(prod(block)), int(shared_bytes))
+        return blocks * current().gpu.profile.multiprocessors
+
+    def _resident_grid(self, grid: Shape, block: Shape, shared_bytes: Size) -> Shape:
+        most = self._most_cooperating(block, shared_bytes)
         if not most or expect(prod(grid) <= most):
             return grid
         if grid[1:] != (1, 1):
@@ -145,13 +177,21 @@ class Function:
         warnings.warn(message, stacklevel=program_stack_level())
         return most, 1, 1
 
-    def _check_configuration(self, grid: Shape, block: Shape, shared_bytes: Size) -> None:
+    def _check_configuration(
+        self, grid: Shape, block: Shape, shared_bytes: Size, must_fit: bool = False
+    ) -> None:
         limit = self._dynamic_limit
         refusal = limits.refusal(
             self._loaded, grid, block, shared_bytes, usage=self._usage, most_shared_bytes=limit
         )
         if refusal is not None:
             raise driver_error(*refusal)
+        if must_fit and prod(grid) > (most := self._most_cooperating(block, shared_bytes)):
+            raise driver_error(COOPERATIVE_LAUNCH_TOO_LARGE, f"The GPU holds {most} such blocks.")
+
+    @cached_property
+    def _barriers(self) -> int:
+        return 0 if self._loaded is None else self._loaded.barriers()
 
     @cached_property
     def _usage(self) -> modules.Usage | None:

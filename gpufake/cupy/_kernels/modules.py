@@ -9,8 +9,9 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from gpufake.cupy._core import interchange
+from gpufake.cupy._core.checking import require_type
 from gpufake.cupy._core.units import Unit
-from gpufake.cupy._kernels import signatures
+from gpufake.cupy._kernels import handles, signatures
 from gpufake.cupy._kernels.functions import Function
 from gpufake.cupy._wheel import loader
 from gpufake.cupy.cuda._errors import FILE_NOT_FOUND, INVALID_IMAGE, NOT_FOUND, driver_error
@@ -47,10 +48,29 @@ class Module:
         self.mapping = mapping or None
         self._functions: dict[str, Function] = {}
 
+    @property
+    def ptr(self) -> int:
+        is_blank = self._loaded is None and self._obstacle is None
+        return 0 if is_blank and current().runtime.compiles_kernels else handles.handle_of(self)
+
+    def load(self, cubin: bytes) -> None:
+        self._become(from_image(cubin))
+
+    def load_file(self, filename: str | bytes) -> None:
+        self._become(from_file(os.fsdecode(filename)))
+
+    def _become(self, other: Module) -> None:
+        mapping = self.mapping
+        vars(self).clear()
+        vars(self).update(vars(other), mapping=mapping)
+
+    def _set_mapping(self, mapping: dict[str, str] | None) -> None:
+        self.mapping = mapping
+
     def get_function(self, name: str | bytes) -> Function:
         name = name.decode() if isinstance(name, bytes) else name
         if name not in self._functions:
-            self._functions[name] = Function(self, name, self._find(name))
+            self._functions[name] = Function(self, name)
         return self._functions[name]
 
     def _find(self, symbol: str) -> modules.Function | None:
@@ -101,7 +121,7 @@ def load(unit: Unit, stack: Stack | None = None) -> Module:
             for old in [old for old, each in table.items() if not _has_variables(each)]:
                 del table[old]
         if unit.code is None:
-            module = _from_file(unit.path or "", gpu)
+            module = from_file(unit.path or "")
         else:
             module = _from_source(unit, gpu, users_stack() if stack is None else stack)
         module = table.setdefault(key, module)
@@ -112,16 +132,21 @@ def _has_variables(module: Module) -> bool:
     return module._loaded is not None and bool(module._loaded.code.variables)
 
 
-def _from_file(path: str, gpu: Gpu) -> Module:
+def from_file(path: str) -> Module:
     if not os.path.isfile(path):
         raise driver_error(FILE_NOT_FOUND, f"there is no file {path!r}")
     with open(path, "rb") as file:
-        content = file.read()
+        return from_image(file.read(), os.path.basename(path))
+
+
+def from_image(content: bytes, name: str = "the image") -> Module:
+    require_type(content, bytes, "image")
     if content.startswith(_MACHINE_CODE):
-        return Module(obstacle=f"{os.path.basename(path)} is machine code; load its PTX or source")
+        return Module(obstacle=f"{name} is machine code; load its PTX or source")
     if b".version" not in content:
-        raise driver_error(INVALID_IMAGE, f"{path!r} is neither PTX nor machine code")
-    return Module(modules.Module(content.decode("utf-8-sig", errors="replace"), gpu))
+        raise driver_error(INVALID_IMAGE, f"{name} is neither PTX nor machine code")
+    text = content.partition(b"\0")[0].decode("utf-8-sig", errors="replace")
+    return Module(modules.Module(text, current().gpu))
 
 
 def _from_source(unit: Unit, gpu: Gpu, stack: Stack) -> Module:

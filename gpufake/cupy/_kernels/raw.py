@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from gpufake.cupy._kernels.functions import Function
     from gpufake.cupy._kernels.modules import Module, Stack
 
-_ATTRIBUTES = (
+#: In the order of the driver's numbers for them.
+ATTRIBUTES = (
     "max_threads_per_block",
     "shared_size_bytes",
     "const_size_bytes",
@@ -94,7 +95,7 @@ class RawKernel:
 
     @property
     def attributes(self) -> dict[str, int]:
-        return {name: getattr(self, name) for name in _ATTRIBUTES}
+        return {name: getattr(self, name) for name in ATTRIBUTES}
 
     max_threads_per_block = _attribute("max_threads_per_block")
     shared_size_bytes = _attribute("shared_size_bytes")

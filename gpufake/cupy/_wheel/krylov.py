@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import gpufake.cupy as cp
 from gpufake.cupy._core import ndarray, ufuncs
 from gpufake.cupy._cupyx.scipy.sparse import _checks, issparse
@@ -92,11 +90,6 @@ def _solve_by_qr(a: Any, b: ndarray) -> ndarray:
     return x
 
 
-def _require_int32(matrix: Any, function: str) -> None:
-    if matrix.indices.dtype != np.int32:
-        raise ValueError(f"{function} does not support int64 indices")
-
-
 class _Library:
     CUBLAS_OP_N, CUBLAS_OP_C = _PLAIN, _ADJOINT
     dotc, nrm2, gemv = staticmethod(dotc), staticmethod(nrm2), staticmethod(gemv)
@@ -114,7 +107,6 @@ class _Checks:
 private.extend(
     "cupyx.cusolver", check_availability=lambda name: name == "csrlsvqr", csrlsvqr=_solve_by_qr
 )
-private.extend("cupyx.cusparse", _check_int32_indices=_require_int32)
 #: The globals to replace, by the name of the module within `cupyx.scipy.sparse.linalg`.
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "_eigen": {"cublas": _Library, "_cublas": _Library, "_lanczos_fast": _lanczos},

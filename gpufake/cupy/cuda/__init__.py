@@ -1,8 +1,8 @@
 """`cupy.cuda`: devices, streams, events and memory."""
 
+from gpufake.cupy import _missing
 from gpufake.cupy.cuda import (
     device,
-    driver,
     graph,
     memory,
     memory_hook,
@@ -70,7 +70,6 @@ __all__ = [
     "alloc",
     "alloc_pinned_memory",
     "device",
-    "driver",
     "get_allocator",
     "get_current_stream",
     "get_device_id",
@@ -91,6 +90,13 @@ __all__ = [
     "stream",
     "using_allocator",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Most programs have no kernels of their own, and need not load the compiler."""
+    if name in ("Function", "Module"):
+        return getattr(_missing.load(f"{__name__}.function"), name)
+    raise AttributeError(name)
 
 
 def is_available() -> bool:

@@ -6,8 +6,8 @@ import re
 import uuid
 from typing import Any
 
-from gpufake.errors import UnsupportedError
 from gpufake.machine.gpu import Gpu
+from gpufake.machine.kernels.occupancy import reserved_shared_bytes, resident_blocks
 from gpufake.machine.profiles import GpuProfile
 from gpufake.machine.runtime import current
 
@@ -42,16 +42,6 @@ _EXTENTS: dict[str, tuple[str, tuple[str, ...], tuple[int, ...]]] = {
     "maxSurfaceCubemap": ("MaxSurfaceCubemap", _VOLUME, (32768,)),
     "maxSurfaceCubemapLayered": ("MaxSurfaceCubemapLayered", _ROWS, (32768, 2046)),
 }
-#: The compute capabilities whose multiprocessors hold fewer than 32 blocks.
-_RESIDENT_BLOCKS = {
-    (7, 5): 16,
-    (8, 6): 16,
-    (8, 7): 16,
-    (8, 9): 24,
-    (11, 0): 24,
-    (12, 0): 24,
-    (12, 1): 24,
-}
 #: The width in bits of the bus to memory, by a word of the GPU's name.
 _BUS_WIDTHS = {
     **dict.fromkeys(("P4", "T4"), 256),
@@ -61,33 +51,36 @@ _BUS_WIDTHS = {
     "L4": 192,
     "5090": 512,
 }
+_USUAL_BUS_WIDTH = 4096
 
 
 class PartialFacts(dict[str, Any]):
-    """The facts that are known. A nominal one is noted when read, and any other is unsupported."""
+    """The facts that are known. A nominal one is not listed, and is noted when it is read."""
 
     def __init__(self, source: str, known: dict[str, Any], nominal: dict[str, Any]) -> None:
         super().__init__(known)
         self._source, self._nominal = source, nominal
 
     def __missing__(self, key: str) -> Any:
-        name = f"{self._source}[{key!r}]"
-        if key not in self._nominal:
-            raise UnsupportedError(name, "the GPU profile does not give it")
-        message = f"{name} is nominal: it varies with the board, the host or the driver"
-        current().runtime.note("estimate", "note", message)
-        return self._nominal[key]
+        value = self._nominal[key]
+        note_nominal(f"{self._source}[{key!r}]")
+        return value
 
     def __contains__(self, key: Any) -> bool:
-        self[key]
-        return True
+        return super().__contains__(key) or key in self._nominal
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        return self[key]
+        return self[key] if key in self else default  # noqa: SIM401
 
 
-def resident_blocks(profile: GpuProfile) -> int:
-    return _RESIDENT_BLOCKS.get(profile.compute_capability, 32)
+def note_nominal(name: str) -> None:
+    message = f"{name} is nominal: it varies with the board, the host or the driver"
+    current().runtime.note("estimate", "note", message)
+
+
+def place_on_bus(gpu: Gpu) -> tuple[int, int, int]:
+    """Its PCI domain, bus and device."""
+    return 0, gpu.index + 1, 0
 
 
 def _nominal_facts(gpu: Gpu) -> list[tuple[str, str, Any]]:
@@ -95,14 +88,23 @@ def _nominal_facts(gpu: Gpu) -> list[tuple[str, str, Any]]:
     profile = gpu.profile
     is_coherent = int("GH200" in profile.name)
     ratio = round(profile.flops["float32"] / profile.flops["float64"])
-    facts: list[tuple[str, str, Any]] = [
-        ("PciDomainId", "pciDomainID", 0),
-        ("PciBusId", "pciBusID", gpu.index + 1),
-        ("PciDeviceId", "pciDeviceID", 0),
+    is_server = int("GeForce" not in profile.name)
+    can_pin_l2 = profile.compute_capability >= (8, 0)
+    domain, bus, slot = place_on_bus(gpu)
+    words = re.split("[ -]", profile.name)
+    widths = [] if "NVL" in words else [_BUS_WIDTHS[word] for word in _BUS_WIDTHS.keys() & words]
+    # Programs multiply the width by the clock to get the bandwidth, with two transfers a cycle.
+    width = min(widths, default=_USUAL_BUS_WIDTH)
+    return [
+        ("GlobalMemoryBusWidth", "memoryBusWidth", width),
+        ("MemoryClockRate", "memoryClockRate", round(profile.memory_bandwidth * 4 / width / 1000)),
+        ("PciDomainId", "pciDomainID", domain),
+        ("PciBusId", "pciBusID", bus),
+        ("PciDeviceId", "pciDeviceID", slot),
         ("Integrated", "integrated", 0),
         ("IsMultiGpuBoard", "isMultiGpuBoard", 0),
         ("MultiGpuBoardGroupID", "multiGpuBoardGroupID", gpu.index),
-        ("EccEnabled", "ECCEnabled", int("GeForce" not in profile.name)),
+        ("EccEnabled", "ECCEnabled", is_server),
         ("AsyncEngineCount", "asyncEngineCount", 2),
         ("GpuOverlap", "deviceOverlap", 1),
         ("ComputeMode", "computeMode", 0),
@@ -119,18 +121,22 @@ def _nominal_facts(gpu: Gpu) -> list[tuple[str, str, Any]]:
         ("DirectManagedMemAccessFromHost", "directManagedMemAccessFromHost", is_coherent),
         ("MaxTexture1DLinearWidth", "maxTexture1DLinear", 1 << 28),
         ("HostRegisterSupported", "", 1),
+        ("HostRegisterReadOnlySupported", "", 1),
         ("MemoryPoolsSupported", "", 1),
+        ("MemoryPoolSupportedHandleTypes", "", 1),  # File descriptors.
+        ("SparseCudaArraySupported", "", 1),
+        ("MaxTimelineSemaphoreInteropSupported", "", 1),
+        ("GPUDirectRDMASupported", "", is_server),
+        ("GPUDirectRDMAFlushWritesOptions", "", 1),  # From the host.
+        ("GPUDirectRDMAWritesOrdering", "", 100 * can_pin_l2),  # For the owning device, or none.
+        ("CanFlushRemoteWrites", "", 0),
+        *[(f"Reserved{number}", "", 0) for number in (92, 93, 94)],
+        ("", "persistingL2CacheMaxSize", can_pin_l2 * profile.l2_bytes * 5 // 8),
+        ("", "accessPolicyMaxWindowSize", can_pin_l2 * (128 << 20)),
         ("", "uuid", uuid.UUID(int=gpu.index + 1).bytes),
         ("", "luid", b""),
         ("", "luidDeviceNodeMask", 0),
     ]
-    words = re.split("[ -]", profile.name)
-    for word in () if "NVL" in words else _BUS_WIDTHS.keys() & words:
-        # Programs multiply these two to get the bandwidth, with two transfers a cycle.
-        kilohertz = round(profile.memory_bandwidth * 8 / _BUS_WIDTHS[word] / 2 / 1000)
-        facts.append(("GlobalMemoryBusWidth", "memoryBusWidth", _BUS_WIDTHS[word]))
-        facts.append(("MemoryClockRate", "memoryClockRate", kilohertz))
-    return facts
 
 
 def _facts(profile: GpuProfile) -> list[tuple[str, str, int]]:
@@ -178,7 +184,11 @@ def _facts(profile: GpuProfile) -> list[tuple[str, str, int]]:
         ("TexturePitchAlignment", "texturePitchAlignment", 32),
         ("SurfaceAlignment", "surfaceAlignment", 512),
         ("TccDriver", "tccDriver", 0),
-        ("ReservedSharedMemoryPerBlock", "reservedSharedMemPerBlock", 1024 if major >= 8 else 0),
+        (
+            "ReservedSharedMemoryPerBlock",
+            "reservedSharedMemPerBlock",
+            reserved_shared_bytes(profile),
+        ),
         ("MaxBlocksPerMultiprocessor", "maxBlocksPerMultiProcessor", resident_blocks(profile)),
     ]
 

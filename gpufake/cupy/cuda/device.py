@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
+import re
 from functools import total_ordering
 from typing import Any, Self
 
 from gpufake.cupy._core.syncdetect import declare_synchronize
 from gpufake.cupy.cuda import _properties
-from gpufake.cupy.cuda._errors import INVALID_DEVICE, CUDARuntimeError
+from gpufake.cupy.cuda._errors import INVALID_DEVICE, INVALID_VALUE, CUDARuntimeError
+from gpufake.errors import UnsupportedError
+from gpufake.machine import addresses
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.runtime import current
 
@@ -34,12 +37,37 @@ def get_compute_capability() -> str:
     return Device().compute_capability
 
 
+def from_pointer(ptr: int) -> Device:
+    if (place := addresses.locate(operator.index(ptr))) is None:
+        raise UnsupportedError("cupy.cuda.device.from_pointer of anything but live GPU memory")
+    return Device(place[0].device.index)
+
+
 @total_ordering
 class Device:
     """Names a device. As in CuPy, the ordinal is checked only when it is used."""
 
     def __init__(self, device: Any = None) -> None:
         self.id = get_device_id() if device is None else int(device)
+
+    @classmethod
+    def from_pci_bus_id(cls, pci_bus_id: str) -> Self:
+        """The domain or the function may be left out."""
+        number = "([0-9a-fA-F]+)"
+        found = re.fullmatch(rf"(?:{number}:)?{number}:{number}(?:\.{number})?", pci_bus_id)
+        if found is None:
+            raise CUDARuntimeError(INVALID_VALUE)
+        _properties.note_nominal("cupy.cuda.Device.pci_bus_id")
+        place = tuple(int(each, 16) for each in found.groups("0"))
+        for gpu in current().runtime.gpus:
+            if place == (*_properties.place_on_bus(gpu), 0):
+                return cls(gpu.index)
+        raise CUDARuntimeError(INVALID_DEVICE)
+
+    @property
+    def pci_bus_id(self) -> str:
+        _properties.note_nominal("cupy.cuda.Device.pci_bus_id")
+        return "{:04X}:{:02X}:{:02X}.0".format(*_properties.place_on_bus(gpu_at(self.id)))
 
     def __int__(self) -> int:
         return self.id

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import dataclass
 from typing import Any
 
 from gpufake.cupy._core import interchange, queues
@@ -27,6 +28,7 @@ _ATTRIBUTE_NAMES = {
     for name, number in vars(_constants).items()
     if name.startswith("cudaDevAttr")
 } | {75: "ComputeCapabilityMajor", 76: "ComputeCapabilityMinor"}  # CuPy has no constants for these.
+_ONLY_PROPERTIES = {108: "persistingL2CacheMaxSize", 109: "accessPolicyMaxWindowSize"}
 
 
 class _Owned:
@@ -57,6 +59,15 @@ def runtimeGetVersion() -> int:
     return _CUDA_VERSION
 
 
+def _getCUDAMajorVersion() -> int:
+    return _CUDA_VERSION // 1000
+
+
+def check_status(status: int) -> None:
+    if status:
+        raise CUDARuntimeError(status)
+
+
 def getDeviceCount() -> int:
     return len(current().runtime.gpus)
 
@@ -75,10 +86,20 @@ def getDeviceProperties(device: int) -> dict[str, Any]:
 
 def deviceGetAttribute(attrib: int, device: int) -> int:
     known = Device(device).attributes
+    if attrib in _ONLY_PROPERTIES:
+        return int(getDeviceProperties(device)[_ONLY_PROPERTIES[attrib]])
     if attrib not in _ATTRIBUTE_NAMES:
         name = f"cupy.cuda.runtime.deviceGetAttribute({attrib})"
         raise UnsupportedError(name, "the GPU profile does not give it")
     return known[_ATTRIBUTE_NAMES[attrib]]
+
+
+def deviceGetPCIBusId(device: int) -> str:
+    return Device(device).pci_bus_id
+
+
+def deviceGetByPCIBusId(pci_bus_id: str) -> int:
+    return Device.from_pci_bus_id(pci_bus_id).id
 
 
 def deviceSynchronize() -> None:
@@ -177,6 +198,30 @@ def _on_device(address: int) -> Place:
             raise UnsupportedError("GPU memory that CuPy did not allocate, or has freed")
         raise invalid_value(f"{address:#x} is not an address on a device.")
     return place
+
+
+@dataclass
+class PointerAttributes:
+    device: int
+    devicePointer: int
+    hostPointer: int
+    type: int = -1
+
+
+def pointerGetAttributes(ptr: int) -> PointerAttributes:
+    if ptr in PINNED:
+        return PointerAttributes(getDevice(), ptr, ptr, _constants.memoryTypeHost)
+    if ptr < FIRST_ADDRESS:
+        unknown = _constants.cudaInvalidDeviceId
+        return PointerAttributes(unknown, 0, ptr, _constants.memoryTypeUnregistered)
+    storage, _ = _on_device(ptr)
+    if storage.is_managed:
+        return PointerAttributes(storage.device.index, ptr, ptr, _constants.memoryTypeManaged)
+    return PointerAttributes(storage.device.index, ptr, 0, _constants.memoryTypeDevice)
+
+
+def pointerGetMemoryType(ptr: int) -> int:
+    return pointerGetAttributes(ptr).type
 
 
 def _anywhere(address: int) -> Place | int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from math import prod
 from typing import Any
 
@@ -25,10 +26,22 @@ from gpufake.cupy.linalg._arguments import (
 )
 from gpufake.cupy.linalg._library import flipped
 from gpufake.cupy.linalg._singular import svd
+from gpufake.machine.runtime import current
+from gpufake.sites import program_stack_level
 from gpufake.symbolic.sizes import assume_or_false, expect, expect_same, guard_likely, sym_max
 
-#: Stacks of larger matrices are solved one at a time.
-_BATCHED_LIMIT = 256
+
+class _Batching:
+    #: Stacks of larger matrices are solved one at a time.
+    limit = 256
+
+
+def get_batched_gesv_limit() -> int:
+    return current().runtime.extension(_Batching).limit
+
+
+def set_batched_gesv_limit(limit: int) -> None:
+    current().runtime.extension(_Batching).limit = limit
 
 
 def solve(a: Any, b: Any) -> ndarray:
@@ -56,7 +69,7 @@ def solve(a: Any, b: Any) -> ndarray:
         _solve_in_place(a, b)
         result: ndarray = b.astype(result_type, copy=False)
         return result
-    if not assume_or_false(a.shape[-1] > _BATCHED_LIMIT):
+    if not assume_or_false(a.shape[-1] > get_batched_gesv_limit()):
         return _solve_stack(a, b, dtype, result_type)
     a = a.astype(dtype, "C")
     result = creation.empty_like(b, result_type)
@@ -74,6 +87,20 @@ def _solve_in_place(a: ndarray, b: ndarray) -> None:
     library.run("gesv", on_host.gesv, "uuw", a, columns, info, k=columns.shape[1])
     library.check_status("getrf", info)
     library.check_status("getrs", info)
+
+
+def batched_gesv(a: Any, b: Any) -> ndarray:
+    require_arrays(a, b)
+    require_squares(a)
+    if a.ndim - b.ndim not in (0, 1) or not expect_same(a.shape[:-1], b.shape[: a.ndim - 1]):
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M) or (..., M, K)")
+    dtype, result_type = common_types(a, b)
+    if a._layout.is_empty:
+        return ndarray(b.shape, result_type)
+    if assume_or_false(a.shape[-1] > (limit := get_batched_gesv_limit())):
+        message = f"The matrix size ({a.shape[-1]}) exceeds the set limit ({limit})"
+        warnings.warn(message, stacklevel=program_stack_level())
+    return _solve_stack(a, b, dtype, result_type)
 
 
 def _solve_stack(a: ndarray, b: ndarray, dtype: Any, result_type: Any) -> ndarray:

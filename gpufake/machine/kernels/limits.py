@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Final, NamedTuple
 
-from gpufake.machine.kernels.modules import MAX_THREADS, Function, Usage, most_threads
+from gpufake.machine.kernels.modules import MAX_THREADS, Function, Usage
+from gpufake.machine.kernels.occupancy import most_threads
 from gpufake.symbolic.sizes import Size, expect
 
 #: What a block may have, unless the program has raised the kernel's limit.

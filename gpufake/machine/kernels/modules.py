@@ -11,21 +11,7 @@ from gpufake.machine.kernels.lines import SourceLines
 from gpufake.machine.storage_bytes import hold
 from gpufake.meta.storage import Storage, storage_ids
 
-_REGISTERS = 65536
-#: Registers are given to a warp in units of this many for each of its threads.
-_REGISTER_UNIT = 8
-_WARP = 32
 MAX_THREADS = 1024
-
-
-def resident_threads(registers: int) -> int:
-    """How many threads with this many registers fit on a multiprocessor."""
-    allotted = -(-max(registers, 1) // _REGISTER_UNIT) * _REGISTER_UNIT
-    return _REGISTERS // allotted // _WARP * _WARP
-
-
-def most_threads(registers: int) -> int:
-    return min(resident_threads(registers), MAX_THREADS)
 
 
 class Usage(NamedTuple):
@@ -74,6 +60,13 @@ class Function:
         self.samples: dict[Any, Any] = {}
         #: The first message for each fault, so that later ones are counted with it.
         self.messages: dict[Any, str] = {}
+
+    def barriers(self) -> int:
+        """From the assembler's log. Zero if it does not say."""
+        heading = f"Function properties for {re.escape(self.kernel.name)}\n"
+        figures = r".*?Used \d+ registers(?:, used (\d+) barriers)?"
+        found = re.search(heading + figures, self.module.log, re.DOTALL)
+        return int(found[1] or 0) if found else 0
 
     def usage(self) -> Usage | None:
         """From the assembler's log, if there is one."""

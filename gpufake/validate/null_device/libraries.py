@@ -39,7 +39,8 @@ _SONAMES = {
 def _library_function(device: NullDevice, name: str) -> Callable[..., int]:
     """A stand-in for the C function ``name`` of a maths library; always succeeds."""
     stem = name.removesuffix("_v2")
-    creates, output = "Create" in stem, _OUTPUTS.get(stem)
+    creates = "Create" in stem and stem != "cusparseCreateIdentityPermutation"
+    output = _OUTPUTS.get(stem)
     does_work = not re.search("Set|Get|Destroy|Free", stem)
 
     def call(*args: int) -> int:

@@ -56,13 +56,18 @@ def add(a: Any, other: Any, signs: tuple[int, int]) -> Any:
     if not issparse(other):
         return NotImplemented
     a, b = _without_duplicates(a, other, a.format)
+    return weighted_sum(a, b, signs)
+
+
+def weighted_sum(a: Any, b: Any, factors: tuple[Any, Any]) -> Any:
+    """Of two canonical matrices of one format."""
     if not expect_same(a.shape, b.shape):
         raise ValueError(f"sparse matrices of shapes {a.shape} and {b.shape} cannot be added")
     a, b = _in_common_type(a, b)
     _check_cusparse_type(a.dtype)
     most = sym_min(a.nnz + b.nnz, a.shape[0] * a.shape[1])
     count = Between(f"a sum in {PACKAGE}", sym_min(sym_max(a.nnz, b.nnz), most), most)
-    find = partial(_patterns.union, a._form(), signs)
+    find = partial(_patterns.union, a._form(), factors)
     return _combine("csrgeam2", a, b, a.shape, count, find, flops=a.nnz + b.nnz)
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufake.errors import UnsupportedError
+from gpufake.machine import host_budget
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.symbolic.sizes import Size
 
@@ -47,7 +48,7 @@ class Form(NamedTuple):
             first = expanded(first, second.size)
         row, col = self.major_first(first, second)
         for indices, length in zip((row, col), self.shape, strict=True):
-            _check_range(indices, length)
+            check_range(indices, length)
         return row, col
 
     def index_arrays(self, pattern: Pattern) -> tuple[HostArray, HostArray]:
@@ -61,11 +62,11 @@ class Form(NamedTuple):
         if self.format == "coo":
             return scipy_sparse().coo_array((data, self.coordinates(first, second)), self.shape)
         _check_offsets(first, second.size)
-        _check_range(second, self.major_first(*self.shape)[1])
+        check_range(second, self.major_first(*self.shape)[1])
         return getattr(scipy_sparse(), f"{self.format}_array")((data, second, first), self.shape)
 
 
-def _check_range(indices: HostArray, length: Size) -> None:
+def check_range(indices: HostArray, length: Size) -> None:
     if indices.size and (indices.min() < 0 or indices.max() >= length):
         raise UndefinedValueError("an index lies outside the matrix")
 
@@ -116,11 +117,11 @@ def nonzeros(target: Form, dense: HostArray) -> Pattern:
     return Pattern(row, col, lambda source: source[row, col])
 
 
-def union(a: Form, signs: tuple[int, int], *indices: HostArray) -> Pattern:
+def union(a: Form, factors: tuple[Any, Any], *indices: HostArray) -> Pattern:
     """A sum keeps the entries that cancel, as cuSPARSE does and SciPy does not."""
     places = zip(a.coordinates(*indices[:2]), a.coordinates(*indices[2:]), strict=True)
     row, col, add = merged(a, *map(np.concatenate, places))
-    return Pattern(row, col, lambda x, y: add(np.concatenate([signs[0] * x, signs[1] * y])))
+    return Pattern(row, col, lambda x, y: add(np.concatenate([factors[0] * x, factors[1] * y])))
 
 
 def _flat(form: Form, row: HostArray, col: HostArray) -> HostArray:
@@ -136,8 +137,11 @@ def intersection(a: Form, *indices: HostArray) -> Pattern:
 def product(a: Form, b: Form, work_limit: float, *indices: HostArray) -> Pattern:
     """Of two CSR matrices. It too keeps the entries that cancel."""
     target = Form("csr", (a.shape[0], b.shape[1]))
-    if np.diff(indices[2])[indices[1]].sum() > work_limit:
+    if (products := int(np.diff(indices[2])[indices[1]].sum())) > work_limit:
         raise UndefinedValueError("the product is too much work to compute")
+    # A row and a column for each entry that there may be.
+    most = min(products, int(a.shape[0]) * int(b.shape[1]))
+    host_budget.require(8 * most, "a product of sparse matrices")
 
     def multiply(x: HostArray, y: HostArray) -> Any:
         result = a.to_scipy(indices[0], indices[1], x) @ b.to_scipy(indices[2], indices[3], y)

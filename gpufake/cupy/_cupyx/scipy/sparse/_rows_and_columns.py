@@ -70,7 +70,7 @@ class _Compressed(Indexed):
             index_dtype = choose(shape or (), parts[1:])
         elif isinstance(arg1, ndarray):
             dense = self._as_matrix(arg1)
-            parts, shape, copy = _from_dense(self.format, dense), shape or dense.shape, False
+            parts, shape, copy = from_dense(self.format, dense), shape or dense.shape, False
         else:
             raise ValueError(f"a sparse matrix cannot be made from a {type(arg1).__name__}")
 
@@ -145,8 +145,11 @@ class _Compressed(Indexed):
         self._sorted = bool(value)
 
     def sort_indices(self) -> None:
-        if self._is_sorted():
-            return
+        if not self._is_sorted():
+            self._sort()
+            self._sorted = True
+
+    def _sort(self) -> None:
         tidiness = Tidiness.CANONICAL if self._tidiness else Tidiness.UNKNOWN
 
         def in_order(indptr: HostArray, indices: HostArray) -> HostArray:
@@ -156,7 +159,7 @@ class _Compressed(Indexed):
         run("csrsort", self._indices, [order], lambda *a: [in_order(*a)], workspace=order.nbytes)
         for array in (self.indices, self.data):
             array[...] = array[order]
-        self._vouch(tidiness)._sorted = True
+        self._vouch(tidiness)
 
     def sorted_indices(self) -> Self:
         result = self.copy()
@@ -168,11 +171,12 @@ class _Compressed(Indexed):
             raise ValueError("cuSPARSE cannot remove the zeros of a boolean matrix")
         self._adopt(self._without_zeros(self.data, "eliminate_zeros"), self._tidiness)
 
-    def _without_zeros(self, data: ndarray, purpose: str) -> Parts:
+    def _without_zeros(self, data: ndarray, purpose: str, tolerance: Any = 0) -> Parts:
         form = self._form()
 
         def find(indptr: HostArray, indices: HostArray, data: HostArray) -> Pattern:
-            return _patterns.taken(*form.coordinates(indptr, indices), np.flatnonzero(data))
+            kept = np.flatnonzero(~(abs(data) <= tolerance) if tolerance else data)
+            return _patterns.taken(*form.coordinates(indptr, indices), kept)
 
         count = Between(f"{PACKAGE}'s {purpose}", 0, self.nnz)
         operands, dtypes = (*self._indices, data), (data.dtype, self.indices.dtype)
@@ -236,11 +240,15 @@ class _Compressed(Indexed):
         tidiness = Tidiness.CANONICAL if self._tidiness else Tidiness.UNKNOWN
         return self._class(format)._of(parts, self.shape, tidiness)
 
+    def _major_indices(self) -> ndarray:
+        """The row of each entry, or its column in CSC."""
+        major, count = ndarray._empty((self.nnz,), self.indices.dtype), self.nnz
+        run("csr2coo", [self.indptr], [major], lambda indptr: [_patterns.expanded(indptr, count)])
+        return major
+
     def tocoo(self, copy: bool = False) -> Any:
         data, minor = (array.copy() if copy else array for array in (self.data, self.indices))
-        major, count = ndarray._empty((self.nnz,), minor.dtype), self.nnz
-        run("csr2coo", [self.indptr], [major], lambda indptr: [_patterns.expanded(indptr, count)])
-        parts = Parts(data, *self._form().major_first(major, minor))
+        parts = Parts(data, *self._form().major_first(self._major_indices(), minor))
         is_by_row = self.format == "csr"
         tidiness = self._tidiness if is_by_row else self._distinctness
         result = self._class("coo")._of(parts, self.shape, tidiness)
@@ -328,7 +336,7 @@ def _from_arrays(data: Any, indices: Any, indptr: Any) -> Parts:
     return Parts(data, indptr, indices)
 
 
-def _from_dense(format: str, dense: ndarray) -> Parts:
+def from_dense(format: str, dense: ndarray) -> Parts:
     uses_cusparse = dense.dtype.char in "fdFD"
     if uses_cusparse:
         dense = cp.asfortranarray(dense)

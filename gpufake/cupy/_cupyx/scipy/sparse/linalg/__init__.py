@@ -6,7 +6,7 @@ from gpufake.cupy import _missing
 from gpufake.cupy._wheel import loader as _loader
 
 #: These call cuSOLVER's and cuSPARSE's direct solvers.
-_LACKING = ("SuperLU", "factorized", "lsqr", "spilu", "splu", "spsolve_triangular")
+_LACKING = ("SuperLU", "factorized", "lsqr", "spilu", "splu")
 _exported = _loader.exports(__name__)
 
 

@@ -1,4 +1,4 @@
-"""`cupyx.cusparse`: the products that the sparse matrices are built on."""
+"""Products and sums."""
 
 from __future__ import annotations
 
@@ -8,27 +8,15 @@ import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core import ndarray
-from gpufake.cupy._cupyx.scipy import sparse
+from gpufake.cupy._cupyx.cusparse._arguments import (
+    as_matrix,
+    check_canonical,
+    check_formats,
+    has_wide_indices,
+)
+from gpufake.cupy._cupyx.scipy.sparse import _arithmetic
 from gpufake.cupy._cupyx.scipy.sparse._launching import run
 from gpufake.errors import UnsupportedError
-
-_PRESENT = """
-    coo2csr coosort csc2csrEx2 cscsort csr2coo csr2cscEx2 csr2csr_compress csrgeam2 csrilu02 csrsort
-    denseToSparse sparseToDense spgemm spmm spmv spsm
-"""
-#: CUDA 12 or an earlier release dropped these.
-_REMOVED = """
-    csc2csr csc2dense csr2csc csr2dense csrgeam csrgemm csrgemm2 csrmm csrmm2 csrmv csrsm2 dense2csc
-    dense2csr gthr
-"""
-
-
-def check_availability(name: str) -> bool:
-    if name in ("spgeam", "spgemm_int64"):
-        raise UnsupportedError(f"cupyx.cusparse.check_availability({name!r})")
-    if name not in (*_PRESENT.split(), *_REMOVED.split()):
-        raise ValueError(f"No available version information specified for {name}")
-    return name in _PRESENT.split()
 
 
 def spmv(
@@ -57,17 +45,41 @@ def spmm(
 
 
 def spgemm(a: Any, b: Any, alpha: Any = 1) -> Any:
-    _check_matrices(("csr",), a, b)
-    product = a @ b
+    check_formats(("csr",), a, b)
+    check_canonical(a, b)
+    product = as_matrix(a @ b)
     if alpha != 1:
         product.data *= np.array(alpha, product.dtype)[()]
     return product
 
 
+def csrgeam2(a: Any, b: Any, alpha: Any = 1, beta: Any = 1) -> Any:
+    check_formats(("csr",), a, b)
+    if has_wide_indices(a) or has_wide_indices(b):  # CuPy's own code takes any order.
+        a, b = map(_merged, (a, b))
+    else:
+        check_canonical(a, b)
+    dtype = np.promote_types(a.dtype, b.dtype)
+    factors = np.array(alpha, dtype), np.array(beta, dtype)
+    return as_matrix(_arithmetic.weighted_sum(a, b, factors))
+
+
+def spgeam(a: Any, b: Any, alpha: Any = 1, beta: Any = 1) -> Any:
+    """The wheel is built for a cuSPARSE that lacks this routine, and falls back."""
+    return csrgeam2(a, b, alpha, beta)
+
+
+def _merged(matrix: Any) -> Any:
+    alias = as_matrix(matrix)
+    alias.sum_duplicates()
+    return alias
+
+
 def _times_dense(
     name: str, a: Any, dense: ndarray, out: Any, alpha: Any, beta: Any, transposes: bool
 ) -> Any:
-    _check_matrices(("csr", "csc", "coo"), a)
+    check_formats(("csr", "csc", "coo"), a)
+    check_canonical(a)
     rows, inner = a.shape[::-1] if transposes else a.shape
     shape = (rows, *dense.shape[1:])
     if inner != dense.shape[0] or (out is not None and out.shape != shape):
@@ -89,11 +101,3 @@ def _times_dense(
     inputs = (dense, *a._indices, a.data, *([out] if beta else []))
     run(name, inputs, [out], compute, flops=2 * a.nnz * (shape[1] if shape[1:] else 1))
     return out
-
-
-def _check_matrices(formats: tuple[str, ...], *matrices: Any) -> None:
-    for matrix in matrices:
-        if not sparse.issparse(matrix) or matrix.format not in formats:
-            raise TypeError(f"unsupported type (actual: {type(matrix)})")
-        if not matrix.has_canonical_format:
-            raise ValueError("expected canonical format")
