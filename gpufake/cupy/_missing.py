@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -131,16 +132,18 @@ def _complete_classes() -> None:
         if not isinstance(cls, type) or dotted_name in _completed:
             continue
         _completed.add(dotted_name)
-        for member in members.keys() - dir(cls) - _behind(cls):
+        for member in members.keys() - _own_members(cls):
             name = f"{dotted_name}.{member}"
             is_method = members[member] == "function"
             setattr(cls, member, stand_in(name, "function") if is_method else MissingProperty(name))
 
 
-def _behind(cls: type) -> set[str]:
-    """The members that a stand-in on this class would hide, if it is mixed into others."""
-    orders = [each.__mro__ for each in type.__subclasses__(cls)]
-    return {name for order in orders for base in order[order.index(cls) :] for name in vars(base)}
+def _own_members(cls: type) -> set[str]:
+    """With its instances' declared attributes, and what a stand-in would hide if it is a mixin."""
+    family: list[type] = [cls, *cls.__subclasses__()]
+    orders = [each.__mro__ for each in family]
+    bases = {base for order in orders for base in order[order.index(cls) :]}
+    return {name for base in bases for name in (*vars(base), *inspect.get_annotations(base))}
 
 
 class _MissingModules:

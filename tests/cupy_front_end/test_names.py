@@ -129,7 +129,7 @@ INSTANCES = [
     lambda xp, sparse: sparse.csr_matrix((2, 2)),
     lambda xp, sparse: sparse.coo_array((2, 2)),
 ]
-#: Libraries look for these on any object: Dask, NumPy's masks, named tuples, ctypes, pandas, IPython.
+#: Other libraries, such as Dask, NumPy, ctypes, pandas and IPython, look for these on any object.
 PROTOCOLS = """
     _meta _mask _data _fill_value _baseclass _optinfo _fields _asdict _as_parameter_ _type_ _typ
     _values _name _repr_html_ _repr_pretty_ _repr_inline_ _sympy_ _numba_type_ _typo

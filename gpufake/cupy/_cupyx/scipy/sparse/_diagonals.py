@@ -18,6 +18,7 @@ from gpufake.symbolic.sizes import Size, expect, sym_max, sym_min
 
 class _Diagonals(_spbase):
     format = "dia"
+    offsets: ndarray
 
     def __init__(
         self,
