@@ -56,6 +56,7 @@ def complete_module(own_name: str) -> None:
         return found
 
     namespace["__getattr__"] = look_up
+    _complete_classes()
 
 
 def load(own_name: str) -> ModuleType:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import gpufake.cupy as cp
+from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._cupyx.scipy.sparse import _checks, _patterns
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Tidiness
 from gpufake.cupy._cupyx.scipy.sparse._launching import PACKAGE, Between, assemble, peek
