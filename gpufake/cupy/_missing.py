@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -47,7 +48,7 @@ def complete_module(own_name: str) -> None:
                 return own_lookup(name)
             except AttributeError:
                 pass
-        if name == "__all__":
+        if name == "__all__" and table.names_in(real_name) != {}:
             return _star_names(real_name, namespace)
         found = _ABSENT if name.startswith("__") else _find(own_name, real_name, name)
         if found is _ABSENT:
@@ -55,6 +56,7 @@ def complete_module(own_name: str) -> None:
         return found
 
     namespace["__getattr__"] = look_up
+    _complete_classes()
 
 
 def load(own_name: str) -> ModuleType:
@@ -128,12 +130,21 @@ def _complete_classes() -> None:
         module_name, _, class_name = dotted_name.rpartition(".")
         module = sys.modules.get(table.own_name(module_name))
         cls = None if module is None else vars(module).get(class_name)
-        if not isinstance(cls, type):
+        if not isinstance(cls, type) or dotted_name in _completed:
             continue
-        for member in members.keys() - dir(cls):
+        _completed.add(dotted_name)
+        for member in members.keys() - _own_members(cls):
             name = f"{dotted_name}.{member}"
             is_method = members[member] == "function"
             setattr(cls, member, stand_in(name, "function") if is_method else MissingProperty(name))
+
+
+def _own_members(cls: type) -> set[str]:
+    """With its instances' declared attributes, and what a stand-in would hide if it is a mixin."""
+    family: list[type] = [cls, *cls.__subclasses__()]
+    orders = [each.__mro__ for each in family]
+    bases = {base for order in orders for base in order[order.index(cls) :]}
+    return {name for base in bases for name in (*vars(base), *inspect.get_annotations(base))}
 
 
 class _MissingModules:
