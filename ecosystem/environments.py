@@ -38,7 +38,8 @@ def prepare(project: Project, base: Path, home: Path) -> Environment:
     environment = Environment(home / project.name)
     release = f"{project.distribution}=={project.version}"
     has_source = bool(project.tests) and project.tests_in == "source"
-    wanted = repr((base, release, project.needs, project.remove, has_source))
+    source = has_source and (project.source_version or True)
+    wanted = repr((base, release, project.needs, project.remove, source))
     stamp = environment.folder / "stamp"
     if stamp.exists() and stamp.read_text() == wanted:
         return environment
@@ -77,12 +78,13 @@ def _install(environment: Environment, *arguments: str) -> None:
 def _unpack_source(project: Project, target: Path) -> None:
     """`pip download` would run the archive's build script, which may need CUDA."""
     endpoint = os.environ.get("PIP_INDEX_URL", PYPI_SIMPLE_ENDPOINT)
+    version = project.source_version or project.version
     with PyPISimple(endpoint) as index, tempfile.TemporaryDirectory() as scratch:
         files = index.get_project_page(project.distribution).packages
         archive = next(
             each
             for each in files
-            if (each.version, each.package_type) == (project.version, "sdist")
+            if (each.version, each.package_type) == (version, "sdist")
         )
         path, unpacked = Path(scratch, archive.filename), Path(scratch, "unpacked")
         index.download_package(archive, path)

@@ -32,6 +32,8 @@ class Project(msgspec.Struct, forbid_unknown_fields=True):
     package: str = ""
     #: Where its tests are: in its source archive, or among its installed modules.
     tests_in: Literal["source", "package"] = "source"
+    #: The release whose source archive to take, if that is another.
+    source_version: str = ""
     #: What to install beside it, and whether to take its own dependencies too.
     needs: list[str] = []
     with_dependencies: bool = True
