@@ -10,7 +10,7 @@ from gpufake.errors import UnsupportedError
 from gpufake.machine import computation, host_budget, host_memory, uninitialised
 from gpufake.machine.assumptions import as_bytes, assumptions_of
 from gpufake.machine.runtime import FOREIGN_ARRAY, current
-from gpufake.machine.steering import current_use
+from gpufake.machine.steering import current_use, is_in_test
 from gpufake.machine.values import HostArray, UnknownSize, held_values, known_values
 from gpufake.meta.tensor import FakeTensor
 from gpufake.symbolic.sizes import Size, known_true
@@ -177,6 +177,21 @@ def _not_computed(tensor: FakeTensor | None, given: str) -> str:
     cause = None if tensor is None else computation.cause_of(tensor)
     origin = "" if cause is None else f"; they depend on {cause.subject}"
     return f"the values read here are not computed, so the program got {given}{origin}"
+
+
+def is_stand_in(tensor: FakeTensor) -> bool:
+    """Whether the host gets something in place of the values that a GPU would have."""
+    is_held = held_values(tensor) is not None or is_zero(tensor)
+    return not is_held or tensor._storage.assumption is not None
+
+
+def waive_assertion() -> bool:
+    """Take an assertion about stand-ins to hold, as it does in an ordinary run. A test's may not."""
+    if is_in_test():
+        return False
+    message = "this assertion was not checked, since its values are not computed"
+    current().runtime.note_placeholder(message, may_size=False)
+    return True
 
 
 def note_assumption(tensor: FakeTensor, assumption: str) -> None:

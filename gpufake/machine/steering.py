@@ -18,6 +18,9 @@ _SHOWS = re.compile(
     r"print|log|log_\w+|debug|info|warning|write|add_scalars?|set_postfix\w*|format"
 )
 _MAKES_INTEGERS = ("int", "range", "ceil", "floor")
+_TEST_RUNNERS = ("_pytest", "unittest")
+#: Within an assertion, these take the truth of their parts for a purpose of their own.
+_BRANCHES = (ast.Or, ast.Not, ast.IfExp, ast.comprehension)
 
 
 class Use(NamedTuple):
@@ -50,6 +53,37 @@ def is_in_endless_loop() -> bool:
             return True
         if use.is_bounded and not use.is_returned:
             break
+    return False
+
+
+def asserted_truth(frame: FrameType) -> bool | None:
+    """What a truth value that `frame` asks for must be, if it is running a plain `assert`."""
+    file = frame.f_code.co_filename
+    return _asserted_at(site_at(file, frame.f_lineno or 0)) if is_user_file(file) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _asserted_at(site: Site) -> bool | None:
+    statements = [each for each in enclosing(site) if isinstance(each, ast.stmt)]
+    match statements:
+        case [*_, ast.If() | ast.While(), ast.Assert()] if statements[-2].lineno == site.line:
+            return None  # The condition before it is on the same line.
+        case [*_, ast.Assert(ast.UnaryOp(ast.Not(), test))]:
+            wanted = False
+        case [*_, ast.Assert(test)]:
+            wanted = True
+        case _:
+            return None
+    return None if any(isinstance(node, _BRANCHES) for node in ast.walk(test)) else wanted
+
+
+def is_in_test() -> bool:
+    """Whether a test runner would count an assertion that holds here as something checked."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _TEST_RUNNERS:
+            return True
+        frame = frame.f_back
     return False
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support.command_line import run_source
 
 import gpufake
 import gpufake.cupy as cp
@@ -31,3 +32,46 @@ def test_order_strides_lists_and_warnings():
             cp.testing.assert_warns(UserWarning),
         ):
             pass
+
+
+def test_a_program_goes_past_assertions_on_stand_ins_with_a_warning(tmp_path):
+    source = """
+        import cupy as cp
+
+        x, y = cp.random.rand(8), cp.random.rand(8)
+        assert (x == y).all()
+        assert not (x != y).any()
+        cp.testing.assert_allclose(x, y)
+        cp.testing.assert_array_less(x, x.get())
+
+        def fails(check):
+            try:
+                check()
+            except AssertionError:
+                return True
+            return False
+
+        def on_true_values():
+            assert (cp.arange(3) == 1).all()
+
+        def with_a_branch():
+            assert (x == y).all() or False
+
+        print(fails(on_true_values), fails(with_a_branch))
+        print(fails(lambda: cp.testing.assert_allclose(x, y[:4])))
+        print(fails(lambda: cp.testing.assert_array_equal(x, y.astype("f"), strict=True)))
+    """
+    run = run_source(tmp_path, source)
+    assert (run.code, run.out.split()) == (0, ["True"] * 4)
+    (warning,) = (each for each in run.findings("placeholder") if each["severity"] == "warning")
+    remarks = zip(warning["locations"], warning["remarks"], strict=True)
+    assert [place["line"] for place, text in remarks if "not checked" in text] == [4, 5, 6, 7]
+
+
+def test_a_tests_assertion_on_stand_ins_is_never_waived():
+    with gpufake.Machine():
+        x, y = cp.random.rand(8), cp.random.rand(8)
+        with pytest.raises(AssertionError):
+            assert (x == y).all()
+        with pytest.raises(AssertionError):
+            cp.testing.assert_allclose(x, 7)

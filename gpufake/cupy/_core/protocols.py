@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpufake.cupy._core.operators import Operators
-from gpufake.machine import reads
+from gpufake.machine import reads, steering
 from gpufake.machine.runtime import current
 from gpufake.sites import program_stack_level
 from gpufake.symbolic.sizes import Symbolic, expect, guard_or_false
@@ -69,7 +69,12 @@ class Protocols(Operators):
                 "The truth value of an array with more than one element is ambiguous. "
                 "Use a.any() or a.all()"
             )
-        return bool(self._read_scalar("bool(array)"))
+        value = self._read_scalar("bool(array)")
+        if not isinstance(value, Symbolic) and reads.is_stand_in(self):
+            wanted = steering.asserted_truth(sys._getframe(1))
+            if wanted is not None and reads.waive_assertion():
+                return wanted
+        return bool(value)
 
     def __int__(self) -> int:
         return int(self._read_scalar("int(array)"))
