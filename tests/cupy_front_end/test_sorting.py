@@ -95,6 +95,13 @@ def test_digitize_values():
         assert_like_numpy(lambda xp: xp.digitize(sample(xp, (11,)), xp.asarray(bins), right))
 
 
+def test_digitize_among_nans():
+    nan = np.nan
+    choices = [nan] * 4, [nan, nan, 3, 1], [1, 3, nan, nan]
+    for bins, right in itertools.product(choices, [False, True]):
+        assert_like_numpy(lambda xp: xp.digitize(xp.asarray([0, 2, nan]), xp.asarray(bins), right))
+
+
 def test_a_search_of_unsorted_values_follows_the_kernels_probes():
     with gpufake.Machine():
         # By hand: above the last value is past the end; otherwise bisect [0, 4], first at 2.

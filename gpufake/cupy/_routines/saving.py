@@ -73,7 +73,8 @@ def format_float_scientific(x: Any, *args: Any, **kwargs: Any) -> str:
 
 
 def show_config(*, _full: bool = False) -> None:
-    print(RuntimeInfo(), end="", flush=True)
+    sys.stdout.write(str(RuntimeInfo()))
+    sys.stdout.flush()
 
 
 def who(vardict: Any = None) -> None:

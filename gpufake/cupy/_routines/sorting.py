@@ -166,7 +166,9 @@ def _order_by_keys(keys: HostArray, order: HostArray) -> None:
 def _search_on_host(
     values: HostArray, bins: HostArray, side_is_right: Any, is_increasing: Any, out: HostArray
 ) -> None:
-    is_decreasing = not is_increasing and np.argsort(bins[[0, -1]], kind="stable")[0] == 1
+    # Bins that begin with NaN count as falling, even if all of them are NaN.
+    falls = bins[0] != bins[0] or np.argsort(bins[[0, -1]], kind="stable")[0] == 1
+    is_decreasing = not is_increasing and bins.size > 1 and falls
     ascending = bins[::-1] if is_decreasing else bins
     is_sorted = (ascending[:-1] <= ascending[1:]).all()
     if not (is_sorted or np.array_equal(ascending, np.sort(ascending), equal_nan=True)):

@@ -11,7 +11,8 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.elementwise import ElementwiseKernel, builtin_kernel
 from gpufake.cupy._core.operands import is_scalar
 from gpufake.cupy._core.transfers import array
-from gpufake.cupy._core.ufuncs import add, exp, log, multiply, power, sqrt, tan
+from gpufake.cupy._core.ufuncs import add, exp, log, multiply, sqrt, tan
+from gpufake.cupy._core.ufuncs import power as raised  # CuPy's `power` here is the distribution.
 from gpufake.cupy._experimental import warn_experimental
 from gpufake.cupy.random import _draws, _samplers
 from gpufake.cupy.random._basic import BasicDraws, refuse
@@ -200,7 +201,7 @@ class Distributions(BasicDraws):
         a = _on_device(a)
         refuse(a < 0, "a < 0")
         result = self.standard_exponential(_size(size, a), dtype)
-        power(result, 1.0 / a, out=result)
+        raised(result, 1.0 / a, out=result)
         return result
 
     def zipf(self, a: Any, size: Any = None, dtype: Any = int) -> ndarray:
@@ -256,7 +257,7 @@ def to_power_distribution(exponentials: ndarray, a: ndarray) -> ndarray:
     """In place."""
     exp(-exponentials, out=exponentials)
     add(1, -exponentials, out=exponentials)
-    power(exponentials, 1.0 / a, out=exponentials)
+    raised(exponentials, 1.0 / a, out=exponentials)
     return exponentials
 
 
