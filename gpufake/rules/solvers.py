@@ -45,7 +45,7 @@ class _Routine(NamedTuple):
     has_batches: bool = False
 
 
-_ROUTINES = {
+ROUTINES = {
     "getrf": _Routine(_elimination, 2, has_batches=True),
     "getrs": _Routine(lambda m, n, k: 2 * n * n * k, 0.25, has_batches=True),
     "gesv": _Routine(lambda m, n, k: _elimination(m, n, k) + 2 * n * n * k, 2.25, has_batches=True),
@@ -67,7 +67,7 @@ def solver_effort(stages: Iterable[Stage], count: Size, dtype: DType) -> Effort:
     """Routines that run in turn on `count` matrices. A symbol counts at its hint, or else as 1."""
     count, flops, elements, waits = _likely(count), 0, 0.0, 0.0
     for name, *sizes in stages:
-        routine, (m, n, k) = _ROUTINES[name], map(_likely, sizes)
+        routine, (m, n, k) = ROUTINES[name], map(_likely, sizes)
         short = min(m, n)
         flops += max(routine.flops(m, n, k), 0)
         elements += 2 * n * (m + k) + routine.rereads * _elimination(m, n, k) / 2

@@ -155,6 +155,7 @@ def test_a_poll_fails_silently(poll):
         (lambda a: cp.asarray(np.ones(2)), RuntimeError, "H2D"),
         (lambda a: a.data.memset(0, 8), RuntimeError, "synchronous"),
         (lambda a: a @ a, NotImplementedError, "cuBLAS"),
+        (lambda a: cp.linalg.eigh(a), NotImplementedError, "cuSOLVER"),
         (lambda a: cp.random.random(4), NotImplementedError, "cuRAND"),
         (lambda a: Stream.null.is_capturing(), CUDARuntimeError, "CaptureImplicit"),
         (lambda a: cp.cuda.get_current_stream().begin_capture(), CUDARuntimeError, "IllegalState"),
@@ -223,3 +224,15 @@ def test_a_strict_capture_ends_on_its_own_thread():
         thread.start()
         thread.join()
     assert statuses == [908]
+
+
+def test_cusparse_cannot_be_captured():
+    pytest.importorskip("scipy")
+    from gpufake.cupy._cupyx.scipy import sparse
+
+    a, x = sparse.csr_matrix(cp.eye(2)), cp.ones(2)
+    a.sum_duplicates()
+    with capturing() as stream:
+        with pytest.raises(NotImplementedError, match="cuSPARSE"):
+            a @ x
+        stream.end_capture()

@@ -9,8 +9,11 @@ from gpufake.machine.graphs import Graph
 from gpufake.machine.runtime import current
 from gpufake.machine.streams import Stream
 from gpufake.rules.plan import Engine, Plan
+from gpufake.rules.solvers import ROUTINES
 
 _TRANSFERS = {Engine.UPLOAD: "H2D transfers", Engine.DOWNLOAD: "D2H transfers"}
+#: The rest of the sparse work is CuPy's own kernels, or waits for a size and is refused for that.
+_CUSPARSE = ("csr2csc", "csrsort", "spmm", "spmv", "spsm")
 
 
 class _Cupy:
@@ -24,9 +27,18 @@ class _Cupy:
     def check(self, plan: Plan) -> None:
         if plan.engine in _TRANSFERS:
             raise _disallowed(_TRANSFERS[plan.engine])
-        if plan.engine is Engine.MATMUL or plan.name.startswith("curand"):
-            library = "cuBLAS" if plan.engine is Engine.MATMUL else "cuRAND"
+        if library := _library_of(plan):
             raise NotImplementedError(f"CuPy cannot call {library} during stream capture")
+
+
+def _library_of(plan: Plan) -> str | None:
+    if plan.engine is Engine.MATMUL:
+        return "cuBLAS"
+    if plan.name in ROUTINES:
+        return "cuSOLVER or cuBLAS"
+    if plan.name.startswith(_CUSPARSE):
+        return "cuSPARSE"
+    return "cuRAND" if plan.name.startswith("curand") else None
 
 
 def _disallowed(what: str) -> RuntimeError:
