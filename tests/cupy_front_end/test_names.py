@@ -82,7 +82,7 @@ def test_the_tables_match_the_wheel(tmp_path):
     ("use", "name"),
     [
         (lambda: cp.cuda.cutensor.get_version(), "cupy.cuda.cutensor.get_version"),
-        (lambda: cp._cupyx.scipy.sparse.block_diag([]), "cupyx.scipy.sparse.block_diag"),
+        (lambda: cp._cupyx.linalg.sparse.lschol(None, None), "cupyx.linalg.sparse.lschol"),
         (lambda: cp.cuda.texture.SurfaceObject(None), "cupy.cuda.texture.SurfaceObject"),
         (lambda: cp.cuda.runtime.cudaLimitStackSize, "cupy.cuda.runtime.cudaLimitStackSize"),
         (lambda: cp.cuda.driver.moduleLoad("k"), "cupy.cuda.driver.moduleLoad"),

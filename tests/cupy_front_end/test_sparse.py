@@ -58,9 +58,22 @@ OPERATIONS = [
     *("a.sum()", "a.sum(0)", "a.sum(axis=-1)", "a.mean(1)", "a.diagonal(1)", "a.trace()"),
     *("a.count_nonzero()", "sp.tril(a, 1)", "sp.triu(a)", "sp.kron(a, b)", "sp.find(a)[2].sum()"),
     *("sp.vstack([a, a])", "sp.hstack([a, a])", "sp.bmat([[a, None], [b, a]], format='csr')"),
+    *("a != b", "a < b", "b >= a", "a == b", "a > 1", "a <= 2", "a == 0", "a != xp.nan"),
+    *("a.maximum(b)", "b.minimum(a)", "a.maximum(1)", "a.maximum(-1)", "a.minimum(dense(xp))"),
+    *(
+        "a.multiply(b[1])",
+        "b[:, 1].multiply(a)",
+        "b[2].multiply(dense(xp))",
+        "b[2].multiply(b[:, 3])",
+    ),
+    *("a.reshape(2, -1)", "a.reshape((10, 2), order='F')", "sp.block_diag([a, dense(xp), b])"),
+    *("a.tocsr().max(0)", "a.tocsc().min(1)", "a.tocsr().argmax()", "a.tocsc().argmin()"),
+    *("b.argmax(0)", "b.argmin(1)", "(-abs(b)).argmax(1)", "(-abs(b)).argmax()", "b.max()"),
+    *("a.tocoo().count_nonzero(0)", "b.count_nonzero(-1)", "(-abs(b)).max(1, explicit=True)"),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*(inefficient|experimental)")
 @pytest.mark.parametrize("kind", ["matrix", "array"])
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia"])
 def test_operations_give_scipys_values(format, kind):
@@ -111,6 +124,53 @@ def test_indexing_gives_scipys_values(format, key):
     assert_like_scipy(lambda sp, xp: untidy(sp, xp, format)[key])
 
 
+@pytest.mark.filterwarnings("ignore:.*(inefficient|expensive)")
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_vectors_give_scipys_values(format):
+    for text in [
+        *("v", "v.T", "v.tocsr()", "v.tocoo()", "v + w", "v - dense(xp, 5)", "v * w", "v / 2"),
+        *("v > 0", "v != w", "v.maximum(w)", "v @ w", "v @ dense(xp, 5)", "a @ v", "v @ a.T"),
+        *("v @ dense(xp, (5, 2))", "v.sum()", "v.mean()", "v.tocsr().max()", "v.tocsr().argmin()"),
+        *("v[1]", "v[1:4]", "v[[4, 0]]", "v[None]", "v.reshape(5, 1)", "v.nonzero()[0]", "a[2]"),
+        *("a[:, 1]", "a.tocoo()[1:, 2]", "a.reshape(-1)", "sp.vstack([v, w])", "type(v)((3,))"),
+        *("sp.coo_array((v.data, v.tocoo().coords), shape=(7,))", "type(v)(host)", "a.max(1)"),
+    ]:
+
+        def program(sp, xp, text=text):
+            v, w = (getattr(sp, f"{format}_array")(dense(xp, 5, seed)) for seed in (1, 2))
+            names = {"v": v, "w": w, "a": sp.csr_array(dense(xp)), "sp": sp, "xp": xp}
+            return eval(text, names | {"dense": dense, "host": scipy_sparse.coo_array([0.0, 3])})
+
+        try:
+            assert_like_scipy(program)
+        except Exception as error:
+            error.add_note(text)
+            raise
+
+
+@pytest.mark.filterwarnings("ignore:.*(inefficient|expensive)")
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+@pytest.mark.parametrize(("values", "k"), [(9, 0), ([6, 7], -1), ([1, 2, 3, 4, 5, 6], 2)])
+def test_setdiag_gives_scipys_values(format, values, k):
+    def program(sp, xp):
+        a = untidy(sp, xp, format)
+        a.setdiag(xp.asarray(values), k)
+        return a
+
+    assert_like_scipy(program)
+
+
+def test_wide_matrices_take_no_memory_for_their_empty_columns():
+    width = 2**40
+    with gpufake.Machine():
+        arrays = cp.asarray([2.0, 3.0]), cp.asarray([width - 1, 5]), cp.asarray([0, 1, 2])
+        wide = sparse.csr_array(arrays, (2, width))
+        product = sparse.csr_array(cp.ones((1, 2))) @ wide
+        assert (product.indices.tolist(), product.data.tolist()) == ([5, width - 1], [3, 2])
+        scaled = wide.multiply(sparse.csr_array(cp.asarray([[4.0], [0.0]])))
+        assert (scaled.indices.tolist(), scaled.data.tolist()) == ([width - 1], [8])
+
+
 def test_entries_that_cancel_stay_until_eliminated():
     with gpufake.Machine():
         a = sparse.csr_matrix(cp.asarray([[1.0, 1], [1, -1]]))
@@ -134,6 +194,8 @@ def of(xp):
         *("a.multiply(xp.ones(3))", "a.diagonal()", "a @ 2", "a + 1", "a @ xp.ones(4)", "a[3]"),
         *("a @ np.ones(3)", "len(a)", "a.todia()", "a.sum(2)", "type(a)(np.ones((2, 2)))"),
         *("type(a)(a, dtype='i')", "type(a)((-1, 2))", "a.mean(1)", "a.sqrt()", "repr(a)"),
+        *("a.reshape(1, 9)", "a.reshape(9)", "a.reshape(2, 4)", "a.max((0, 1))", "a.setdiag(1, 3)"),
+        *("a.argmax(0)", "a.argmin()", "type(a)((3,))", "a > 'a'", "a.maximum(np.ones(3))"),
     ],
 )
 def test_layouts_memory_waits_and_errors_equal_cupys(format, kind, text):
@@ -214,9 +276,7 @@ def test_a_product_races_with_a_write_to_the_data():
     assert "race" in findings(machine)
 
 
-@pytest.mark.parametrize(
-    "text", ["a.max(0)", "a != a", "a.reshape(1, 4)", "a[[[0]], 1]", "sp.block_diag([a])"]
-)
+@pytest.mark.parametrize("text", ["a[[[0]], 1]", "a[[0], ::2]", "a.astype('F').argmax(0)"])
 def test_the_rest_is_unsupported(text):
     with gpufake.Machine(), pytest.raises(gpufake.UnsupportedError, match="sparse"):
         eval(text, {"a": sparse.eye(2, format="csr"), "sp": sparse})

@@ -22,6 +22,7 @@ from gpufake.cupy._cupyx.scipy.sparse._coordinates import coo_array, coo_matrix,
 from gpufake.cupy._cupyx.scipy.sparse._diagonals import dia_array, dia_matrix, isspmatrix_dia
 from gpufake.cupy._cupyx.scipy.sparse._joining import (
     block_array,
+    block_diag,
     bmat,
     hstack,
     kron,
@@ -43,9 +44,17 @@ from gpufake.cupy._cupyx.scipy.sparse._rows_and_columns import (
     isspmatrix_csc,
     isspmatrix_csr,
 )
+from gpufake.cupy._cupyx.scipy.sparse._utilities import (
+    get_index_dtype,
+    matrix_transpose,
+    permute_dims,
+    safely_cast_index_arrays,
+    swapaxes,
+)
 
 __all__ = [
     "block_array",
+    "block_diag",
     "bmat",
     "coo_array",
     "coo_matrix",
@@ -60,6 +69,7 @@ __all__ = [
     "eye",
     "eye_array",
     "find",
+    "get_index_dtype",
     "hstack",
     "identity",
     "issparse",
@@ -70,12 +80,16 @@ __all__ = [
     "isspmatrix_dia",
     "kron",
     "kronsum",
+    "matrix_transpose",
+    "permute_dims",
     "rand",
     "random",
     "random_array",
+    "safely_cast_index_arrays",
     "sparray",
     "spdiags",
     "spmatrix",
+    "swapaxes",
     "tril",
     "triu",
     "vstack",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,13 @@ import numpy as np
 import gpufake.cupy as cp
 from gpufake.cupy._core import ufuncs
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._cupyx.scipy.sparse import _checks, _patterns
+from gpufake.cupy._cupyx.scipy.sparse import _checks, _patterns, _vectors
 from gpufake.cupy._cupyx.scipy.sparse._launching import PACKAGE, Between, Parts, assemble, run
 from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse
 from gpufake.cupy._cupyx.scipy.sparse._patterns import Form
-from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray
-from gpufake.symbolic.sizes import expect, expect_same, guard_or_false, sym_max, sym_min
+from gpufake.symbolic.sizes import Size, expect, expect_same, guard_or_false, sym_max, sym_min
 
 
 def _in_common_type(*operands: Any) -> list[Any]:
@@ -55,6 +55,9 @@ def add(a: Any, other: Any, signs: tuple[int, int]) -> Any:
         return a.toarray() - other if signs[1] < 0 else a.toarray() + other
     if not issparse(other):
         return NotImplemented
+    if 1 in (a.ndim, other.ndim):
+        total = add(_vectors.as_row(a), _vectors.as_row(other), signs)
+        return _vectors.from_row(total) if a.ndim == other.ndim else total
     a, b = _without_duplicates(a, other, a.format)
     if not expect_same(a.shape, b.shape):
         raise ValueError(f"sparse matrices of shapes {a.shape} and {b.shape} cannot be added")
@@ -68,6 +71,9 @@ def add(a: Any, other: Any, signs: tuple[int, int]) -> Any:
 
 def times(a: Any, other: Any) -> Any:
     """The matrix product, or the product with a scalar."""
+    is_array = issparse(other) or (isinstance(other, ndarray) and other.ndim)
+    if is_array and (a.ndim == 1 or _vectors.is_vector(other)):
+        return _vectors.product(a, other)
     if issparse(other):
         return _times_sparse(*_without_duplicates(a, other, "csr"))
     if not (_checks.is_number(other) or isinstance(other, ndarray)):
@@ -120,36 +126,61 @@ def _times_sparse(a: Any, b: Any) -> Any:
     )
 
 
-def _check_fits(a: Any, shape: Any, *, may_broadcast: bool) -> None:
-    if len(shape) != 2:
-        raise ValueError(f"a sparse matrix cannot be combined with an array of shape {shape}")
-    for ours, theirs in zip(a.shape, shape, strict=True):
-        if (may_broadcast and guard_or_false(theirs == 1)) or expect(ours == theirs):
-            continue
-        if ours == 1 or theirs == 1:
-            raise UnsupportedError(f"broadcasting a matrix of {PACKAGE}")
-        raise ValueError(f"inconsistent shapes {a.shape} and {shape}")
+def common_shape(a: Any, other: Any) -> tuple[Size, ...]:
+    if other.ndim != 2:
+        raise ValueError(f"a sparse matrix cannot be combined with an array of shape {other.shape}")
+    shape = []
+    for ours, theirs in zip(a.shape, other.shape, strict=True):
+        if not (guard_or_false(theirs == 1) or guard_or_false(ours == 1) or expect(ours == theirs)):
+            raise ValueError(f"inconsistent shapes {a.shape} and {other.shape}")
+        shape.append(theirs if guard_or_false(ours == 1) else ours)
+    return tuple(shape)
 
 
+def _broadcast_count(a: Any, shape: tuple[Size, ...]) -> Size:
+    pairs = zip(a.shape, shape, strict=True)
+    return a.nnz * prod(wanted for held, wanted in pairs if guard_or_false(held == 1))
+
+
+def broadcast(a: Any, shape: Any) -> Any:
+    """Of a canonical CSR matrix."""
+    if expect_same(a.shape, shape):
+        return a
+    count, find = _broadcast_count(a, shape), partial(_patterns.spread, a._form(), shape)
+    dtypes = a.dtype, a.indices.dtype
+    parts = assemble("csr_broadcast", Form("csr", shape), count, find, a._indices, [a.data], dtypes)
+    return a._canonical(parts, shape)
+
+
+@_vectors.entry_by_entry
 def multiply(a: Any, other: Any) -> Any:
     """Entry by entry."""
     if _checks.is_number(other):
         return a._with_data(a.data * other)
     if issparse(other):
         a, b = _without_duplicates(a, other, "csr")
-        _check_fits(a, b.shape, may_broadcast=False)
-        count = Between(f"{PACKAGE}'s multiply", 0, sym_min(a.nnz, b.nnz))
-        find = partial(_patterns.intersection, a._form())
-        result = _combine("csr_multiply", a, b, a.shape, count, find, flops=count.high)
-        result._sorted = result._canonical_flag = None  # CuPy does not note that they are in order.
-        return result
+        return _multiply_sparse(a, b)
     if not isinstance(other, ndarray):
         raise TypeError(f"a sparse matrix cannot be multiplied by a {type(other).__name__}")
     a.sum_duplicates()
     other = cp.atleast_2d(other)
-    _check_fits(a, other.shape, may_broadcast=True)
-    data = _with_dense(np.multiply, a, other, np.promote_types(a.dtype, other.dtype))
-    return a._of(Parts(data, a.indptr.copy(), a.indices.copy()), a.shape, a._tidiness)
+    wide = broadcast(a, common_shape(a, other))
+    data = _with_dense(np.multiply, wide, other, np.promote_types(a.dtype, other.dtype))
+    indices = (array.copy() if wide is a else array for array in wide._indices)
+    return a._of(Parts(data, *indices), wide.shape, wide._tidiness)
+
+
+def _multiply_sparse(a: Any, b: Any) -> Any:
+    shape, cls = common_shape(a, b), type(a)
+    counts = _broadcast_count(a, shape), _broadcast_count(b, shape)
+    # Only the one that stays smaller is broadcast: the other might fill the whole matrix.
+    if not expect_same(a.shape, b.shape) and guard_or_false(counts[0] > counts[1]):
+        a, b = b, a
+    a = broadcast(a, shape)
+    count = Between(f"{PACKAGE}'s multiply", 0, sym_min(*counts))
+    find = partial(_patterns.intersection, a._form(), b._form())
+    result = _combine("csr_multiply", a, b, shape, count, find, flops=count.high)
+    return cls._of(result._parts(), shape, result._tidiness)  # CuPy does not note their order.
 
 
 def _with_dense(operation: np.ufunc, a: Any, dense: ndarray, dtype: Any) -> ndarray:
@@ -163,6 +194,7 @@ def _with_dense(operation: np.ufunc, a: Any, dense: ndarray, dtype: Any) -> ndar
     return out
 
 
+@_vectors.entry_by_entry
 def divide(a: Any, other: Any) -> Any:
     if _checks.is_scalar(other):
         # CuPy divides float32 in float64, as SciPy once did.

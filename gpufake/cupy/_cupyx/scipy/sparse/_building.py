@@ -8,7 +8,7 @@ import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._cupyx.scipy.sparse import _checks
+from gpufake.cupy._cupyx.scipy.sparse import _checks, _vectors
 from gpufake.cupy._cupyx.scipy.sparse._coordinates import coo_matrix
 from gpufake.cupy._cupyx.scipy.sparse._diagonals import dia_matrix
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Tidiness
@@ -136,7 +136,8 @@ def random_array(
     data_sampler: Any = None,
 ) -> Any:
     if len(shape) == 1:
-        _checks.refuse_one_axis()
+        row = random(1, *shape, density, "coo", dtype, rng, data_sampler)
+        return _vectors.from_row(class_for("coo", is_array=True)(row)).asformat(format)
     m, n = shape
     return as_array(random(m, n, density, format, dtype, rng, data_sampler))
 

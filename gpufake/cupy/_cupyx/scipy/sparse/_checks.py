@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._cupyx.scipy.sparse._launching import PACKAGE, peek
-from gpufake.errors import UnsupportedError
 from gpufake.machine import reads
 from gpufake.symbolic.sizes import Size, Symbolic, as_size, expect, guard_or_false
 
@@ -34,17 +35,13 @@ def is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and 0 < len(value) <= 2 and all(map(is_scalar, value))
 
 
-def refuse_one_axis() -> NoReturn:
-    raise UnsupportedError(f"1-D arrays of {PACKAGE}")
-
-
 def as_shape(shape: Any) -> tuple[Size, Size]:
     try:
         rows, cols = (as_size(int(n) if _is_whole(n) else n) for n in shape)
     except (TypeError, ValueError):
         raise ValueError(f"a shape must be a pair of integers, not {shape!r}") from None
     if not (expect(rows >= 0) and expect(cols >= 0)):
-        raise ValueError(f"a shape cannot be negative, and this is {shape}")
+        raise ValueError(f"'shape' elements cannot be negative, as in {shape}")
     return rows, cols
 
 
@@ -99,12 +96,27 @@ def length_covering(indices: ndarray) -> Size:
     return reads.unknown_size(operation, "largest index", indices, 1, reads.promised_limit(indices))
 
 
-def reduced_axis(axis: Any) -> int | None:
-    """0, 1, or None for both."""
+def reduced_axis(axis: Any, ndim: int) -> int | None:
+    """0, 1, or None for all."""
     axes = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
     if not all(isinstance(each, int | np.integer) and type(each) is not bool for each in axes):
         raise TypeError(f"axis must be an integer, not {type(axis).__name__}")
-    chosen = {int(each) % 2 for each in axes if -2 <= each <= 1}
+    chosen = {int(each) % ndim for each in axes if -ndim <= each < ndim}
     if len(chosen) != len(axes) or axis == ():
-        raise ValueError(f"axis {axis} is out of range for a sparse matrix")
-    return chosen.pop() if len(chosen) == 1 else None
+        raise ValueError(f"axis {axis} is out of range for a sparse array of {ndim} dimensions")
+    return chosen.pop() if 0 < len(chosen) < ndim else None
+
+
+def reshaped(shape: tuple[Size, ...], arguments: tuple[Any, ...]) -> tuple[int, ...]:
+    """The shape that `reshape`'s arguments ask for, with any negative length worked out."""
+    if not arguments:
+        raise TypeError("reshape needs a shape")
+    given = arguments[0] if len(arguments) == 1 and np.iterable(arguments[0]) else arguments
+    lengths, size = tuple(map(operator.index, given)), int(prod(shape))
+    if sum(length < 0 for length in lengths) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    rest = size // max(prod(length for length in lengths if length >= 0), 1)
+    wanted = tuple(rest if length < 0 else length for length in lengths)
+    if prod(wanted) != size:
+        raise ValueError(f"cannot reshape array of size {size} into shape {lengths}")
+    return wanted

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 
 import gpufake.cupy as cp
+from gpufake.cupy._core import ufuncs
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._cupyx.scipy.sparse import _checks
+from gpufake.cupy._cupyx.scipy.sparse import _checks, _selecting, _vectors
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Indexed, Tidiness
 from gpufake.cupy._cupyx.scipy.sparse._launching import PACKAGE, Parts, peek
-from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse, sparray, spmatrix, unsupported_method
+from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse, sparray, spmatrix
 from gpufake.symbolic.sizes import expect, guard_or_false
 
 
@@ -36,7 +38,8 @@ class _Coordinates(Indexed):
         maxprint: int | None = None,
     ) -> None:
         self.maxprint = self.maxprint if maxprint is None else maxprint
-        self._refuse_one_axis(arg1, shape)
+        if is_vector := _vectors.makes_vector(self, arg1, shape):
+            arg1, shape = _vectors.row_arguments(arg1, shape)
         shape = None if shape is None else _checks.as_shape(shape)
         tidiness = Tidiness.UNKNOWN
         if issparse(arg1):
@@ -53,12 +56,16 @@ class _Coordinates(Indexed):
         elif isinstance(arg1, tuple) and len(arg1) == 2:
             parts = _from_triples(*arg1)
         elif isinstance(arg1, ndarray):
-            if arg1.ndim == 1 and shape is not None:
-                raise ValueError("a 1-D array cannot be given a 2-D shape")
             dense = self._as_matrix(arg1)
             row, col = dense.nonzero()
             parts, shape = Parts(dense[row, col], row, col), dense.shape
             self.has_canonical_format = True
+        elif (
+            isinstance(self, sparray)
+            and isinstance(arg1, tuple)
+            and all(map(_checks.is_scalar, arg1))
+        ):
+            raise ValueError(f"CuPy has 1-D and 2-D sparse arrays, and none of shape {arg1}")
         else:
             raise TypeError(f"a COO matrix cannot be made from a {type(arg1).__name__}")
 
@@ -66,23 +73,25 @@ class _Coordinates(Indexed):
         choose = _checks.index_type if isinstance(self, sparray) else _checks.narrowed_index_type
         index_dtype = choose(shape or (), parts[1:])
         row, col = (array.astype(index_dtype, copy=copy) for array in parts[1:])
-        self._shape = _checked_shape(shape, row, col)
+        self._shape = _checked_shape(shape, row, col)[is_vector:]
         self._adopt(Parts(data, row, col), Tidiness.CANONICAL if self._is_canonical() else tidiness)
 
     def _copy_flags(self, source: Any) -> None:
         self.has_canonical_format = source.has_canonical_format
 
     @property
-    def coords(self) -> tuple[ndarray, ndarray]:
-        return self._indices
+    def coords(self) -> tuple[ndarray, ...]:
+        return self._indices[-self.ndim :]
 
     @coords.setter
-    def coords(self, value: tuple[ndarray, ndarray]) -> None:
-        self.row, self.col = value
+    def coords(self, value: tuple[ndarray, ...]) -> None:
+        if not isinstance(value, tuple) or len(value) != self.ndim:
+            raise ValueError(f"coords must be a tuple of {self.ndim} arrays")
+        self.row, self.col = value if self.ndim == 2 else (cp.zeros_like(value[0]), value[0])
 
     def get(self, stream: Any = None) -> Any:
-        data, row, col = (array.get(stream) for array in self._parts())
-        return self._scipy_class()((data, (row, col)), shape=tuple(map(int, self.shape)))
+        data, *coords = (array.get(stream) for array in (self.data, *self.coords))
+        return self._scipy_class()((data, tuple(coords)), shape=tuple(map(int, self.shape)))
 
     def tocoo(self, copy: bool = False) -> Any:
         return self.copy() if copy else self
@@ -91,14 +100,42 @@ class _Coordinates(Indexed):
         return self._compressed("csr")
 
     def tocsc(self, copy: bool = False) -> Any:
+        self._require_two_axes("the CSC format")
         return self._compressed("csc")
 
     def _compressed(self, format: str) -> Any:
-        return self._class(format)._canonical(self._merged(format), self.shape)
+        if self._is_empty():
+            form = self._form(format)
+            leading = form.major_first(*form.shape)[0] + 1
+            parts = self._no_entries(leading, self.dtype, self.row.dtype)
+        else:
+            parts = self._merged(format)
+        return self._class(format)._canonical(parts, self.shape)
 
     def _transposed(self, copy: bool) -> Any:
         data, row, col = self._parts(copy)
         return self._of(Parts(data, col, row), self.shape[::-1], self._distinctness)
+
+    def _reshaped(self, shape: tuple[int, ...], order: str) -> Self:
+        if order not in ("C", "F"):
+            raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+        # In Fortran's order, columns take the part that rows have in C's.
+        step, old, new = (1 if order == "C" else -1), self._form().shape, (1, *shape)[-2:]
+        slow, fast = self._indices[::step]
+        wide_enough = _checks.index_type([prod(shape) - 1])
+        places = ufuncs.multiply(slow, old[::step][1], dtype=wide_enough) + fast
+        indices = divmod(places, new[::step][1])[::step]
+        return self._of(Parts(self.data, *indices), shape, self._distinctness)
+
+    def setdiag(self, values: Any, k: int = 0) -> None:
+        top, left, data = self._new_diagonal(values, k)
+        if guard_or_false(data.size == 0):
+            return
+        kept = self._where((self.col - self.row != k) | (self.row >= top + data.size))
+        places = (cp.arange(n, n + data.size, dtype=self.row.dtype) for n in (top, left))
+        joined = map(cp.concatenate, zip(kept, (data, *places), strict=True))
+        self._adopt(Parts(*joined), self._distinctness)
+        self.has_canonical_format = False
 
     def dot(self, other: Any) -> Any:
         return self._with_data(self.data * other) if _checks.is_scalar(other) else self @ other
@@ -142,7 +179,11 @@ class coo_matrix(spmatrix, _Coordinates):
 
 
 class coo_array(_Coordinates, sparray):
-    __getitem__ = unsupported_method("__getitem__")
+    def __getitem__(self, key: Any) -> Any:
+        found = _selecting.getitem(self.tocsr(), key)
+        if issparse(found):
+            return found.tocoo()
+        return type(self)(found) if found.ndim else found
 
 
 def isspmatrix_coo(x: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,10 +11,17 @@ import numpy as np
 import gpufake.cupy as cp
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._cupyx.scipy.sparse import _checks, _patterns
-from gpufake.cupy._cupyx.scipy.sparse._launching import PACKAGE, Between, Parts, assemble
+from gpufake.cupy._cupyx.scipy.sparse._launching import (
+    PACKAGE,
+    Between,
+    Parts,
+    assemble,
+    run,
+    wait_for_size,
+)
 from gpufake.cupy._cupyx.scipy.sparse._matrix import _spbase, sparray
-from gpufake.errors import UnsupportedError
-from gpufake.symbolic.sizes import Size, sym_min
+from gpufake.machine.values import HostArray
+from gpufake.symbolic.sizes import Size, expect, sym_min
 
 
 class Tidiness(IntEnum):
@@ -81,21 +89,10 @@ class Indexed(_spbase):
         made._copy_flags(self)
         return made
 
-    def _refuse_one_axis(self, arg1: Any, shape: Any) -> None:
-        """CuPy's CSR and COO arrays may have one axis, and its CSC arrays may not."""
-        is_vector = getattr(arg1, "ndim", None) == 1 or (shape is not None and len(shape) == 1)
-        if isinstance(arg1, tuple) and arg1:
-            has_one_index = isinstance(arg1[-1], tuple | list) and len(arg1[-1]) == 1
-            is_vector = is_vector or len(arg1) == 1 or has_one_index
-        if is_vector and isinstance(self, sparray):
-            if self.format == "csc":
-                raise ValueError("a csc_array cannot be 1-D")
-            _checks.refuse_one_axis()
-
     def _merged(self, format: str) -> Parts:
         """The entries in a format's order, with those at one place added together."""
         source, target, count = self._form(), self._form(format), self.nnz
-        most = sym_min(count, self.shape[0] * self.shape[1])
+        most = sym_min(count, prod(self.shape))
         bounds = Between(f"{PACKAGE}'s sum_duplicates", sym_min(most, 1), most)
         index_bytes = self._indices[1].itemsize
         # CuPy converts to another format from a copy.
@@ -121,11 +118,31 @@ class Indexed(_spbase):
     def _is_canonical(self) -> bool:
         return self.has_canonical_format
 
-    def count_nonzero(self, axis: object = None) -> Size:
-        if axis is not None:
-            raise UnsupportedError(f"{PACKAGE}.{type(self).__name__}.count_nonzero(axis=...)")
+    def count_nonzero(self, axis: Any = None) -> Any:
         self.sum_duplicates()
-        return cp.count_nonzero(self.data).item()  # type: ignore[no-any-return]
+        if (axis := _checks.reduced_axis(axis, self.ndim)) is None:
+            return cp.count_nonzero(self.data).item()
+        form, counts = self._form(), ndarray._empty((self.shape[1 - axis],), np.intp)
+
+        def count(data: HostArray, *indices: HostArray) -> list[HostArray]:
+            lines = form.coordinates(*indices)[1 - axis]
+            return [np.bincount(lines[data != 0], minlength=form.shape[1 - axis])]
+
+        wait_for_size(f"{PACKAGE}'s count_nonzero")
+        run("sparse_count_nonzero", (self.data, *self._indices), [counts], count)
+        return counts
+
+    def _new_diagonal(self, values: Any, k: int) -> tuple[int, int, ndarray]:
+        """For `setdiag`: the row and the column where it starts, and its values."""
+        self._require_two_axes("setdiag")
+        top, left = max(-k, 0), max(k, 0)
+        length = sym_min(self.shape[0] - top, self.shape[1] - left)
+        if (k or self.format == "csr") and not expect(length > 0):
+            raise ValueError("k exceeds matrix dimensions")
+        values = cp.asarray(values, self.dtype)
+        if values.ndim > 1:
+            raise ValueError("values must be 0-d or 1-d")
+        return top, left, values[:length] if values.ndim else cp.full(length, values, self.dtype)
 
     def _scipy_class(self) -> Any:
         kind = "array" if isinstance(self, sparray) else "matrix"

@@ -10,7 +10,7 @@ import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core import ufuncs
-from gpufake.cupy._cupyx.scipy.sparse import _checks
+from gpufake.cupy._cupyx.scipy.sparse import _checks, _vectors
 from gpufake.cupy._cupyx.scipy.sparse._building import as_array, eye
 from gpufake.cupy._cupyx.scipy.sparse._coordinates import coo_matrix
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Tidiness
@@ -35,11 +35,11 @@ def _common_length(blocks: Sequence[Any], axis: int) -> Size:
 
 
 def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
-    return bmat([list(blocks)], format, dtype)
+    return bmat([list(map(_vectors.as_row, blocks))], format, dtype)
 
 
 def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
-    return bmat([[block] for block in blocks], format, dtype)
+    return bmat([[_vectors.as_row(block)] for block in blocks], format, dtype)
 
 
 def block_array(blocks: Any, *, format: str | None = None, dtype: Any = None) -> Any:
@@ -58,6 +58,33 @@ def bmat(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
             result = _end_to_end(given, axis)
             return result if dtype is None else result.astype(dtype)
     return _placed(grid, given, dtype).asformat(format)
+
+
+def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
+    mats, pieces, top, left = list(mats), [], 0, 0
+    blocks = [each.tocoo() if issparse(each) else _with_every_entry(each) for each in mats]
+    cls = _class_of("coo", mats)
+    if not blocks:
+        return cls((0, 0), dtype=dtype).asformat(format)
+    shape = tuple(map(sum, zip(*(block.shape for block in blocks), strict=True)))
+    index_dtype = _checks.index_type(shape, [block.row for block in blocks])
+    for block in blocks:
+        height, width = block.shape
+        row, col = (indices.astype(index_dtype, copy=False) for indices in block.coords)
+        pieces.append((block.data, row + top, col + left))
+        top, left = top + height, left + width
+    parts = Parts(*map(cp.concatenate, zip(*pieces, strict=True)))
+    result = cls._of(parts, shape, min(block._tidiness for block in blocks))
+    return (result if dtype is None else result.astype(dtype, copy=False)).asformat(format)
+
+
+def _with_every_entry(values: Any) -> Any:
+    """`block_diag` stores a dense block's zeros too."""
+    dense = cp.atleast_2d(cp.asarray(values))
+    data = dense.ravel() if _checks.can_be_stored(dense.dtype) else dense.ravel().astype(float)
+    _, width = dense.shape
+    places = cp.arange(dense.size, dtype=_checks.index_type([dense.size]))
+    return coo_matrix._of(Parts(data, *divmod(places, width)), dense.shape, Tidiness.CANONICAL)
 
 
 def _end_to_end(blocks: list[Any], axis: int) -> Any:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 import types
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NoReturn, Self
+from math import prod
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._cupyx.scipy.sparse import _checks
-from gpufake.cupy._cupyx.scipy.sparse._launching import PACKAGE
 from gpufake.cupy._cupyx.scipy.sparse._patterns import Form
-from gpufake.errors import UnsupportedError
 from gpufake.sites import program_stack_level
 from gpufake.symbolic.sizes import Size, expect, guard_or_false
 
@@ -33,13 +31,6 @@ def class_for(format: str, *, is_array: bool) -> Any:
     return CLASSES[f"{format}_{'array' if is_array else 'matrix'}"]
 
 
-def unsupported_method(name: str) -> Callable[..., Any]:
-    def refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
-        raise UnsupportedError(f"{PACKAGE}.{type(self).__name__}.{name}")
-
-    return refuse
-
-
 def _of_each_entry(name: str) -> Callable[[_spbase], Any]:
     return lambda self: self._with_data(getattr(cp, name)(self.data))
 
@@ -49,17 +40,7 @@ def _as_csr(name: str) -> Callable[..., Any]:
 
 
 def _comparison(name: str) -> Callable[..., Any]:
-    def compare(self: Any, other: Any) -> Any:
-        test = getattr(operator, name)
-        if isinstance(other, ndarray) and other.ndim:
-            return test(self.toarray(), other)
-        if isinstance(other, int | float | np.number) and self.dtype.kind != "c":
-            scalar = np.array(other).astype(self.dtype)[()]
-            if not (np.isnan(scalar) or test(self.dtype.type(0), scalar)):
-                return self.tocsr()._entries_that(test, scalar)
-        return unsupported_method(name)(self)
-
-    return compare
+    return lambda self, other: self.tocsr()._compare(other, name)
 
 
 def _not_in_cupy(self: object, /, *args: Any, **kwargs: Any) -> Any:
@@ -70,10 +51,10 @@ class _spbase:
     __array_priority__ = 101
     __class_getitem__: Any = classmethod(types.GenericAlias)
     maxprint = 50
-    ndim = 2
     format: ClassVar[str]
     data: ndarray
-    _shape: tuple[Size, Size]
+    #: A CSR or COO array may have one axis, and is then stored as one row.
+    _shape: tuple[Size, ...]
 
     def __init_subclass__(cls) -> None:
         CLASSES.setdefault(cls.__name__, cls)
@@ -82,14 +63,22 @@ class _spbase:
         return class_for(format, is_array=isinstance(self, sparray))
 
     def _form(self, format: str | None = None) -> Form:
-        return Form(format or self.format, self._shape)
+        return Form(format or self.format, (prod(self._shape[:-1]), self._shape[-1]))
 
     def _with_data(self, data: ndarray, copy: bool = True) -> Self:
         raise NotImplementedError
 
     @property
-    def shape(self) -> tuple[Size, Size]:
+    def shape(self) -> tuple[Size, ...]:
         return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    def _require_two_axes(self, operation: str) -> None:
+        if self.ndim != 2:
+            raise ValueError(f"{operation} requires two dimensions, and this array is 1-D")
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -112,7 +101,7 @@ class _spbase:
         return bool(self.nnz != 0)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row, :] for row in range(self.shape[0]))  # type: ignore[index]
+        return (self[row] for row in range(self.shape[0]))  # type: ignore[index]
 
     def _contents(self) -> str:
         return f"{self.nnz} stored elements"
@@ -129,7 +118,7 @@ class _spbase:
 
     # Conversion
 
-    get = tocsr = tobsr = todia = todok = tolil = _not_in_cupy
+    get = tocsr = tobsr = todia = todok = tolil = setdiag = _not_in_cupy
     device = property(_not_in_cupy)
 
     def tocoo(self, copy: bool = False) -> Any:
@@ -155,6 +144,8 @@ class _spbase:
     def transpose(self, axes: object = None, copy: bool = False) -> Any:
         if axes is not None:
             raise ValueError("a sparse matrix's transpose takes no axes")
+        if self.ndim == 1:
+            return self.copy() if copy else self
         return self._transposed(copy)
 
     def _transposed(self, copy: bool) -> Any:
@@ -164,7 +155,19 @@ class _spbase:
     def T(self) -> Any:
         return self.transpose()
 
-    mT = T
+    @property
+    def mT(self) -> Any:
+        self._require_two_axes("mT")
+        return self.transpose()
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        wanted = _checks.reshaped(self.shape, shape)
+        if len(wanted) != 2 and (len(wanted) != 1 or not self._may_have_one_axis()):
+            raise ValueError(f"this sparse format's shape must have length 2, unlike {wanted}")
+        return self if wanted == self.shape else self.tocoo()._reshaped(wanted, order)
+
+    def _may_have_one_axis(self) -> bool:
+        return isinstance(self, sparray) and self.format in ("csr", "coo")
 
     # Each entry by itself
 
@@ -213,6 +216,7 @@ class _spbase:
         _as_csr, ("__add__", "__radd__", "__sub__", "__rsub__", "__truediv__")
     )
     multiply, diagonal, _times = map(_as_csr, ("multiply", "diagonal", "_times"))
+    maximum, minimum = map(_as_csr, ("maximum", "minimum"))
 
     def __mul__(self, other: Any) -> Any:
         return self.multiply(other)
@@ -265,7 +269,9 @@ class _spbase:
     def sum(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         if self.dtype.kind == "b":
             return self._flags_as_floats().sum(axis, np.int64 if dtype is None else dtype, out)
-        axis = _checks.reduced_axis(axis)
+        axis = _checks.reduced_axis(axis, self.ndim)
+        if self.ndim == 1:
+            return self.data.sum(dtype=dtype, out=out)
         rows = self.T if axis == 0 else self
         totals = rows @ cp.ones(rows.shape[1], self.dtype)
         if axis is None:
@@ -282,18 +288,20 @@ class _spbase:
     def mean(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         if self.dtype.kind == "b":
             return self._flags_as_floats().mean(axis, dtype, out)
-        axis = _checks.reduced_axis(axis)
-        count = self.shape[0] * self.shape[1] if axis is None else self.shape[axis]
+        axis = _checks.reduced_axis(axis, self.ndim)
+        if self.ndim == 1:
+            return (self.data.sum() * (1.0 / self.shape[0])).sum(dtype=dtype, out=out)
+        count = prod(self.shape) if axis is None else self.shape[axis]
         return self._with_data(self.data * (1.0 / count)).sum(axis, dtype, out)
 
     def trace(self, offset: int = 0) -> Any:
         return self.diagonal(offset).sum()
 
-    def nonzero(self) -> tuple[ndarray, ndarray]:
+    def nonzero(self) -> tuple[ndarray, ...]:
         entries = self.tocoo()
         entries.sum_duplicates()
         is_set = entries.data != 0
-        return entries.row[is_set], entries.col[is_set]
+        return tuple(indices[is_set] for indices in entries.coords)
 
     def _is_empty(self) -> bool:
         return guard_or_false(self.data.size == 0)
@@ -301,8 +309,6 @@ class _spbase:
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
         _comparison, ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
     )
-    maximum, minimum = map(unsupported_method, ("maximum", "minimum"))
-    setdiag, reshape = map(unsupported_method, ("setdiag", "reshape"))
 
 
 def _not_scalar(other: Any) -> Any:
@@ -330,7 +336,7 @@ class spmatrix:
         if not isinstance(other, int | np.integer):
             raise ValueError(f"the exponent must be an integer, not a {type(other).__name__}")
         if other < 0:
-            raise ValueError(f"the exponent cannot be negative, and this is {other}")
+            raise ValueError(f"the exponent must be >= 0, and this is {other}")
         if other == 0:
             indptr = cp.arange(self.shape[0] + 1, dtype=_checks.index_type(self.shape))
             arrays = cp.ones(self.shape[0], self.dtype), indptr[:-1].copy(), indptr
@@ -340,7 +346,8 @@ class spmatrix:
         half = self ** (other // 2)
         return self @ half @ half if other % 2 else half @ half
 
-    set_shape = unsupported_method("set_shape")
+    def set_shape(self: Any, shape: Any) -> None:
+        self.__dict__ = vars(self.reshape(shape).asformat(self.format))
 
     def get_shape(self: Any) -> Any:
         return self._shape

@@ -127,14 +127,45 @@ def _flat(form: Form, row: HostArray, col: HostArray) -> HostArray:
     return np.asarray(np.ravel_multi_index((row, col), form.shape) if row.size else row)
 
 
-def intersection(a: Form, *indices: HostArray) -> Pattern:
-    (row, col), other = a.coordinates(*indices[:2]), a.coordinates(*indices[2:])
-    _, left, right = np.intersect1d(_flat(a, row, col), _flat(a, *other), return_indices=True)
+def intersection(a: Form, b: Form, *indices: HostArray) -> Pattern:
+    """Of two canonical CSR matrices. The second may be broadcast."""
+    row, col = a.coordinates(*indices[:2])
+    wanted = _flat(b, row % b.shape[0], col % b.shape[1])
+    held = _flat(b, *b.coordinates(*indices[2:]))
+    left = np.flatnonzero(np.isin(wanted, held))
+    right = np.searchsorted(held, wanted[left])
     return Pattern(row[left], col[left], lambda x, y: x[left] * y[right])
+
+
+def spread(a: Form, shape: tuple[Size, Size], *indices: HostArray) -> Pattern:
+    """A CSR matrix, broadcast to a shape."""
+    row, col = a.coordinates(*indices)
+    sources, (height, width) = np.arange(row.size), shape
+    if a.shape[1] != width:
+        col = np.tile(np.arange(width), row.size)
+        row, sources = row.repeat(width), sources.repeat(width)
+    if a.shape[0] != height:
+        row = np.arange(height).repeat(col.size)
+        col, sources = np.tile(col, height), np.tile(sources, height)
+    return Pattern(row, col, lambda data: data[sources])
+
+
+def paired(a: Form, operation: Callable[..., Any], *arrays: HostArray) -> Pattern:
+    """Where an operation on two matrices' entries is not zero. Both data follow their indices."""
+    (row, col, add), (x, y) = union(a, (1, 1), *arrays[:4]), arrays[4:]
+    found = operation(add(x, np.zeros_like(y)), add(np.zeros_like(x), y))
+    kept = np.flatnonzero(found)
+    return Pattern(row[kept], col[kept], lambda: found[kept])
 
 
 def product(a: Form, b: Form, work_limit: float, *indices: HostArray) -> Pattern:
     """Of two CSR matrices. It too keeps the entries that cancel."""
+    if b.shape[1] > max(indices[3].size, 1):
+        # SciPy takes memory for every column, and a wide matrix may have billions of empty ones.
+        used, renumbered = np.unique(b.coordinates(*indices[2:])[1], return_inverse=True)
+        narrow = Form("csr", (b.shape[0], used.size))
+        found = product(a, narrow, work_limit, *indices[:3], renumbered)
+        return found._replace(col=used[found.col])
     target = Form("csr", (a.shape[0], b.shape[1]))
     if np.diff(indices[2])[indices[1]].sum() > work_limit:
         raise UndefinedValueError("the product is too much work to compute")

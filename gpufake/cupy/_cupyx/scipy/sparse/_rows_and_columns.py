@@ -8,9 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 import gpufake.cupy as cp
-from gpufake.cupy._core import ufuncs
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._cupyx.scipy.sparse import _arithmetic, _checks, _patterns, _selecting
+from gpufake.cupy._cupyx.scipy.sparse import (
+    _arithmetic,
+    _checks,
+    _comparisons,
+    _extremes,
+    _patterns,
+    _selecting,
+    _vectors,
+)
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Indexed, Tidiness
 from gpufake.cupy._cupyx.scipy.sparse._launching import (
     PACKAGE,
@@ -21,9 +28,8 @@ from gpufake.cupy._cupyx.scipy.sparse._launching import (
     run,
     wait_for_size,
 )
-from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse, sparray, spmatrix, unsupported_method
+from gpufake.cupy._cupyx.scipy.sparse._matrix import issparse, sparray, spmatrix
 from gpufake.cupy._cupyx.scipy.sparse._patterns import Form, Pattern
-from gpufake.errors import UnsupportedError
 from gpufake.machine import reads
 from gpufake.machine.values import HostArray
 from gpufake.symbolic.sizes import Size, expect, guard_or_false, sym_min
@@ -47,7 +53,11 @@ class _Compressed(Indexed):
         maxprint: int | None = None,
     ) -> None:
         self.maxprint = self.maxprint if maxprint is None else maxprint
-        self._refuse_one_axis(arg1, shape)
+        if is_vector := _vectors.makes_vector(self, arg1, shape):
+            is_ready = issparse(arg1) and (shape is None or tuple(shape) == arg1.shape)
+            if not (is_ready or (isinstance(arg1, tuple) and len(arg1) == 3)):
+                arg1 = self._class("coo")(arg1, shape, dtype)
+            arg1, shape = _vectors.row_arguments(arg1, shape)
         shape = None if shape is None else _checks.as_shape(shape)
         swap, tidiness = Form(self.format, (0, 0)).major_first, Tidiness.CANONICAL
         index_dtype = None
@@ -82,7 +92,7 @@ class _Compressed(Indexed):
             shape = swap(self.indptr.size - 1, _checks.length_covering(self.indices))
         if not expect(self.indptr.size == swap(*shape)[0] + 1):
             raise ValueError(f"an indptr of {self.indptr.size} elements does not fit shape {shape}")
-        self._shape = shape
+        self._shape = shape[is_vector:]
 
     @classmethod
     def _canonical(cls, parts: Parts, shape: Any) -> Self:
@@ -178,34 +188,32 @@ class _Compressed(Indexed):
         operands, dtypes = (*self._indices, data), (data.dtype, self.indices.dtype)
         return assemble("csr2csr_compress", form, count, find, operands, [data], dtypes)
 
-    def _entries_that(self, test: Any, scalar: Any) -> Self:
-        """For a comparison that zero fails."""
-        self.sum_duplicates()
-        parts = self._without_zeros(test(self.data, scalar), "comparison")
-        return self._canonical(parts, self.shape)
+    def prune(self) -> None:
+        if not expect(self.indptr.size == self._form().major_first(*self._form().shape)[0] + 1):
+            raise ValueError("index pointer has invalid length")
+        end = self.indptr[-1]
+        end._transfer_to_host(f"{PACKAGE}'s prune")
+        if (count := peek(int, [end])) is None:
+            reads.note_assumption(end, "a sparse matrix's indptr is taken to span all of its data")
+            return
+        for name in ("indices", "data"):
+            if not expect((array := getattr(self, name)).size >= count):
+                raise ValueError(f"{name} array has fewer than nnz elements")
+            setattr(self, name, array if expect(array.size == count) else array[:count].copy())
+
+    # Extremes
 
     def max(self, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:
-        return self._extreme("max", axis, out, explicit)
+        return _extremes.extreme(self, "max", axis, out, explicit)
 
     def min(self, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:
-        return self._extreme("min", axis, out, explicit)
+        return _extremes.extreme(self, "min", axis, out, explicit)
 
-    def _extreme(self, name: str, axis: Any, out: Any, explicit: bool) -> Any:
-        if out is not None:
-            raise ValueError("Sparse matrices do not support an 'out' parameter.")
-        if axis is not None:
-            raise UnsupportedError(f"{PACKAGE}.{type(self).__name__}.{name} along an axis")
-        size = self.shape[0] * self.shape[1]
-        if not expect(size != 0):
-            raise ValueError("zero-size array to reduction operation")
-        zero = cp.zeros((), self.dtype)
-        if self._is_empty():
-            return zero
-        self.sum_duplicates()
-        found = getattr(self.data, name)()
-        if explicit or guard_or_false(self.nnz == size):
-            return found
-        return (ufuncs.maximum if name == "max" else ufuncs.minimum)(zero, found)
+    def argmax(self, axis: Any = None, out: Any = None) -> Any:
+        return _extremes.place_of_extreme(self, "max", axis, out)
+
+    def argmin(self, axis: Any = None, out: Any = None) -> Any:
+        return _extremes.place_of_extreme(self, "min", axis, out)
 
     # Conversion
 
@@ -217,6 +225,7 @@ class _Compressed(Indexed):
         return self._in_format("csr", copy)
 
     def tocsc(self, copy: bool = False) -> Any:
+        self._require_two_axes("the CSC format")
         return self._in_format("csc", copy)
 
     def _in_format(self, format: str, copy: bool) -> Any:
@@ -252,6 +261,8 @@ class _Compressed(Indexed):
         order = "C" if order is None else order.upper()
         if order not in ("C", "F"):
             raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+        if self.ndim == 1:
+            return _vectors.from_row(_vectors.as_row(self).toarray(order))
         if self._is_empty():
             return cp.zeros(self.shape, self.dtype, order)
         form, uses_cusparse = self._form(), self.dtype.kind in "fc"
@@ -270,6 +281,7 @@ class _Compressed(Indexed):
         return result
 
     def diagonal(self, k: int = 0) -> ndarray:
+        self._require_two_axes("diagonal")
         if self.format == "csc":
             return self.tocsr().diagonal(k)  # type: ignore[no-any-return]
         length: Size = sym_min(self.shape[0] + min(k, 0), self.shape[1] - max(k, 0))
@@ -280,6 +292,20 @@ class _Compressed(Indexed):
         operands = (*self._indices, self.data)
         run("csr_diagonal", operands, [out], lambda *a: [form.to_scipy(*a).diagonal(k)])
         return out
+
+    def setdiag(self, values: Any, k: int = 0) -> None:
+        if self.format == "csc":
+            changed = self.tocoo()
+            changed.setdiag(values, k)
+        else:
+            # CuPy adds the difference, so the new values are rounded.
+            top, left, data = self._new_diagonal(values, k)
+            count, index_dtype = data.size, self.indices.dtype
+            indptr = cp.arange(-top, self.shape[0] + 1 - top, dtype=index_dtype).clip(0, count)
+            indices = cp.arange(left, left + count, dtype=index_dtype)
+            parts = Parts(data - self.diagonal(k)[:count], indptr, indices)
+            changed = self + self._canonical(parts, self.shape)
+        self._adopt(changed.asformat(self.format)._parts(), Tidiness.CANONICAL)
 
     # Arithmetic and indexing
 
@@ -300,12 +326,17 @@ class _Compressed(Indexed):
     def multiply(self, other: Any) -> Any:
         return _arithmetic.multiply(self.tocsr(), other)
 
+    def maximum(self, other: Any) -> Any:
+        return _comparisons.extremum(self.tocsr(), other, "maximum")
+
+    def minimum(self, other: Any) -> Any:
+        return _comparisons.extremum(self.tocsr(), other, "minimum")
+
+    _compare = _comparisons.compare
     _times = _arithmetic.times
     __getitem__ = _selecting.getitem
     _submatrix = _selecting.submatrix
     __setitem__ = _selecting.setitem
-    prune = unsupported_method("prune")
-    argmax, argmin = map(unsupported_method, ("argmax", "argmin"))
 
 
 def _from_arrays(data: Any, indices: Any, indptr: Any) -> Parts:
@@ -322,7 +353,9 @@ def _from_arrays(data: Any, indices: Any, indptr: Any) -> Parts:
         reads.note_assumption(ends, "a sparse matrix's indptr is taken to span all of its data")
     first, last = found or (0, data.size)
     if first or not expect(last <= data.size):
-        raise ValueError(f"indptr runs from {first} to {last}, over {data.size} entries")
+        raise ValueError(
+            f"an index pointer should start with 0 and end by {data.size}, not {first} and {last}"
+        )
     if not expect(last == data.size):
         data, indices = data[:last], indices[:last]
     return Parts(data, indptr, indices)

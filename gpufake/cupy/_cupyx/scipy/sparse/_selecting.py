@@ -9,7 +9,7 @@ import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core.array import ndarray
-from gpufake.cupy._cupyx.scipy.sparse import _checks, _patterns
+from gpufake.cupy._cupyx.scipy.sparse import _checks, _patterns, _vectors
 from gpufake.cupy._cupyx.scipy.sparse._indexed import Tidiness
 from gpufake.cupy._cupyx.scipy.sparse._launching import (
     PACKAGE,
@@ -28,6 +28,8 @@ _ALL = slice(None)
 
 
 def getitem(a: Any, key: Any) -> Any:
+    if a.ndim == 1:
+        return _from_vector(a, key)
     is_mask = getattr(key, "ndim", 0) == 2 and key.dtype.kind == "b"
     keys = _pair(_true_places(key) if is_mask else key)
     row, col = (_as_key(a, each, n) for each, n in zip(keys, a.shape, strict=True))
@@ -39,16 +41,47 @@ def getitem(a: Any, key: Any) -> Any:
         if isinstance(col, int):
             raise UnsupportedError(f"{_OPERATION} by a 2-D array and an integer")
         raise IndexError("the result of indexing would have more than 2 axes")
-    if isinstance(a, sparray) and (isinstance(row, int) or isinstance(col, int)):
-        _checks.refuse_one_axis()
     if a.format == "csr" and isinstance(row, ndarray) and getattr(col, "step", 1) not in (1, None):
         raise UnsupportedError(f"{_OPERATION} by an array of rows and a slice with a step")
-    return submatrix(a, *(slice(k, k + 1) if isinstance(k, int) else k for k in (row, col)))
+    found = submatrix(a, *(slice(k, k + 1) if isinstance(k, int) else k for k in (row, col)))
+    drops_axis = isinstance(a, sparray) and (isinstance(row, int) or isinstance(col, int))
+    return found.tocoo().reshape(-1) if drops_axis else found
+
+
+def _vector_key(key: Any) -> tuple[Any, int, int]:
+    """The index of the one axis, and how many new axes come before and after it."""
+    keys = key if isinstance(key, tuple) else (key,)
+    dots = [place for place, each in enumerate(keys) if each is Ellipsis]
+    given = [place for place, each in enumerate(keys) if each is not None and place not in dots]
+    if len(given) > 1 or len(dots) > 1:
+        raise IndexError("too many indices: a 1-D array takes at most one, and a single ellipsis")
+    place = [*given, *dots, len(keys)][0]
+    before, after = (sum(each is None for each in part) for part in (keys[:place], keys[place:]))
+    return keys[place] if given else _ALL, before, after
+
+
+def _from_vector(a: Any, key: Any) -> Any:
+    key, before, after = _vector_key(key)
+    row, key = _vectors.as_row(a), _as_key(a, key, a.shape[0])
+    shape = () if isinstance(key, int) else getattr(key, "shape", (-1,))
+    shape = (1,) * before + shape + (1,) * after
+    if len(shape) > 2:
+        raise IndexError("the result of indexing would have more than 2 dimensions")
+    if isinstance(key, int):
+        element = _element(row, 0, key)
+        return type(a)(element.reshape(shape)) if shape else element
+    found = submatrix(row, _ALL, key if isinstance(key, slice) else key.ravel())
+    return _vectors.from_row(found).reshape(shape)
 
 
 def setitem(a: Any, key: Any, value: Any) -> None:
     from gpufake.cupy._wheel import sparse_indexing  # It loads the kernel classes.
 
+    if a.ndim == 1:
+        row = _vectors.as_row(a)
+        setitem(row, (0, _vector_key(key)[0]), _vectors.as_row(value))
+        a._adopt(row._parts(), Tidiness.UNKNOWN)
+        return
     is_mask = getattr(key, "ndim", 0) == 2 and key.dtype.kind == "b"
     sparse_indexing.assign(a, _true_places(key) if is_mask else key, value)
 
@@ -90,7 +123,9 @@ def _pair(key: Any) -> list[Any]:
 def _as_key(a: Any, key: Any, length: Size) -> int | slice | ndarray:
     if isinstance(key, slice):
         return key
-    if key is None or issparse(key) or _checks.is_from_scipy(key):
+    if issparse(key):
+        raise IndexError("a sparse index must be a mask with the shape of the matrix")
+    if key is None or _checks.is_from_scipy(key):
         raise UnsupportedError(f"{_OPERATION} by a {type(key).__name__}")
     if isinstance(key, ndarray | np.ndarray) and key.ndim == 0:
         key = key.item()
