@@ -52,10 +52,11 @@ class _Aliases:
             sys.modules[f"{name}.config"] = own.config  # It was once a module, and still imports.
         if "._" not in name:
             _rename_classes(own, name)
+        if name in ("cupy", "cupyx.scipy"):
+            own.__name__ = name  # Programs tell the array modules apart by `xp.__name__`.
         if name == "cupy":
             _rename_classes(own.random, "cupy.random")
             _rename_classes(own.cuda, "cupy.cuda")
-            own.__name__ = name  # Programs tell the array modules apart by `xp.__name__`.
             if ACTIVE.runtime is not None:  # A program sets CuPy's variables before this import.
                 ACTIVE.local.context.read_environment()
 

@@ -186,7 +186,7 @@ def is_stand_in(tensor: FakeTensor) -> bool:
 
 
 def waive_assertion() -> bool:
-    """Take an assertion about stand-ins to hold, as it does in an ordinary run. A test's may not."""
+    """Take an assertion about stand-ins to hold, as in an ordinary run, unless it is a test's."""
     if is_in_test():
         return False
     message = "this assertion was not checked, since its values are not computed"

@@ -231,6 +231,7 @@ def test_pinned_memory_lives_as_long_as_its_array_and_is_zeroed_on_reuse():
     assert not again.any()
     like = np.empty((2, 3, 4)).transpose(1, 0, 2)
     assert cupyx.zeros_like_pinned(like).strides == np.zeros_like(like).strides
+    assert isinstance(cupyx.empty_like_pinned(like).base, cp.cuda.PinnedMemoryPointer)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -80,9 +80,21 @@ def test_a_norm_survives_squares_out_of_range(scale):
     assert float(krylov.nrm2(cp.array([3, 4], "f") * scale)) / scale == pytest.approx(5)
 
 
-def test_a_direct_solver_is_unsupported_by_name():
-    with pytest.raises(gpufake.UnsupportedError, match=r"sparse\.linalg\.splu"):
-        sparse.linalg.splu(sparse.eye(2, format="csc"))
+def test_a_factorisation_needs_values():
+    values = np.array([[1.0, 2], [3, 4]])
+    factors = sparse.linalg.splu(sparse.csc_matrix(cp.array(values)))
+    product = (factors.L @ factors.U).toarray()[factors.perm_r][:, factors.perm_c]
+    np.testing.assert_allclose(product.get(), values)
+    with gpufake.Machine(), pytest.raises(gpufake.UnsupportedError, match="splu of a matrix"):
+        sparse.linalg.splu(sparse.random(4, 4, 1.0, "csc"))
+
+
+def test_lsqr_solves_a_square_system():
+    matrix = cp.array([[2, 1], [0, 4]], "f")
+    solution = sparse.linalg.lsqr(matrix, cp.array([4, 8], "f"))[0]
+    assert (solution.dtype, solution.tolist()) == (np.float64, [1, 2])
+    with pytest.raises(gpufake.UnsupportedError, match="misreads"):
+        sparse.linalg.lsqr(matrix, cp.array([4.0, 8]))
 
 
 def test_spsolve_solves():

@@ -43,6 +43,13 @@ def test_a_call_has_scipys_values(module, call):
     assert_values_like_scipy(module, call)
 
 
+def test_cupyx_signal_runs_from_the_wheel():
+    values = np.arange(1.0, 9) ** 2
+    with gpufake.Machine():
+        found = _missing.own_module("cupyx.signal").real_cepstrum(cp.asarray(values)).get()
+    np.testing.assert_allclose(found, np.fft.ifft(np.log(abs(np.fft.fft(values)))).real)
+
+
 def kinds(machine):
     return {each["kind"] for each in machine.report().to_dict()["findings"]} - {"host-sync"}
 

@@ -66,4 +66,5 @@ def _allocate_like(
         return _allocate(shape, dtype, order, zeroed=zeroed)
     slowest_first = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
     dense = _allocate(tuple(shape[axis] for axis in slowest_first), dtype, "C", zeroed=zeroed)
-    return dense.transpose(np.argsort(slowest_first))
+    strides = [dense.strides[place] for place in np.argsort(slowest_first)]
+    return PinnedArray(shape, dtype, dense.base, strides=strides)  # A view's base would be `dense`.

@@ -55,6 +55,8 @@ def adapt(module: ModuleType, real_name: str) -> None:
         from gpufake.cupy._wheel import krylov  # It loads the sparse matrices.
 
         vars(module).update(krylov.REPLACEMENTS.get(leaf, {}))
+        for name in ("spilu", "splu") if leaf == "_solve" else ():
+            setattr(module, name, _on_known_matrix(getattr(module, name)))
         return
     public = {name for name in table.names_in(package) or () if name[0] != "_"} - _UNLIKE_SCIPY
     namespace = vars(module)
@@ -71,6 +73,20 @@ def adapt(module: ModuleType, real_name: str) -> None:
         _adapt_erosion(namespace)
     elif real_name == f"{_PREFIX}ndimage._pba_2d":
         namespace["cupy"] = private.overlay("cupy", dtype=_records_as_integers)
+
+
+def _on_known_matrix(factorise: Callable[..., Any]) -> Callable[..., Any]:
+    """CuPy has SciPy factorise on the host, and the factors' sizes follow from the values."""
+
+    @functools.wraps(factorise)
+    def checked(A: Any, *args: Any, **kwargs: Any) -> Any:
+        arrays = [each for each in getattr(A, "__dict__", {}).values() if isinstance(each, ndarray)]
+        if any(known_values(each) is None for each in arrays):
+            name = f"{factorise.__name__} of a matrix whose values are not computed"
+            raise UnsupportedError(name, "use --values real")
+        return factorise(A, *args, **kwargs)
+
+    return checked
 
 
 def _records_as_integers(spec: Any) -> np.dtype[Any]:

@@ -9,11 +9,12 @@ import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core import ndarray, ufuncs
-from gpufake.cupy._cupyx.scipy.sparse import _checks, issparse
+from gpufake.cupy._cupyx.scipy.sparse import _checks, csr_matrix, issparse
 from gpufake.cupy._cupyx.scipy.sparse._launching import run, wait_for_size
 from gpufake.cupy._wheel import private
 from gpufake.cupy._wheel.host import scipy_function
 from gpufake.cupy.cublas import dotc, nrm2
+from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current as current_runtime
 from gpufake.machine.values import HostArray, UndefinedValueError
 
@@ -71,6 +72,21 @@ def _is_whole(value: Any) -> bool:
     return _checks.is_scalar(value) and not isinstance(value, str) and bool(int(value) == value)
 
 
+def lsqr(A: Any, b: Any) -> tuple[Any, ...]:
+    """Despite its name, CuPy's solves a square system directly, and gives only the solution."""
+    A = A if issparse(A) and A.format == "csr" else csr_matrix(A)
+    if A.shape[0] != A.shape[1] or not isinstance(b, ndarray):
+        raise cp.linalg.LinAlgError("lsqr takes a square matrix and a cupy.ndarray")
+    if A.indices.dtype != "int32":
+        raise ValueError("lsqr does not support int64 indices")
+    if b.shape != A.shape[:1]:
+        raise ValueError(f"b must have the shape {A.shape[:1]}, not {b.shape}")
+    if A.dtype.kind != "f" or b.dtype != A.dtype or not b.flags.c_contiguous:
+        name = f"lsqr of a {A.dtype} matrix and a {b.dtype} vector"
+        raise UnsupportedError(name, "CuPy misreads all but contiguous floats of one type")
+    return (_solve_by_qr(A, b).astype(float), *[None] * 9)
+
+
 def _solve_by_qr(a: Any, b: ndarray) -> ndarray:
     """cuSOLVER's `csrlsvqr`, whose own workspace is not known."""
     if a.dtype.char not in "fdFD":
@@ -111,9 +127,7 @@ class _Checks:
 
 
 #: What `spsolve` imports when it is called.
-private.extend(
-    "cupyx.cusolver", check_availability=lambda name: name == "csrlsvqr", csrlsvqr=_solve_by_qr
-)
+private.extend("cupyx.cusolver", csrlsvqr=_solve_by_qr)
 private.extend("cupyx.cusparse", _check_int32_indices=_require_int32)
 #: The globals to replace, by the name of the module within `cupyx.scipy.sparse.linalg`.
 REPLACEMENTS: dict[str, dict[str, Any]] = {
@@ -124,5 +138,5 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "_make_compute_hu": _arnoldi,
         "_make_fast_matvec": _product_with,
     },
-    "_solve": {"cublas": _Library},
+    "_solve": {"cublas": _Library, "lsqr": lsqr},
 }

@@ -34,6 +34,11 @@ PACKAGES: Final = (
     "cupyx.scipy.spatial.delaunay_2d",
     "cupyx.scipy.special",
     "cupyx.scipy.stats",
+    "cupyx.signal",
+    "cupyx.signal._acoustics",
+    "cupyx.signal._convolution",
+    "cupyx.signal._filtering",
+    "cupyx.signal._radartools",
 )
 #: Single modules that come from it too.
 MODULES: Final = ("cupy.cuda._compiler_cache", "cupyx._texture")
@@ -77,7 +82,10 @@ def find_spec(own_name: str, real_name: str) -> ModuleSpec | None:
     is_wheels = real_name in MODULES or real_name.rpartition(".")[0] in PACKAGES
     if not is_wheels or not (file := source_file(real_name)):
         return None
-    return spec_from_file_location(own_name, file, loader=_Loader(own_name, file))
+    spec = spec_from_file_location(own_name, file, loader=_Loader(own_name, file))
+    if spec is not None and spec.submodule_search_locations:
+        spec.submodule_search_locations = []  # Or Python's own finder would load its modules.
+    return spec
 
 
 def is_from_wheel(module: ModuleType) -> bool:

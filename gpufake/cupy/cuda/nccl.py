@@ -92,7 +92,7 @@ class NcclCommunicator:
         _check_type("commId", commId, bytes)
         _check_config(config)
         if len(commId) != _ID_BYTES:
-            raise ValueError(f"commId length {len(commId)} != {_ID_BYTES}")
+            raise ValueError(f"commId length {len(commId)} != {_ID_BYTES}.")
         with grouped() as group:
             _check_rank("rank", index, size)
             self._rank = Rank(current().gpu, index, size, commId)

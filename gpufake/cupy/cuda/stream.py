@@ -194,7 +194,7 @@ class Stream(_BaseStream):
     @classmethod
     def from_external(cls, obj: Any) -> Self:
         if not hasattr(obj, "__cuda_stream__"):
-            raise TypeError(f"{type(obj).__name__} has no __cuda_stream__ method")
+            raise TypeError(f"{type(obj).__name__} does not implement __cuda_stream__")
         match obj.__cuda_stream__():
             case (0, int(handle)):
                 stream = cls.__new__(cls)
@@ -202,7 +202,9 @@ class Stream(_BaseStream):
                 stream._lender = obj
                 return stream
             case answer:
-                raise TypeError(f"__cuda_stream__() must return (0, handle), not {answer!r}")
+                raise TypeError(
+                    f"__cuda_stream__() must return a 2-tuple of 0 and a handle, not {answer!r}"
+                )
 
 
 class ExternalStream(_BaseStream):

@@ -17,7 +17,7 @@ from gpufake.cupy._routines.matrices import diag
 from gpufake.cupy.linalg import norm, solve
 from gpufake.cupy.linalg._arguments import require_matrix
 from gpufake.machine.values import HostArray
-from gpufake.symbolic.sizes import expect
+from gpufake.symbolic.sizes import expect, guard_or_false
 
 #: The coefficients of the exponential's Padé approximant of degree 13, from the constant up.
 _PADE = [float(math.perm(26 - j, 13) // math.factorial(j)) for j in range(14)]
@@ -66,7 +66,7 @@ def khatri_rao(a: Any, b: Any) -> ndarray:
 
 def expm(a: Any) -> ndarray:
     """By scaling and squaring, so the number of products depends on the norm."""
-    if a._layout.is_empty:
+    if guard_or_false(a.size == 0):
         return creation.zeros((0, 0), a.dtype)
     n, dtype = a.shape[0], a.dtype if a.dtype.kind in "fc" else np.float64
     shift = diag(a).sum() / n
