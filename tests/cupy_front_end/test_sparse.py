@@ -167,6 +167,7 @@ def test_wide_matrices_take_no_memory_for_their_empty_columns():
         wide = sparse.csr_array(arrays, (2, width))
         product = sparse.csr_array(cp.ones((1, 2))) @ wide
         assert (product.indices.tolist(), product.data.tolist()) == ([5, width - 1], [3, 2])
+        assert wide[:, [5, 0, width - 1]].toarray().tolist() == [[0, 0, 2], [3, 0, 0]]
         scaled = wide.multiply(sparse.csr_array(cp.asarray([[4.0], [0.0]])))
         assert (scaled.indices.tolist(), scaled.data.tolist()) == ([width - 1], [8])
 

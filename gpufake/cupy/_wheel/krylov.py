@@ -9,14 +9,13 @@ import numpy as np
 
 import gpufake.cupy as cp
 from gpufake.cupy._core import ndarray, ufuncs
+from gpufake.cupy._cupyx.cusolver import csrlsvqr
 from gpufake.cupy._cupyx.scipy.sparse import _checks, csr_matrix, issparse
-from gpufake.cupy._cupyx.scipy.sparse._launching import run, wait_for_size
+from gpufake.cupy._cupyx.scipy.sparse._launching import run
 from gpufake.cupy._wheel import private
-from gpufake.cupy._wheel.host import scipy_function
 from gpufake.cupy.cublas import dotc, nrm2
 from gpufake.errors import UnsupportedError
-from gpufake.machine.runtime import current as current_runtime
-from gpufake.machine.values import HostArray, UndefinedValueError
+from gpufake.machine.values import HostArray
 
 _PLAIN, _ADJOINT = 0, 2
 
@@ -84,28 +83,7 @@ def lsqr(A: Any, b: Any) -> tuple[Any, ...]:
     if A.dtype.kind != "f" or b.dtype != A.dtype or not b.flags.c_contiguous:
         name = f"lsqr of a {A.dtype} matrix and a {b.dtype} vector"
         raise UnsupportedError(name, "CuPy misreads all but contiguous floats of one type")
-    return (_solve_by_qr(A, b).astype(float), *[None] * 9)
-
-
-def _solve_by_qr(a: Any, b: ndarray) -> ndarray:
-    """cuSOLVER's `csrlsvqr`, whose own workspace is not known."""
-    if a.dtype.char not in "fdFD":
-        raise TypeError(f"Invalid dtype (actual: {a.dtype})")
-    form, x = a._form(), ndarray(b.shape, a.dtype)
-
-    def solve(indptr: HostArray, indices: HostArray, data: HostArray, right: HostArray) -> Any:
-        matrix = form.to_scipy(indptr, indices, data).tocsc()
-        try:
-            return [scipy_function("sparse.linalg.splu")(matrix).solve(right)]
-        except RuntimeError:
-            raise UndefinedValueError("the matrix given to spsolve is singular") from None
-
-    current_runtime().runtime.note(
-        "estimate", "note", "the workspace and time of cuSOLVER's sparse QR solver are not counted"
-    )
-    run("csrlsvqr", (*a._indices, a.data, b), [x], solve)
-    wait_for_size("spsolve")
-    return x
+    return (csrlsvqr(A, b).astype(float), *[None] * 9)
 
 
 def _require_int32(matrix: Any, function: str) -> None:
@@ -127,7 +105,6 @@ class _Checks:
 
 
 #: What `spsolve` imports when it is called.
-private.extend("cupyx.cusolver", csrlsvqr=_solve_by_qr)
 private.extend("cupyx.cusparse", _check_int32_indices=_require_int32)
 #: The globals to replace, by the name of the module within `cupyx.scipy.sparse.linalg`.
 REPLACEMENTS: dict[str, dict[str, Any]] = {

@@ -55,7 +55,6 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     "cupy._math.misc": {"_choose_conv_method": _convolution_method, "_legacy_sign": _legacy_sign},
     "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": memoize},
     "cupyx": {},
-    "cupyx.cusolver": {},
     "cupyx.cusparse": {},
     "cupyx.jit": _TRUSTED,
     "cupyx.scipy.ndimage._bbox_slices": {"create_bbox_slice_tuple": _boxes_as_slices},

@@ -191,7 +191,15 @@ def selection(a: Form, keys: tuple[slice | None, ...], *indices: HostArray) -> P
     """Rows and columns of a compressed matrix. A key of None is the next of `indices`."""
     arrays = iter(indices[2:])
     rows, cols = (next(arrays) if key is None else key for key in keys)
-    numbered = a.to_scipy(indices[0], indices[1], np.arange(1, indices[1].size + 1))
+    (major, minor), held = a.major_first(rows, cols), indices[1]
+    if not isinstance(minor, slice):
+        # As in `product`, SciPy is shown only the lines that matter.
+        a.coordinates(*indices[:2])  # It checks them, before they are renumbered.
+        used, renumbered = np.unique(np.concatenate([held, minor]), return_inverse=True)
+        held, minor = np.split(renumbered, [held.size])
+        rows, cols = a.major_first(major, minor)
+        a = Form(a.format, a.major_first(indices[0].size - 1, used.size))
+    numbered = a.to_scipy(indices[0], held, np.arange(1, held.size + 1))
     chosen = (
         numbered[rows, :][:, cols] if a.format == "csr" else numbered[:, cols][rows, :]
     ).tocoo()
