@@ -9,6 +9,7 @@ from gpufake.cupy._core import ndarray
 from gpufake.cupy._cupyx.scipy.sparse import issparse
 from gpufake.cupy._cupyx.scipy.sparse._launching import run, wait_for_size
 from gpufake.cupy._wheel.host import scipy_function
+from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UndefinedValueError
 from gpufake.symbolic.sizes import expect_same
@@ -30,7 +31,7 @@ def csrlsvqr(A: Any, b: Any, tol: float = 0, reorder: int = 1) -> ndarray:
     if not (issparse(A) and A.format == "csr" and isinstance(b, ndarray)):
         raise ValueError("csrlsvqr takes a CSR matrix and a cupy.ndarray")
     if A.indices.dtype != "int32":
-        raise ValueError("csrlsvqr does not support int64 indices")
+        raise UnsupportedError("csrlsvqr with int64 indices", "CuPy misreads them")
     if b.ndim != 1 or not expect_same(A.shape, b.shape * 2):
         raise ValueError(f"invalid shapes {A.shape} and {b.shape} for a square system")
     if A.dtype != b.dtype:
