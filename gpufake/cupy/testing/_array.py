@@ -9,7 +9,8 @@ from typing import Any
 
 from numpy import testing
 
-from gpufake.cupy import asnumpy, ndarray
+from gpufake.cupy import asnumpy
+from gpufake.cupy._core.array import ndarray
 from gpufake.machine import reads
 
 

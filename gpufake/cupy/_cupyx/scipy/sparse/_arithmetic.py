@@ -139,7 +139,8 @@ def common_shape(a: Any, other: Any) -> tuple[Size, ...]:
 
 def _broadcast_count(a: Any, shape: tuple[Size, ...]) -> Size:
     pairs = zip(a.shape, shape, strict=True)
-    return a.nnz * prod(wanted for held, wanted in pairs if guard_or_false(held == 1))
+    count: Size = a.nnz
+    return count * prod(wanted for held, wanted in pairs if guard_or_false(held == 1))
 
 
 def broadcast(a: Any, shape: Any) -> Any:

@@ -136,7 +136,7 @@ def random_array(
     data_sampler: Any = None,
 ) -> Any:
     if len(shape) == 1:
-        row = random(1, *shape, density, "coo", dtype, rng, data_sampler)
+        row = random(1, shape[0], density, "coo", dtype, rng, data_sampler)
         return _vectors.from_row(class_for("coo", is_array=True)(row)).asformat(format)
     m, n = shape
     return as_array(random(m, n, density, format, dtype, rng, data_sampler))

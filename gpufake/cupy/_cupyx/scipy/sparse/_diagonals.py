@@ -90,7 +90,7 @@ class _Diagonals(_spbase):
             "dia_tocsc",
             self._form("csc"),
             Between(f"converting {PACKAGE}.dia_matrix", 0, data.size if places is None else places),
-            partial(_patterns.diagonals, self.shape),
+            partial(_patterns.diagonals, self._form().shape),
             (self.offsets, data),
             [data],
             (self.dtype, _checks.index_type(self.shape)),
