@@ -91,8 +91,8 @@ def test_sparse_extremes_and_comparisons(kind, dense):
     for ours, expected in [(matrix > 1, dense > 1), (matrix <= -2, dense <= -2)]:
         assert (ours.format, ours.dtype, ours.nnz) == ("csr", bool, expected.sum())
         close(ours.toarray(), expected)
-    with pytest.raises(gpufake.UnsupportedError, match="__ge__"):
-        _ = matrix >= 0
+    with pytest.warns(sparse.SparseEfficiencyWarning):
+        close((matrix >= 0).toarray(), dense >= 0)
 
 
 def test_the_former_name_of_benchmark_warns():
