@@ -57,6 +57,8 @@ class Stream(_Announced):
         self.kind, self.number, self.priority = kind, number, priority
         #: CuPy's own stream, on a backed machine.
         self.real: Any = None
+        #: CUDA's integer for it, if PyTorch made it.
+        self.handle: int | None = None
         if kind is StreamKind.LEGACY:
             name = f"the default stream of {device.name}"
         name = name or "per-thread " * (kind is StreamKind.PER_THREAD) + f"stream {number}"

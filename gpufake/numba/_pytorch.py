@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from gpufake.machine.streams import Stream
 from gpufake.meta.storage import Storage
 
 
@@ -25,11 +24,6 @@ def storage_holding(address: int) -> Storage | None:
     return live.get(address) or next(
         (each for start, each in list(live.items()) if start <= address < start + each.nbytes), None
     )
-
-
-def stream_at(handle: int) -> Stream | None:
-    place = _state() and _state().stream_with_handle(handle)
-    return _state().state().stream(*place) if place else None
 
 
 def current_stream_handle(tensor: Any) -> int:

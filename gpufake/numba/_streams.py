@@ -6,12 +6,11 @@ from typing import Any, Self
 
 from gpufake.cupy._core import queues
 from gpufake.machine.streams import Stream
-from gpufake.numba import _pytorch
 
 
 def stream_at(handle: Any) -> Stream:
     """It may be numba's own, CuPy's or PyTorch's."""
-    return _pytorch.stream_at(int(handle)) or queues.stream_at(int(handle))
+    return queues.stream_at(int(handle))
 
 
 class CoreStream:

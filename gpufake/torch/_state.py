@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from gpufake.errors import DeviceMemoryError
-from gpufake.machine import addresses
+from gpufake.machine import addresses, sharing
 from gpufake.machine.compiled import SHARED
 from gpufake.machine.events import StartLabelling
 from gpufake.machine.gpu import Gpu
@@ -40,6 +40,9 @@ HIGHEST_PRIORITY = -3
 # What programs see as a cudaStream_t. Like device addresses, it points at no host memory.
 _FIRST_HANDLE = 1 << 59
 _HANDLES_PER_DEVICE = 1 << 16
+#: Ids from here on are those of other libraries' streams.
+_FIRST_BORROWED = _HANDLES_PER_DEVICE
+_LEGACY_HANDLE = 1
 
 #: The storage behind each address that C++ holds. Machines never share an address.
 live: dict[int, Storage] = {}
@@ -73,17 +76,39 @@ class AcceleratorError(torch.AcceleratorError, DeviceMemoryError):
 
 
 def priority_of(stream_id: int) -> int:
-    return -((stream_id - 1) // STREAMS_IN_POOL) if stream_id else 0
+    return -((stream_id - 1) // STREAMS_IN_POOL) if 0 < stream_id < _FIRST_BORROWED else 0
 
 
 def stream_handle(device: int, stream_id: int) -> int:
+    if stream_id >= _FIRST_BORROWED:
+        return stream_id - _FIRST_BORROWED
     return stream_id and _FIRST_HANDLE + device * _HANDLES_PER_DEVICE + stream_id
 
 
 def stream_with_handle(handle: int) -> tuple[int, int] | None:
-    """The device and id of a stream from PyTorch's pools."""
+    """The device and id of a stream from PyTorch's pools, or of another library's."""
+    if handle == _LEGACY_HANDLE:
+        return shim.gpufake_current_device(), 0
+    if (place := _place_in_pool(handle)) is not None:
+        return place
+    if (stream := sharing.find_stream(handle)) is None:
+        return None
+    place = stream.device.index, _FIRST_BORROWED + handle
+    state().streams[place] = stream
+    return place
+
+
+def _place_in_pool(handle: int) -> tuple[int, int] | None:
     device, stream_id = divmod(handle - _FIRST_HANDLE, _HANDLES_PER_DEVICE)
     return (device, stream_id) if 0 <= device < len(ACTIVE.local.context.runtime.gpus) else None
+
+
+def _lend_stream(handle: int) -> Stream | None:
+    place = _place_in_pool(handle)
+    return None if place is None else state().stream(*place)
+
+
+sharing.stream_finders.append(_lend_stream)
 
 
 def mark_bad_fork() -> None:
@@ -172,6 +197,7 @@ class TorchState:
             found = self.runtime.create_stream(
                 self.runtime.gpus[device], StreamKind.NON_BLOCKING, priority_of(stream_id)
             )
+            found.handle = stream_handle(device, stream_id)
             self.streams[device, stream_id] = found
         return found
 

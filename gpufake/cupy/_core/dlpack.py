@@ -1,4 +1,4 @@
-"""DLPack. A fake array may pass to CuPy, through any wrapper, or be copied to the host."""
+"""DLPack. A fake array may pass to CuPy or PyTorch, or be copied to the host."""
 
 from __future__ import annotations
 
@@ -8,43 +8,38 @@ from typing import Any
 
 from gpufake.cupy._core import queues
 from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.interchange import NATIVE_CONSUMERS
 from gpufake.errors import UnsupportedError
+from gpufake.machine import sharing
 from gpufake.machine.runtime import current
+from gpufake.machine.sharing import Capsule, foreign_export
+from gpufake.meta.layout import tensor_meta
 from gpufake.sites import program_stack_level
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
-_HAS_OWN_IMPORTER = NATIVE_CONSUMERS | {"numba", "tensorflow", "torch"}
+_HAS_OWN_IMPORTER = NATIVE_CONSUMERS | {"numba", "tensorflow"}
 _NO_STREAM = -1
 
 
-class Capsule:
-    """Stands for a DLPack capsule. It is not a real one, so no other library can follow it."""
-
-    def __init__(self, array: ndarray, *, is_versioned: bool = False) -> None:
-        self._array: ndarray | None = ndarray._over(array._layout, array._storage, array._offset)
-        self._name = "dltensor_versioned" if is_versioned else "dltensor"
-
-    def __repr__(self) -> str:
-        return f'<fake capsule "{"used_" * (self._array is None)}{self._name}">'
-
-    def __dlpack_device__(self) -> Any:
-        raise _foreign_export()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        raise _foreign_export()
-
-
-def _foreign_export() -> UnsupportedError:
-    return UnsupportedError("exporting a fake array through DLPack", "it needs real GPU memory")
+def capsule_of(array: ndarray, *, is_versioned: bool = False) -> Capsule:
+    view = ndarray._over(array._layout, array._storage, array._offset)
+    return Capsule(view, is_versioned=is_versioned)
 
 
 def consume(capsule: Any) -> ndarray:
-    if type(capsule).__name__ == "PyCapsule":
-        raise UnsupportedError("importing another library's memory through DLPack")
-    if not isinstance(capsule, Capsule) or capsule._array is None:
+    if type(capsule).__name__ == "PyCapsule" and "used_dltensor" not in repr(capsule):
+        if not sharing.capsule_openers:
+            raise UnsupportedError("importing another library's memory through DLPack")
+        foreign = sharing.capsule_openers[0](capsule)
+        layout = foreign._layout
+        if not layout.dtype.in_numpy and layout.dtype.name != "bfloat16":
+            raise TypeError(f"CuPy does not support the DLPack dtype {layout.dtype.name}")
+        meta = tensor_meta(layout.shape, layout.strides, as_dtype(layout.dtype.numpy))
+        return ndarray._over(meta, foreign._storage, foreign._offset)
+    array = capsule.take() if isinstance(capsule, Capsule) else None
+    if not isinstance(array, ndarray):
         raise ValueError("A DLPack tensor object cannot be consumed multiple times")
-    array, capsule._array = capsule._array, None
     return array
 
 
@@ -68,10 +63,12 @@ def export(array: ndarray, stream: Any, max_version: Any, dl_device: Any, copy: 
     # Compiled code has no frame of its own, so its caller does not name this method.
     caller = sys._getframe(2)
     library = caller.f_globals.get("__name__", "").partition(".")[0]
-    if "__dlpack__" not in caller.f_code.co_names or library in _HAS_OWN_IMPORTER:
-        raise _foreign_export()
+    is_real_pytorch = library == "torch" and not sharing.capsule_openers
+    is_compiled = "__dlpack__" not in caller.f_code.co_names
+    if is_compiled or is_real_pytorch or library in _HAS_OWN_IMPORTER:
+        raise foreign_export()
     _make_wait(stream)
-    return Capsule(array, is_versioned=max_version is not None and max_version[0] >= 1)
+    return capsule_of(array, is_versioned=max_version is not None and max_version[0] >= 1)
 
 
 def _make_wait(consumer: Any) -> None:

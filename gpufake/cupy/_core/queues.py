@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import operator
 from typing import Any, Final
-from weakref import WeakValueDictionary
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine.runtime import current
+from gpufake.machine.sharing import find_stream
 from gpufake.machine.streams import Stream, StreamKind
 
 NULL: Final = 0
 LEGACY: Final = 1
 PER_THREAD: Final = 2
 DEFAULTS: Final = {StreamKind.LEGACY: LEGACY, StreamKind.PER_THREAD: PER_THREAD}
-
-
-class Streams(WeakValueDictionary[int, Stream]):
-    """A machine's streams, by handle."""
 
 
 def launch_stream(stream: Any) -> Stream | None:
@@ -34,6 +30,8 @@ def copy_stream(stream: Any) -> Stream:
 def handle_of(stream: Stream) -> int:
     if stream.kind is StreamKind.LEGACY:
         return LEGACY
+    if stream.handle is not None:
+        return stream.handle
     if stream.real is not None:
         return int(stream.real.ptr)
     return PER_THREAD if stream.kind is StreamKind.PER_THREAD else PER_THREAD + stream.number
@@ -46,7 +44,9 @@ def stream_at(handle: int) -> Stream:
         return context.gpu.default_stream
     if handle == PER_THREAD:
         return context.per_thread_stream(context.gpu)
-    stream = context.runtime.extension(Streams).get(handle)
+    stream = find_stream(handle)
     if stream is None:
-        raise UnsupportedError("a CUDA stream that CuPy did not create, or has destroyed")
+        raise UnsupportedError(
+            "a CUDA stream that CuPy or PyTorch did not create, or has destroyed"
+        )
     return stream

@@ -77,7 +77,7 @@ def byte_bounds(a: Any) -> tuple[Size, Size]:
 
 def to_capsule(array: ndarray) -> object:
     warn_deprecated("toDlpack", "cupy.from_dlpack()", np.exceptions.VisibleDeprecationWarning)
-    return dlpack.Capsule(array)
+    return dlpack.capsule_of(array)
 
 
 def fromDlpack(dltensor: Any) -> ndarray:

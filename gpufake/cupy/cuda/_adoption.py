@@ -11,6 +11,7 @@ from gpufake.machine import streams
 from gpufake.machine.backing import BackedRuntime
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.runtime import Runtime
+from gpufake.machine.sharing import Streams
 
 _UNKNOWN_DEVICE = -1
 
@@ -73,7 +74,7 @@ def _wrap_event(runtime: Runtime, real: Any, gpu: Gpu) -> Event:
 
 
 def _wrap_stream(runtime: BackedRuntime, real: Any, device: int | None) -> Stream:
-    known = runtime.extension(queues.Streams)
+    known = runtime.extension(Streams)
     modelled = known.get(real.ptr)  # It may be one of the machine's own, lent out and coming back.
     if modelled is None or modelled.real is None:
         modelled = known[real.ptr] = runtime.model_stream(real, _home(runtime, real, device))

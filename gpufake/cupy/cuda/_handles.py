@@ -10,6 +10,7 @@ from gpufake.cupy._core import queues
 from gpufake.cupy.cuda._errors import INVALID_HANDLE, INVALID_VALUE, CUDARuntimeError
 from gpufake.machine.graphs import Graph
 from gpufake.machine.runtime import Runtime, current
+from gpufake.machine.sharing import Streams
 from gpufake.machine.streams import Event, Stream, StreamKind
 from gpufake.sites import calling_library
 
@@ -36,7 +37,7 @@ def create_stream(*, non_blocking: bool, priority: int) -> Stream:
     stream = context.runtime.create_stream(context.gpu, kind, priority)
     if (library := calling_library()) is not None:
         stream.add_library(library)
-    context.runtime.extension(queues.Streams)[queues.handle_of(stream)] = stream
+    context.runtime.extension(Streams)[queues.handle_of(stream)] = stream
     return stream
 
 

@@ -1,0 +1,61 @@
+"""DLPack, to and from CuPy. Between tensors, PyTorch's own code needs no help."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+import torch.utils.dlpack
+
+from gpufake.errors import UnsupportedError
+from gpufake.machine import sharing
+from gpufake.machine.addresses import expose
+from gpufake.meta.tensor import FakeTensor
+from gpufake.rules.aten.base import steps
+from gpufake.torch._dtypes import TO_TORCH
+from gpufake.torch._tensors import as_fake
+
+_from_real_capsule = torch._C._from_dlpack
+_from_producer = torch.utils.dlpack.from_dlpack
+
+
+def apply() -> None:
+    sharing.capsule_openers.append(_open)
+    torch._C._from_dlpack = _from_capsule  # type: ignore[assignment]
+    torch.from_dlpack = torch.utils.dlpack.from_dlpack = _from_dlpack
+
+
+def _open(capsule: Any) -> FakeTensor:
+    tensor = _from_real_capsule(capsule)
+    if not tensor.is_cuda:
+        raise RuntimeError("CuPy cannot take a DLPack tensor that is not on a CUDA device")
+    with torch._C.DisableTorchFunction():
+        return as_fake(tensor)
+
+
+@functools.wraps(_from_producer)
+def _from_dlpack(ext_tensor: Any, **options: Any) -> torch.Tensor:
+    """PyTorch would take our capsule for an array."""
+    if isinstance(ext_tensor, sharing.Capsule) and not any(options.values()):
+        return _from_capsule(ext_tensor)
+    return _from_producer(ext_tensor, **options)
+
+
+def _from_capsule(capsule: Any) -> torch.Tensor:
+    if not isinstance(capsule, sharing.Capsule):
+        return _from_real_capsule(capsule)
+    if (array := capsule.take()) is None:
+        raise RuntimeError("from_dlpack received an invalid capsule: it was already consumed")
+    meta, device = array._layout, torch.device("cuda", array._storage.device.index)
+    if meta.dtype not in TO_TORCH or any(stride % meta.dtype.itemsize for stride in meta.strides):
+        raise BufferError(f"DLPack cannot give PyTorch this array of {meta.dtype.name}")
+    if any(stride < 0 for stride in meta.strides):
+        raise UnsupportedError("a tensor over an array with negative strides", "PyTorch has none")
+    address = 0 if meta.is_empty else expose(array._storage) + array._offset
+    with torch._C.DisableTorchFunction():
+        storage = torch._C._construct_storage_from_data_pointer(address, device, meta.extent[1])
+        # PyTorch keeps a storage's Python object for as long as any tensor uses that storage.
+        storage._lender = array  # type: ignore[attr-defined]
+        tensor = torch.empty(0, dtype=TO_TORCH[meta.dtype], device=device)
+        return tensor.set_(storage, 0, meta.shape, steps(meta))
