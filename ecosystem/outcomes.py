@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import tempfile
 import time
@@ -92,16 +91,18 @@ def _run_tests(
 
 
 def _run_program(project: Project, environment: Environment, line: str) -> Outcome:
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree(HERE / "programs", scratch, dirs_exist_ok=True)
-        command = [environment.python, "-m", "gpufake", "run", *shlex.split(line)]
-        limit = ["timeout", str(SECONDS_FOR_ONE)]
-        done = _offline([*limit, *command], project, cwd=scratch, stdout=subprocess.PIPE)
-    outcome = {0: "passed", 3: "unsupported"}.get(done.returncode, "failed")
-    lines = done.stdout.splitlines()
+    start, arguments = time.monotonic(), shlex.split(line)
+    script = next(each for each in arguments if each.endswith(".py"))
+    log = environment.folder / Path(script).with_suffix(".log").name
+    # A program that ran out of time, or fell back to the CPU, would otherwise exit with 0.
+    gates = [f"--timeout={SECONDS_FOR_ONE}", "--fail-on=limit,unchecked"]
+    command = [environment.python, "-m", "gpufake", "run", *gates, *arguments]
+    with log.open("w") as output:  # gpufake discards what the program writes to its folder.
+        status = _offline(command, project, cwd=HERE / "programs", stdout=output).returncode
+    outcome = {0: "passed", 3: "unsupported"}.get(status, "failed")
+    lines = log.read_text(errors="replace").splitlines()
     named = [each for each in lines if each.startswith(("error:", "unsupported:"))] or lines[-3:]
-    error = f"exit status {done.returncode}: {' | '.join(named)}" if done.returncode else ""
+    error = f"exit status {status}: {' | '.join(dict.fromkeys(named))}" if status else ""
     return Outcome(line, outcome, error[:700], time.monotonic() - start)
 
 
