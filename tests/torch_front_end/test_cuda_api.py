@@ -1,7 +1,9 @@
 """`torch.cuda` and its neighbours. Expected values are from PyTorch's documentation and source."""
 
+import ast
 import os
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -26,6 +28,17 @@ def test_devices_follow_the_active_machine():
         assert not torch.cuda.is_bf16_supported(including_emulation=False)
         assert len(torch.cuda.default_generators) == 1
     assert empty(1).device == torch.device("cuda:1")
+
+
+def test_classes_have_the_members_that_pytorch_declares():
+    """timm, for one, chunks its optimizers' steps only if it finds `L2_cache_size` on the class."""
+    stub = ast.parse(Path(torch.__file__).with_name("_C").joinpath("__init__.pyi").read_text())
+    classes = {each.name: each for each in stub.body if isinstance(each, ast.ClassDef)}
+    for name in ("_CudaDeviceProperties", "_CUDAGraph"):
+        members = {each.name for each in classes[name].body if isinstance(each, ast.FunctionDef)}
+        members |= {each.target.id for each in classes[name].body if hasattr(each, "target")}
+        assert members
+        assert {each for each in members if not hasattr(getattr(torch._C, name), each)} == set()
 
 
 def test_the_device_context_and_bad_ordinals():

@@ -26,7 +26,8 @@ _BUS_BITS = 4096
 _NOMINAL_BUS = "memory_bus_width and memory_clock_rate are nominal: only their product is the GPU's"
 
 
-@dataclass(frozen=True)
+# Slots put each field on the class, where libraries look to learn what this release has.
+@dataclass(frozen=True, slots=True)
 class _CudaDeviceProperties:
     name: str
     major: int

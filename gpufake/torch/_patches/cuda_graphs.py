@@ -33,6 +33,9 @@ def _current() -> TorchContext:
     return enter(shim.gpufake_current_device())
 
 
+_refuse_conditions = refusal("conditional nodes of CUDA graphs")
+
+
 class _CUDAGraph:
     _capture: Graph | None = None
     #: Set from the start of a capture to its end.
@@ -149,7 +152,8 @@ class _CUDAGraph:
     debug_dump = refusal("torch.cuda.CUDAGraph.debug_dump")
     raw_cuda_graph = refusal("torch.cuda.CUDAGraph.raw_cuda_graph")
     raw_cuda_graph_exec = refusal("torch.cuda.CUDAGraph.raw_cuda_graph_exec")
-    begin_capture_to_if_node = refusal("conditional nodes of CUDA graphs")
+    begin_capture_to_if_node = begin_capture_to_while_node = _refuse_conditions
+    end_capture_to_conditional_node = set_conditional_handle_for_current_node = _refuse_conditions
 
 
 def apply() -> None:
