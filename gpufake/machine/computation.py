@@ -223,7 +223,8 @@ def run(plan: Plan, uses: Uses, compute: Compute, params: Sequence[object], is_r
             else:
                 compute_and_mark(uses, call)
     except UndefinedValueError as error:
-        forget_written(uses, Cause(written_by(name).subject, str(error), is_ordinary=False))
+        undefined = Cause(written_by(name).subject, str(error), is_ordinary=False)
+        forget_written(uses, error.cause or undefined)
     except BaseException as error:
         forget_written(uses, written_by(name, "its computation on the CPU did not finish"))
         if isinstance(error, MemoryError):

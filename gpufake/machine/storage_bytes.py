@@ -29,6 +29,11 @@ _COPIED_BYTES = 4 << 10
 class UndefinedValueError(ArithmeticError):
     """Raised by a CPU implementation where the GPU's result is undefined. It becomes unknown."""
 
+    def __init__(self, reason: str, cause: Cause | None = None) -> None:
+        super().__init__(reason)
+        #: Given where a GPU's result is well defined, and only gpufake does not know it.
+        self.cause = cause
+
 
 _watched: WeakValueDictionary[int, WeakSet[Storage]] = WeakValueDictionary()
 _held = 0

@@ -60,6 +60,24 @@ def test_placeholders_stay_placeholders(machine, path, make):
     assert b"placeholder_" in path.read_bytes()
 
 
+def restored(tensor, path):
+    torch.save(tensor, path)
+    return torch.load(path, map_location="cpu")
+
+
+@pytest.mark.parametrize("to_host", [restored, lambda tensor, path: tensor.cpu()])
+def test_a_loss_is_still_an_ordinary_number_after_its_weights_were_on_the_host(path, to_host):
+    weights = to_host(unknown(), path).cuda()
+    assert 0 < weights.square().mean().item() < 1
+    assert 0 < unknown().mean().cpu().cuda().item() < 1
+
+
+def test_a_flag_that_was_on_the_host_stays_down():
+    found_inf, scale = torch.zeros(1, device="cuda"), torch.ones(1, device="cuda")
+    torch._amp_foreach_non_finite_check_and_unscale_([unknown()], found_inf, scale)
+    assert found_inf.cpu().cuda().item() == 0
+
+
 @pytest.mark.parametrize("is_zip", [True, False])
 def test_true_values_go_where_the_program_says(machine, path, is_zip):
     downloaded = unknown().cpu()

@@ -130,6 +130,14 @@ def test_ranks_that_do_not_run_hold_this_ranks_values(nccl, machine):
     assert sent.tolist() == [1, 1]
 
 
+def test_unknown_weights_from_another_rank_are_ordinary_numbers_and_a_flag_is_zero(nccl):
+    weights, flag = torch.empty(4, 4, device="cuda"), torch.empty(1, device="cuda")
+    dist.broadcast(weights, 1)
+    dist.broadcast(flag, 1)
+    assert 0 < weights.square().mean().item() < 1
+    assert flag.item() == 0
+
+
 @pytest.mark.skipif(not hasattr(torch.ops.c10d, "gather_into_tensor_"), reason="new in 2.14")
 def test_gathering_into_one_tensor(nccl, log):
     whole = ones(2 * RANKS) * 7

@@ -15,13 +15,14 @@ import torch
 from torch import Tensor
 
 from gpufake.machine import torchrun
+from gpufake.machine.computation import written_by
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.ranks.calls import Answer, Call, Need
 from gpufake.machine.ranks.communicators import count_nodes
 from gpufake.machine.ranks.world import Pending
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray, UndefinedValueError
-from gpufake.meta.storage import Storage
+from gpufake.meta.storage import Cause, Storage
 from gpufake.rules.plan import READ, UPDATE, WRITE, Plan
 from gpufake.torch import _services
 from gpufake.torch._distributed import communicators, values
@@ -30,6 +31,7 @@ from gpufake.torch._state import enter
 from gpufake.torch._supplying import assign
 from gpufake.torch._tensors import allocation_of, as_fake, mixed_devices
 
+_NOT_KNOWN = "the other ranks' values are not known"
 native: Any = torch._C._distributed_c10d
 #: A program that has asked so often whether a call has ended, and made no other, is
 #: taken to wait for it.
@@ -173,7 +175,10 @@ def enqueue(
             answer = world().complete(
                 pending, Need.NONE if is_async else Need.STREAM, context.stream
             )
-        launch(plan, fakes, compute=_needs_other_ranks, context=context)
+        # Weights or activations, unlike a flag, are ordinary numbers on the rank that sends them.
+        is_data = not (reads or updates) and any(each.numel() > 1 for each in writes)
+        cause = written_by(plan.name, _NOT_KNOWN) if is_data else None
+        launch(plan, fakes, compute=partial(_needs_other_ranks, cause), context=context)
         if answer is not None:
             take(answer)
         elif is_async:
@@ -215,8 +220,8 @@ def _on_host(call: Call, outcome: _Results, is_async: bool, take: Callable[[Answ
     return _handle(outcome, None, torch.device("cpu")).boxed()
 
 
-def _needs_other_ranks(*views: HostArray) -> None:
-    raise UndefinedValueError("the other ranks' values are not known")
+def _needs_other_ranks(cause: Cause | None, *views: HostArray) -> None:
+    raise UndefinedValueError(_NOT_KNOWN, cause)
 
 
 def _handle(outcome: _Results, stream: torch.Stream | None, device: torch.device) -> Any:

@@ -21,6 +21,7 @@ from gpufake.machine.pinned import PINNED
 from gpufake.machine.runtime import current
 from gpufake.machine.torch_allocator import AllocationFailure
 from gpufake.machine.values import HostArray, UndefinedValueError
+from gpufake.meta.storage import Cause
 from gpufake.rules.plan import Engine
 from gpufake.torch import _host_marks
 from gpufake.torch._capture import detached, replayable
@@ -31,6 +32,7 @@ from gpufake.torch._overlap import Hazard, refuse_overlap
 from gpufake.torch._state import OutOfMemoryError, enter, native, state
 from gpufake.torch._tensors import allocation_of, as_fake, host_view, meta_of, on_host
 
+_FROM_HOST = Cause("placeholders that were copied from the CPU", "they were never computed")
 _copied_back: ContextVar[frozenset[int]] = ContextVar("copied_back", default=frozenset())
 
 
@@ -143,9 +145,12 @@ def _is_copied_in_place(host: Tensor, device: Tensor) -> bool:
 
 
 def _store(source: Tensor, target: Tensor, view: HostArray) -> None:
-    if _host_marks.holds_placeholders(source.data_ptr(), source.element_size()):
-        raise UndefinedValueError("the host's values are placeholders")
     with current().runtime.host_copies.unwatched():
+        if _host_marks.holds_placeholders(source.data_ptr(), source.element_size()):
+            # A lone zero may be a flag on its way back, such as GradScaler's for an overflow.
+            is_flag = source.numel() == 1 and not host_view(source).tobytes().strip(b"\0")
+            cause = _FROM_HOST._replace(is_ordinary=not is_flag)
+            raise UndefinedValueError(cause.reason, cause)
         on_host(view, target).copy_(source)
 
 
