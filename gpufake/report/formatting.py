@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import PurePath
+
 _BYTE_UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"))
 
@@ -18,6 +22,24 @@ def plain_line(text: str, limit: int | None = None) -> str:
 def plain_text(text: str) -> str:
     """`plain_line` for each line."""
     return "\n".join(plain_line(line.expandtabs()) for line in text.split("\n"))
+
+
+class FileNames:
+    """Tells apart those of some files that share a name."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._namesakes: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
+        for path in map(PurePath, set(files)):
+            self._namesakes[path.name].add(path.parts)
+
+    def __call__(self, file: str) -> str:
+        """The shortest ending of its path that no other file has."""
+        path = PurePath(file)
+        others = self._namesakes[path.name] - {path.parts}
+        for count in range(1, len(path.parts)):
+            if all(each[-count:] != path.parts[-count:] for each in others):
+                return str(PurePath(*path.parts[-count:]))
+        return file
 
 
 def format_bytes(count: int) -> str:

@@ -138,6 +138,15 @@ def test_the_summary_is_bounded_and_the_document_is_whole():
     assert len(report.to_dict()["devices"][0]["peak_holders"]) == 300
 
 
+def test_files_that_share_a_name_get_as_much_of_their_paths_as_tells_them_apart():
+    kept = []
+    with gpufake.Machine() as machine:
+        for file in ("/a/data/utils.py", "/a/model/utils.py", "/a/train.py"):
+            kept.append(eval(compile("cp.empty(MIB)", file, "eval")))
+    places = {word for word in str(machine.report()).split() if word.endswith(".py:1")}
+    assert places == {"data/utils.py:1", "model/utils.py:1", "train.py:1"}
+
+
 def test_a_failure_keeps_no_array_alive():
     seen = []
 

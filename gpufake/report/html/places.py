@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from gpufake.report.failures import Failure
+from gpufake.report.formatting import FileNames
 from gpufake.sites import Site, is_users_own
 
 if TYPE_CHECKING:
@@ -16,18 +15,7 @@ if TYPE_CHECKING:
 
 class Places:
     def __init__(self, report: Report) -> None:
-        self._namesakes: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
-        for file in {each.file for site in set(_sites(report)) for each in chain_of(site)}:
-            self._namesakes[PurePath(file).name].append(PurePath(file).parts)
-
-    def file(self, file: str) -> str:
-        """The shortest ending of its path that no other file has."""
-        path = PurePath(file)
-        others = [each for each in self._namesakes[path.name] if each != path.parts]
-        for count in range(1, len(path.parts)):
-            if all(each[-count:] != path.parts[-count:] for each in others):
-                return str(PurePath(*path.parts[-count:]))
-        return file
+        self.file = FileNames(each.file for site in set(_sites(report)) for each in chain_of(site))
 
     def line(self, site: Site) -> str:
         """Without its caller."""
