@@ -11,15 +11,16 @@ from torchmetrics import classification, regression
 def fit_resume_test_predict():
     best = callbacks.ModelCheckpoint(monitor="loss", save_last=True)
     watchers = [callbacks.EarlyStopping("loss"), callbacks.LearningRateMonitor()]
-    options = {"precision": "16-mixed", "gradient_clip_val": 1.0, "callbacks": [best, *watchers]}
-    trainer = lightning.Trainer(max_epochs=2, **options)
+    options = {"precision": "16-mixed", "gradient_clip_val": 1.0}
+    trainer = lightning.Trainer(max_epochs=2, callbacks=[best, *watchers], **options)
     trainer.fit(Classifier(), loader(shuffle=True), loader())
     assert trainer.global_step == 2 * BATCHES
-    trainer = lightning.Trainer(max_epochs=3, **options, **QUIET)
+    trainer = lightning.Trainer(max_epochs=3, callbacks=[best, *watchers], **options, **QUIET)
     trainer.fit(Classifier(), loader(), loader(), ckpt_path=best.last_model_path)
     assert trainer.global_step == 3 * BATCHES
     (figures,) = trainer.test(dataloaders=loader(), ckpt_path="best")
     assert 0 <= figures["accuracy"] <= 1
+    assert figures["loss"] > 0
     model = Classifier.load_from_checkpoint(best.best_model_path)
     assert torch.cat(trainer.predict(model, loader())).shape == (BATCH * BATCHES,)
 
@@ -29,7 +30,7 @@ def accumulation_and_averaging():
         max_epochs=2,
         precision="bf16-mixed",
         accumulate_grad_batches=2,
-        callbacks=[callbacks.WeightAveraging(), callbacks.DeviceStatsMonitor()],
+        callbacks=[callbacks.EMAWeightAveraging(), callbacks.DeviceStatsMonitor()],
         **QUIET,
     )
     trainer.fit(Classifier(), loader(num_workers=1), loader())

@@ -13,3 +13,4 @@ assert trainer.strategy.root_device.index == trainer.global_rank
 assert trainer.global_step == BATCHES  # Each rank has half of each epoch.
 (figures,) = trainer.test(dataloaders=loader(), ckpt_path="best")
 assert 0 <= figures["accuracy"] <= 1
+assert figures["loss"] > 0

@@ -35,7 +35,9 @@ def train(name, optimizer_name, dtype=torch.bfloat16, clipping="norm", **options
         with torch.autocast("cuda", dtype):
             error = loss.SoftTargetCrossEntropy()(model(images), targets)
         optimizer.zero_grad()
-        scaler(error, optimizer, clip_grad=1.0, clip_mode=clipping, parameters=[*model.parameters()])
+        scaler(
+            error, optimizer, clip_grad=1.0, clip_mode=clipping, parameters=[*model.parameters()]
+        )
         average.update(model, step)
     schedule.step(1)
     assert step == STEPS - 1

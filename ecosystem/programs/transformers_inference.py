@@ -50,13 +50,16 @@ def strategies():
     generate(model, num_beams=3, length_penalty=0.8)
 
 
-def caches():
+def own_cache():
     model = ready(make_model())
-    generate(model, cache_implementation="static", disable_compile=True)
     cache = hf.DynamicCache(config=model.config)
-    made = generate(model, past_key_values=cache)
+    made = generate(model, cache=cache)
     assert cache.get_seq_length() == made.shape[1] - 1
     assert cache.layers[0].keys.is_cuda
+
+
+def compiled_static_cache():
+    generate(ready(make_model(num_hidden_layers=1)), cache_implementation="static")
 
 
 def offloaded_cache():
@@ -109,7 +112,8 @@ run(
     state_space_model,
     mixtures_of_experts,
     strategies,
-    caches,
+    own_cache,
+    compiled_static_cache,
     offloaded_cache,
     encoder_decoders,
     offloaded_layers,

@@ -22,7 +22,7 @@ def make_trainer(model, folder, data=sentences, collator=next_tokens, metrics=No
 
 
 def bfloat16_with_checkpoints():
-    options = {"bf16": True, "gradient_checkpointing": True, "gradient_accumulation_steps": 2}
+    options = {"bf16": True, "activation_checkpointing": True, "gradient_accumulation_steps": 2}
     train(make_trainer(make_model(), "llama", save_steps=2, **options))
     resumed = make_trainer(make_model(), "llama", max_steps=5, **options)
     train(resumed, resume_from_checkpoint="llama/checkpoint-2")
@@ -70,7 +70,8 @@ def encoder_decoder():
         processing_class=tokenizer,
     )
     train(trainer)
-    made = trainer.predict(data[:4], max_length=8, num_beams=2).predictions
+    model.generation_config.update(max_length=8, num_beams=2)
+    made = trainer.predict(data[:4]).predictions
     assert made.shape == (4, 8)
     assert len(tokenizer.batch_decode(made)) == 4
 
@@ -80,9 +81,9 @@ def mixtures_of_experts():
     mixtral = make_model("mixtral", num_local_experts=4, **routing)
     train(make_trainer(mixtral.bfloat16(), "mixtral", bf16=True))
     qwen = make_model("qwen3_moe", num_experts=8, moe_intermediate_size=128, **routing)
-    train(make_trainer(qwen, "qwen", bf16=True, gradient_checkpointing=True))
+    train(make_trainer(qwen, "qwen", bf16=True, activation_checkpointing=True))
     qwen.set_experts_implementation("eager")
-    train(make_trainer(qwen, "qwen", bf16=True, gradient_checkpointing=True))
+    train(make_trainer(qwen, "qwen", bf16=True, activation_checkpointing=True))
 
 
 def packed_sequences():

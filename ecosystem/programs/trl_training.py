@@ -43,7 +43,9 @@ def sft_with_offloaded_activations():
 
 def dpo():
     data = dataset("prompt", "chosen", "rejected")
-    trainer = trl.DPOTrainer("base", args=trl.DPOConfig(**training_options("dpo")), train_dataset=data)
+    trainer = trl.DPOTrainer(
+        "base", args=trl.DPOConfig(**training_options("dpo")), train_dataset=data
+    )
     train(trainer)
     assert 0 <= trainer.state.log_history[0]["rewards/accuracies"] <= 1
 
