@@ -69,3 +69,13 @@ def test_a_cupy_program_has_no_split():
     with gpufake.Machine() as machine:
         cp.ones(8)
     assert "peak_split" not in machine.report().to_dict()["devices"][0]
+
+
+def test_a_module_may_hold_a_view_that_autograd_no_longer_accepts(machine):
+    layer = nn.Linear(256, 256, bias=False).cuda()
+    flat = layer.weight
+    layer._parameters["weight"], _ = flat.split(128)
+    with torch.no_grad():
+        flat.zero_()
+    torch.ones(1, device="cuda", requires_grad=True).sum().backward()
+    assert split_of(machine)["parameters"] == WEIGHT

@@ -86,9 +86,16 @@ def _label_optimizer(optimizer: Optimizer) -> None:
 
 def _label_parameters(parameters: Iterable[Tensor | None]) -> None:
     with torch._C.DisableTorchFunction():
-        leaves = [each for each in parameters if isinstance(each, Tensor) and each.is_leaf]
+        leaves = [each for each in parameters if isinstance(each, Tensor) and _is_leaf(each)]
         _label(leaves, Role.PARAMETERS)
         _label([each.grad for each in leaves], Role.GRADIENTS)
+
+
+def _is_leaf(tensor: Tensor) -> bool:
+    try:
+        return tensor.is_leaf
+    except RuntimeError:  # A view whose base has since been written, as FSDP leaves in a module.
+        return False
 
 
 def _label(values: Iterable[Any], role: Role) -> None:
