@@ -82,9 +82,7 @@ def _unpack_source(project: Project, target: Path) -> None:
     with PyPISimple(endpoint) as index, tempfile.TemporaryDirectory() as scratch:
         files = index.get_project_page(project.distribution).packages
         archive = next(
-            each
-            for each in files
-            if (each.version, each.package_type) == (version, "sdist")
+            each for each in files if (each.version, each.package_type) == (version, "sdist")
         )
         path, unpacked = Path(scratch, archive.filename), Path(scratch, "unpacked")
         index.download_package(archive, path)

@@ -110,6 +110,8 @@ def _run_program(project: Project, environment: Environment, line: str) -> Outco
 def _offline(command: list, project: Project, **options) -> subprocess.CompletedProcess[str]:
     path = [str(HERE / "plugin"), *filter(None, [os.environ.get("PYTHONPATH")])]
     variables = {"PYTHONPATH": os.pathsep.join(path), "HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "0"}
+    # Idle BLAS threads spin, which made one test 30 times slower beside other workers.
+    variables["OMP_NUM_THREADS"] = "1"
     variables = os.environ | variables | project.environment
     return subprocess.run(
         [*_OFFLINE, *command], env=variables, stderr=subprocess.STDOUT, text=True, **options

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from gpufake.report.formatting import counted
 from outcomes import Outcome, Results
 from projects import Project
 
@@ -16,6 +17,8 @@ _LEFT_OUT = {"missing": "left out, as it needs", "project": "left out, as it fai
 class Tally:
     project: Project
     drawn_from: int | None
+    ran: int
+    programs: int
     passed: int = 0
     counted: int = 0
     left_out: int = 0
@@ -32,7 +35,8 @@ class Tally:
 
 
 def count(project: Project, results: Results) -> Tally:
-    tally = Tally(project, results.drawn_from)
+    programs = sum(each.test in project.programs for each in results.outcomes)
+    tally = Tally(project, results.drawn_from, len(results.outcomes), programs)
     for each in results.outcomes:
         if each.outcome in ("skipped", "no-gpu"):
             continue
@@ -58,13 +62,13 @@ def table(tallies: list[Tally]) -> str:
     for tally in tallies:
         project = tally.project
         tests = f"A sample of its {tally.drawn_from:,} tests" if tally.drawn_from else "Its tests"
-        parts = [tests] * bool(project.tests) + ["programs"] * bool(project.programs)
-        what = ", and ".join(parts)
+        has_tests = tally.ran > tally.programs
+        parts = [tests] * has_tests + [counted(tally.programs, "program")] * bool(tally.programs)
         rows.append(
             (
                 f"{project.name} {project.version}",
                 project.library,
-                what[0].upper() + what[1:],
+                ", and ".join(parts),
                 f"{tally.passed:,} of {tally.counted:,}",
                 f"{int(tally.share * 10) / 10}%",  # Rounded down, so that 100% means all.
                 f"{tally.left_out:,}",

@@ -26,6 +26,11 @@ def expose(storage: Storage) -> int:
     return storage.address
 
 
+def is_hidden(storage: Storage) -> bool:
+    """Whether its address is also that of the storage which lent it, where a library would look."""
+    return any(table.get(storage.address, storage) is not storage for table in unwatched)
+
+
 def exposed_storages() -> list[Storage]:
     return list(current().runtime.extension(_Exposed).values())
 

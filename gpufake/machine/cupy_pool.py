@@ -68,8 +68,12 @@ class _Arena:
         self.by_size: dict[int, dict[_Block, None]] = {}
         self._sizes: list[int] = []
 
-    def take_larger(self, size: int) -> _Block | None:
+    def take(self, size: int) -> _Block | None:
         """Cut `size` bytes from the front of the smallest free block that has them."""
+        if blocks := self.by_size.get(size):
+            block = blocks.popitem()[0]
+            block.is_free = False
+            return block
         sizes = self._sizes
         position = bisect_left(sizes, size + 1)
         while position < len(sizes):
@@ -226,11 +230,7 @@ class CupyPool:
         with self._lock:
             arena = self._arenas.get(stream) or self._arenas.setdefault(stream, _Arena())
             self._collect()
-            if blocks := arena.by_size.get(size):
-                block = blocks.popitem()[0]
-                block.is_free = False
-            else:
-                block = arena.take_larger(size) or self._grow(arena, size, request)
+            block = arena.take(size) or self._grow(arena, size, request)
             self._used_bytes += size
         storage = PooledStorage(is_managed=self.managed)
         storage.pool, storage.block = self, block

@@ -92,3 +92,30 @@ def test_dlpack_orders_the_libraries_streams_and_a_bare_capsule_does_not(tmp_pat
     """
     done = run_source(tmp_path, source)
     assert done.out == "0 0 1\n", done.err
+
+
+def test_cupy_can_pool_memory_that_pytorch_allocates(tmp_path):
+    source = f"""{START}
+    def from_pytorch(size):
+        tensor = torch.zeros(size, dtype=torch.uint8, device="cuda")
+        return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(tensor.data_ptr(), size, tensor), 0)
+
+    pool = cp.cuda.MemoryPool(from_pytorch)
+    cp.cuda.set_allocator(pool.malloc)
+    cp.empty(4096, "uint8")
+    first, second = cp.arange(4), cp.arange(5)
+    assert (pool.used_bytes(), pool.total_bytes()) == (1024, 4096)
+    assert torch.cuda.memory_allocated() == 4096 == machine.peak_bytes()
+    for array in first, second:
+        one, other = torch.from_dlpack(array), torch.from_dlpack(array)
+        del one
+        other += 10
+        assert array[:4].tolist() == other[:4].tolist() == [10, 11, 12, 13]
+    del first, second, array, other
+    pool.free_all_blocks()
+    assert pool.total_bytes() == torch.cuda.memory_allocated() == 0
+    print("done")
+    torch.as_tensor(cp.arange(4), device="cuda")
+    """
+    done = run_source(tmp_path, source)
+    assert (done.out, done.ending) == ("done\n", ("unsupported", 3)), done.err

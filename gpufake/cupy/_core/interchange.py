@@ -14,6 +14,7 @@ from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.errors import UnsupportedError
 from gpufake.machine.addresses import expose as expose
 from gpufake.machine.addresses import exposed_storages as exposed_storages
+from gpufake.machine.addresses import is_hidden
 from gpufake.machine.addresses import locate as locate
 from gpufake.machine.runtime import current
 from gpufake.meta.layout import tensor_meta
@@ -42,6 +43,9 @@ def array_interface(array: ndarray) -> dict[str, Any]:
     consumer = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
     if consumer in NATIVE_CONSUMERS:
         raise UnsupportedError(f"passing a fake array to {consumer}", "it needs real GPU memory")
+    if is_hidden(array._storage):
+        name = "__cuda_array_interface__ of an array in memory that PyTorch lent to CuPy"
+        raise UnsupportedError(name, "pass it through DLPack")
     meta, version = array._layout, _util.CUDA_ARRAY_INTERFACE_EXPORT_VERSION
     if version not in (2, 3):
         raise ValueError("CUPY_CUDA_ARRAY_INTERFACE_EXPORT_VERSION can only be 3 (default) or 2")

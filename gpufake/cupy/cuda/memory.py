@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -24,14 +25,13 @@ from gpufake.cupy.cuda._pointers import (
 )
 from gpufake.cupy.cuda._raw_copies import as_byte_count
 from gpufake.cupy.cuda._stream_ordered import MemoryAsync, MemoryAsyncPool, malloc_async
-from gpufake.errors import UnsupportedError
 from gpufake.machine.cupy_pool import CupyPool, OutOfMemoryError, PooledStorage
-from gpufake.machine.gpu import Allocator
+from gpufake.machine.gpu import Allocator, Gpu
 from gpufake.machine.runtime import current
-from gpufake.machine.storage_bytes import forget_storage
 from gpufake.machine.streams import Stream
+from gpufake.machine.supplied_pool import LentStorage, Loan, SuppliedPool
 from gpufake.meta.layout import TensorMeta
-from gpufake.meta.storage import Cause, Storage, storage_ids
+from gpufake.meta.storage import Storage
 from gpufake.sites import Site, call_site, program_stack_level
 from gpufake.symbolic.sizes import Size
 
@@ -92,14 +92,15 @@ class _ThreadState:
 class MemoryPool:
     """A pool on each device. Every method is about the current device's."""
 
-    _managed = False
+    _supplier: Malloc | None = None
 
     def __init__(self, allocator: Malloc | None = None) -> None:
-        if allocator not in (None, _malloc, malloc_managed):
-            raise UnsupportedError(
-                "cupy.cuda.MemoryPool(allocator=...)", "use malloc_managed or None"
-            )
-        self._managed = allocator is malloc_managed
+        self._supplier = allocator
+
+    def _new_pool(self, gpu: Gpu) -> CupyPool:
+        if (malloc := self._supplier) is None or malloc in (_malloc, malloc_managed):
+            return CupyPool(gpu, managed=malloc is malloc_managed)
+        return SuppliedPool(gpu, partial(_borrow, malloc))
 
     def _pools(self) -> list[CupyPool]:
         runtime = current().runtime
@@ -107,7 +108,7 @@ class MemoryPool:
             return runtime.default_pools
         known = runtime.extension(_MachineState).pools
         if self not in known:
-            pools = [CupyPool(gpu, managed=self._managed) for gpu in runtime.installed]
+            pools = list(map(self._new_pool, runtime.installed))
             known.setdefault(self, _DevicePools(pools))
         return known[self].pools
 
@@ -151,27 +152,16 @@ class MemoryPool:
 DEFAULT_POOL = MemoryPool()
 
 
-class _LentStorage(Storage):
-    """Bytes from the program's own allocator, which gets them back when the pointer dies."""
-
-    def __init__(self, pointer: MemoryPointer, nbytes: Size) -> None:
-        super().__init__()
-        whole, offset = pointer._place()
-        # Writes through the loan would leave the lender's values stale.
-        forget_storage(whole, Cause("memory that an allocator lent out", "read the array instead"))
-        self._pointer = pointer
-        self.id, self.segment = next(storage_ids) if offset else whole.id, whole.segment
-        self.device, self.address, self.nbytes = whole.device, whole.address + offset, nbytes
+def _borrow(malloc: Malloc, nbytes: Size) -> Loan:
+    pointer = malloc(nbytes)
+    if not isinstance(pointer, MemoryPointer):
+        raise TypeError(f"an allocator must return a MemoryPointer, not {type(pointer).__name__}")
+    return *pointer._place(), pointer
 
 
 def _through_program(malloc: Malloc) -> Allocator:
     def allocate(nbytes: Size, stream: Stream, site: Site, meta: TensorMeta | None) -> Storage:
-        pointer = malloc(nbytes)
-        if not isinstance(pointer, MemoryPointer):
-            raise TypeError(
-                f"an allocator must return a MemoryPointer, not {type(pointer).__name__}"
-            )
-        return _LentStorage(pointer, nbytes)
+        return LentStorage(_borrow(malloc, nbytes), nbytes)
 
     return allocate
 

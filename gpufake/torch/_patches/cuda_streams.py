@@ -26,9 +26,7 @@ def _from_handle(handle: int, device: int) -> tuple[int, int, int]:
     if not handle:
         return _identify(device, 0)
     if (found := _state.stream_with_handle(handle)) is None:
-        raise UnsupportedError(
-            "torch.cuda.ExternalStream", "of a stream that gpufake did not make"
-        )
+        raise UnsupportedError("torch.cuda.ExternalStream", "of a stream that gpufake did not make")
     return _identify(*found)
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 import torch.utils.dlpack
 
 from gpufake.errors import UnsupportedError
 from gpufake.machine import sharing
-from gpufake.machine.addresses import expose
+from gpufake.machine.addresses import expose, is_hidden
+from gpufake.meta.storage import Storage
 from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.aten.base import steps
 from gpufake.torch._dtypes import TO_TORCH
+from gpufake.torch._state import live
 from gpufake.torch._tensors import as_fake
 
 _from_real_capsule = torch._C._from_dlpack
@@ -42,6 +45,27 @@ def _from_dlpack(ext_tensor: Any, **options: Any) -> torch.Tensor:
     return _from_producer(ext_tensor, **options)
 
 
+class _TakenAddress:
+    """While it lives, an address means the array that CuPy's allocator has put in a tensor."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._address, self._lender = storage.address, live[storage.address]
+        live[storage.address] = storage
+
+    def __del__(self, live: dict[int, Storage] = live) -> None:
+        live[self._address] = self._lender
+
+
+_taken: WeakValueDictionary[int, _TakenAddress] = WeakValueDictionary()
+
+
+def _take_address(storage: Storage) -> _TakenAddress | None:
+    taken = _taken.get(storage.address)
+    if is_hidden(storage):
+        taken = _taken[storage.address] = _TakenAddress(storage)
+    return taken
+
+
 def _from_capsule(capsule: Any) -> torch.Tensor:
     if not isinstance(capsule, sharing.Capsule):
         return _from_real_capsule(capsule)
@@ -56,6 +80,6 @@ def _from_capsule(capsule: Any) -> torch.Tensor:
     with torch._C.DisableTorchFunction():
         storage = torch._C._construct_storage_from_data_pointer(address, device, meta.extent[1])
         # PyTorch keeps a storage's Python object for as long as any tensor uses that storage.
-        storage._lender = array  # type: ignore[attr-defined]
+        storage._lender = array, _take_address(array._storage)  # type: ignore[attr-defined]
         tensor = torch.empty(0, dtype=TO_TORCH[meta.dtype], device=device)
         return tensor.set_(storage, 0, meta.shape, steps(meta))
