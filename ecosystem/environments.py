@@ -51,6 +51,11 @@ def prepare(project: Project, base: Path, home: Path) -> Environment:
             _install(environment, release)
         # Its own copy, even where the base has this release: tests may be looked for in it.
         _install(environment, "--no-deps", "--ignore-installed", release)
+    # NVRTC and CUDA's headers are looked for in site-packages itself, and not on the import path.
+    # The link comes after the installs, which would otherwise write through it.
+    nvidia = environment.site_packages / "nvidia"
+    if not nvidia.exists():
+        nvidia.symlink_to(_site_packages(base) / "nvidia")
     if has_source:
         _unpack_source(project, environment.source)
     stamp.write_text(wanted)  # Last, so that an install which was cut short is done again.
