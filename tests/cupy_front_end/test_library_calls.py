@@ -134,3 +134,9 @@ def test_no_name_of_cupys_is_an_attribute_error(module):
         if not name.startswith("__") and callable(value):
             with contextlib.suppress(gpufake.UnsupportedError):
                 getattr(ours, name)
+
+
+def test_the_private_argwhere_is_numpys():
+    mask = np.arange(12).reshape(3, 4) % 5 == 0
+    argwhere = _missing.own_module("cupy._core._routines_indexing")._ndarray_argwhere
+    np.testing.assert_array_equal(argwhere(cp.asarray(mask)).get(), np.argwhere(mask))
