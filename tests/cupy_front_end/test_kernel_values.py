@@ -44,6 +44,18 @@ def test_raw_arrays_and_the_indexer_have_cupys_names(machine):
     assert y.get().tolist() == [[1003, 1002], [1101, 1100]]
 
 
+def test_a_preambles_headers_come_before_any_code_so_that_they_can_be_precompiled(machine):
+    preamble = """
+    // Only these lines may move.
+    #include <cupy/math_constants.h>  // CUDART_INF
+    __device__ T nonzero(T x) { return x ? x : CUDART_INF; }
+    """
+    kernel = cp.ElementwiseKernel("T x", "T y", "y = nonzero(x)", preamble=preamble)
+    assert kernel(cp.arange(3.0)).get().tolist() == [np.inf, 1, 2]
+    code = kernel.cached_code
+    assert code.index("math_constants.h") < code.index("typedef") < code.index("nonzero")
+
+
 @pytest.mark.parametrize("dtype", ["float16", "complex64", "bool"])
 def test_types_that_need_cupys_headers(machine, dtype):
     host = np.arange(5).astype(dtype)

@@ -79,7 +79,7 @@ class Declarations:
         loops: dict[str, Loop],
     ) -> None:
         self._parameters, self._types = parameters, types
-        self._headers: set[str] = set()
+        self.headers: set[str] = set()
         self._declared: list[str] = []
         #: By the name of an index: the statements that name each array's element at that index.
         self.elements: dict[str, str] = dict.fromkeys(loops, "")
@@ -88,7 +88,7 @@ class Declarations:
         self._is_swept: list[bool] = []
         for position, (parameter, meta) in enumerate(zip(parameters, metas, strict=True)):
             const = "const " * (position < inputs and not parameter.mutable)
-            element, name = get_typename(types[position], self._headers), parameter.name
+            element, name = get_typename(types[position], self.headers), parameter.name
             index = next((key for key, loop in loops.items() if position in loop.strides), None)
             self._is_swept.append(index is not None)
             if meta is None:
@@ -108,11 +108,7 @@ class Declarations:
         letters = {
             p.type: t for p, t in zip(parameters, types, strict=True) if isinstance(p.type, str)
         }
-        self._typedefs = [f"typedef {get_typename(t)} {key};" for key, t in sorted(letters.items())]
-
-    @property
-    def prologue(self) -> str:
-        return "\n".join((*sorted(self._headers), *self._typedefs))
+        self.typedefs = [f"typedef {get_typename(t)} {key};" for key, t in sorted(letters.items())]
 
     @property
     def parameter_list(self) -> str:

@@ -5,6 +5,7 @@ That code may use the names that it has in CuPy's, such as `i`, `_ind`, `_in_ind
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
@@ -29,8 +30,7 @@ from gpufake.rules.plan import Plan
 from gpufake.symbolic.sizes import Size, ceil_div
 
 _ELEMENTWISE = """\
-{prologue}
-{preamble}
+{opening}
 extern "C" __global__ void {name}({parameters}) {{
 {loop_prep}
 ;
@@ -46,9 +46,7 @@ _ind.set(i);
 """
 # `_lanes` threads share each result. Each folds every `_lanes`th element, and a tree joins them.
 _REDUCTION = """\
-{prologue}
-typedef {index_type} IndexT;
-{preamble}
+{opening}
 typedef {reduce_type} _type_reduce;
 #define REDUCE(a, b) ({reduce_expr})
 #define POST_MAP(a) ({post_map_expr})
@@ -82,6 +80,10 @@ _out_ind.set(_i);
 _REDUCTION_THREADS = 512
 _ENOUGH_THREADS, _LEAST_LANES = 1 << 14, 16
 _MOST_FORMS = 4096
+#: The lines at the start of a preamble that only include the headers of CuPy or of CUDA's C++.
+_LIBRARY_INCLUDES = re.compile(
+    r'(\s*(#include *[<"](cupy|cub|cuda|thrust)/\S+ *)?(//.*)?(?<!\\)\n)*'
+)
 
 
 class _Form(NamedTuple):
@@ -99,6 +101,15 @@ def _walked(parameters: Sequence[Parameter], metas: Sequence[Any]) -> dict[int, 
     return {at: meta for at, (parameter, meta) in pairs if meta is not None and not parameter.raw}
 
 
+def _opening(declarations: Declarations, preamble: str, *typedefs: str) -> str:
+    """NVRTC precompiles only the headers that come before any code, so the typedefs wait."""
+    found = _LIBRARY_INCLUDES.match(preamble)
+    includes, rest = (found[0], preamble[found.end() :]) if found else ("", preamble)
+    return "\n".join(
+        (*sorted(declarations.headers), includes, *declarations.typedefs, *typedefs, rest)
+    )
+
+
 @lru_cache(maxsize=_MOST_FORMS)
 def _elementwise_form(
     kernel: ElementwiseKernel, plan: Plan, size: int | None, block_size: int, *metas: Any
@@ -114,8 +125,7 @@ def _elementwise_form(
         raise TypeError(f"ElementwiseKernel got an unexpected keyword argument {min(unknown)!r}")
     extras |= kernel.kwargs
     code = _ELEMENTWISE.format(
-        prologue=declarations.prologue,
-        preamble=kernel.preamble,
+        opening=_opening(declarations, kernel.preamble),
         name=kernel.name,
         parameters=declarations.parameter_list,
         elements=declarations.elements["_ind"],
@@ -148,10 +158,9 @@ def _reduction_form(kernel: ReductionKernel, plan: Plan, *metas: Any) -> _Form:
     declarations = Declarations(parameters, kernel.nin, types, metas, loops)
     count = prod(outer.shape)
     length = prod(inner.shape) // count
+    index_type = "int" if length < 2**31 - _REDUCTION_THREADS else "long long"
     code = _REDUCTION.format(
-        prologue=declarations.prologue,
-        index_type="int" if length < 2**31 - _REDUCTION_THREADS else "long long",
-        preamble=kernel.preamble,
+        opening=_opening(declarations, kernel.preamble, f"typedef {index_type} IndexT;"),
         reduce_type=kernel._reduce_type or get_typename(types[kernel.nin]),
         reduce_expr=kernel.reduce_expr,
         post_map_expr=kernel.post_map_expr,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import os
 import re
@@ -26,10 +27,12 @@ from gpufake_kernels.native import cache_folders
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:[<"](.+?)[>"])?', re.MULTILINE)
 #: These take seconds to parse, so later sources in the process get them precompiled.
-_HEAVY = re.compile(r"CUPY_JIT_MODE|<(cub|cuda|thrust)/|<cooperative_groups")
+_HEAVY = re.compile(r"CUPY_JIT_MODE|<(cub|cuda|thrust)/|<cooperative_groups|cupy/cuda_workaround")
 _FIRST_WITH_PRECOMPILING = (12, 8)
 #: The warning says that what follows a `#line` is not precompiled.
 _PRECOMPILING = ("--pch", "--pch-messages=false", "--diag-suppress=20283")
+#: Each set of headers takes about 250 MiB of the disk.
+_MOST_PRECOMPILED = 8
 _precompiling = threading.Lock()
 _ARCHITECTURE_OPTIONS = ("-arch", "--gpu-architecture")
 _PATH_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.*)")
@@ -103,7 +106,10 @@ def _run_nvrtc(source: Source, options: list[str]) -> Compiled:
     ):
         # The program's own errors come from a plain run, whose log has nothing of this.
         with _precompiling, suppress(OSError, CompileError):
-            extra = [*_PRECOMPILING, f"--pch-dir={_header_directory(os.getpid())}"]
+            folder = _header_directory(os.getpid())
+            for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MOST_PRECOMPILED]:
+                old.unlink()
+            extra = [*_PRECOMPILING, f"--pch-dir={folder}"]
             return nvrtc.compile_program(source.text, options + extra, source.expressions)
     return nvrtc.compile_program(source.text, options, source.expressions)
 
@@ -111,8 +117,15 @@ def _run_nvrtc(source: Source, options: list[str]) -> Compiled:
 @cache
 def _header_directory(process: int) -> Path:
     for folder in cache_folders():
-        return own_header_directory(folder / "cuda-headers")
+        own = own_header_directory(folder / "cuda-headers")
+        atexit.register(_remove_headers, own, process)
+        return own
     raise OSError("there is no folder for caches")
+
+
+def _remove_headers(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child inherits its parent's exit handlers.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _by_nvcc(nvcc: str, source: Source, target: int) -> Compiled:
