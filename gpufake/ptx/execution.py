@@ -154,6 +154,7 @@ class Execution:
                     running.appendleft(self._room())
 
     def side_by_side(self, workers: int) -> None:
+        """It stops at the first fault, since the launch must then be run again in order."""
         launch, advance = self.launch, runtime_function("advance", 2)
         launch.batch = max(1, min(launch.block_count // (8 * workers), 64))
 
@@ -161,6 +162,8 @@ class Execution:
             while (state := advance(address_of(room), _SLICE)) != r.FINISHED:
                 if state == r.CALLING:
                     self._serve(room)
+                if room.finding_count:
+                    launch.is_aborted = r.GAVE_UP
 
         own, *others = [self._room() for _ in range(workers)]
         # Threads last for one launch, so a forked process lacks none.

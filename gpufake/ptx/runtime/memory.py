@@ -47,6 +47,8 @@ _EACH_BYTE = 0x0101_0101_0101_0101
 _MIXER = 0x9E37_79B9_7F4A_7C15
 #: A thread that faults so often is probably searching memory that is not there.
 _MAX_BAD_ACCESSES = 100_000
+#: In an access's code: a marked address, a signal, or a value that may be a pointer.
+_UNUSUAL = 255 | ACQUIRES | PUBLISHES | WANTS_ORIGIN
 _SPARE: int = Thread.spare.offset  # type: ignore[attr-defined]
 
 
@@ -321,8 +323,48 @@ def count_unplaced(thread: Thread, origin: int, code: int, is_write: int) -> Non
             region.bytes_read += cost * (1 - is_write)
 
 
+def _plain_input(thread: Thread, address: int, origin: int, size: int) -> int:
+    """The host address of a good read from a known array that no thread writes, or 0."""
+    block = at(Block, thread.block)
+    if origin & ORIGIN_INDEX >= at(Launch, block.launch).region_count:
+        return 0
+    region = at(Region, block.regions, origin & ORIGIN_INDEX)
+    if region.origin != origin or region.is_watched | region.unwritten | region.marks:
+        return 0
+    if not region.host or not _holds(region, address, size):
+        return 0
+    region.bytes_read += size
+    return region.host + address - region.address
+
+
+def _plain_local(thread: Thread, offset: int, size: int) -> int:
+    """The same for local memory whose bytes are all written and have no marks."""
+    if size > 8 or not below(offset, thread.local_top) or offset + size > thread.local_top:
+        return 0
+    host = thread.local + offset
+    marks = peek(host + at(Launch, at(Block, thread.block).launch).local_bytes, 8)
+    return 0 if marks << 64 - 8 * size else host
+
+
 def load(thread: Thread, address: int, origin: int, code: int) -> int:
     """Where to read. Sets the thread's `marks`, a byte for each element, and its `origins`."""
+    size = code >> SIZE_SHIFT & 255
+    space = code >> SPACE_SHIFT & 3
+    is_sample = at(Launch, at(Block, thread.block).launch).is_sample
+    # Most reads of a whole launch need nothing but their bounds checked.
+    if not (code & _UNUSUAL | address & size - 1 | is_sample) and space != SHARED:
+        host = (
+            _plain_local(thread, address, size)
+            if space == LOCAL
+            else _plain_input(thread, address, origin, size)
+        )
+        if host:
+            thread.marks = 0
+            return host
+    return load_in_full(thread, address, origin, code)
+
+
+def load_in_full(thread: Thread, address: int, origin: int, code: int) -> int:
     address = _generic(address, code)
     space = _space(address, code)
     is_sure = _is_sure(thread, code)
