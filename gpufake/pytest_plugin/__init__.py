@@ -29,6 +29,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gpufake-values", default="real", metavar="MODE", help=modes)
     kinds = "fail each test that has a finding of this kind, which may be `unsupported`"
     add("--gpufake-fail-on", action="append", default=[], metavar="KIND", help=kinds)
+    meant = "let no such finding fail a test, as `gpufake run --accept` does"
+    add("--gpufake-accept", action="append", default=[], metavar="KIND[@FILE[:LINE]]", help=meant)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -52,10 +54,12 @@ def _start(config: pytest.Config, options: argparse.Namespace, may_restart: bool
     from gpufake.pytest_plugin import early_imports
     from gpufake.pytest_plugin.shared_machine import SharedMachine
     from gpufake.pytest_plugin.watcher import Watcher
+    from gpufake.report.accepting import Acceptance
     from gpufake.report.gates import parse_kinds
 
     try:
         fail_on = parse_kinds(options.gpufake_fail_on, "--gpufake-fail-on")
+        accepted = tuple(map(Acceptance.parse, options.gpufake_accept))
         gpu = load_profile(options.gpufake_gpu)
         settings = Settings(gpu, options.gpufake_gpus, options.gpufake_values)
         if may_restart:
@@ -65,7 +69,7 @@ def _start(config: pytest.Config, options: argparse.Namespace, may_restart: bool
     except (ValueError, RuntimeError) as error:
         raise pytest.UsageError(f"--gpufake: {error}") from None
     config.add_cleanup(shared.close)
-    config.pluginmanager.register(Watcher(shared, fail_on), _NAME)
+    config.pluginmanager.register(Watcher(shared, fail_on, accepted), _NAME)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ import pytest
 from gpufake.analysis.findings import Finding
 from gpufake.pytest_plugin.marker import wishes_of
 from gpufake.pytest_plugin.shared_machine import SharedMachine
+from gpufake.report.accepting import Acceptance, accepted_by_options
 from gpufake.report.failures import unsupported_cause
 from gpufake.report.formatting import counted, plain_line
 from gpufake.report.gates import raised
@@ -28,8 +29,10 @@ _OWN_SKIPS = {"gpufake_unsupported": "unsupported", "gpufake_placeholders": "on 
 class Watcher:
     """Outcomes are changed in the reports, which unittest's tests also have, and xdist carries."""
 
-    def __init__(self, shared: SharedMachine, fail_on: frozenset[str]) -> None:
-        self.shared, self._fail_on = shared, fail_on
+    def __init__(
+        self, shared: SharedMachine, fail_on: frozenset[str], accepted: tuple[Acceptance, ...]
+    ) -> None:
+        self.shared, self._fail_on, self._accepted = shared, fail_on, accepted
         self._test = ExitStack()
         self._reported: set[object] = set()
         self._is_cut_short = False
@@ -160,7 +163,9 @@ class Watcher:
         """The errors that no report has had. Warnings are attached to this one."""
         news = [each for each in self.shared.findings() if _key(each) not in self._reported]
         self._reported.update(map(_key, news))
-        news = [raised(each, self._fail_on, _FLAG) for each in news]
+        news = [
+            raised(each, self._fail_on, _FLAG) for each in accepted_by_options(news, self._accepted)
+        ]
         if warnings := [each for each in news if each.severity == "warning"]:
             report.sections.append(("gpufake warnings", findings_text(warnings)))
             _attach(report, "gpufake_warnings", (each.kind for each in warnings))

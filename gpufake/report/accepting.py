@@ -15,8 +15,11 @@ from typing import Final
 from gpufake.analysis.findings import Finding
 from gpufake.sites import Site
 
-#: The others say that the report itself is incomplete, which no one can wave away.
-KINDS: Final = ("race", "reuse-race", "host-race", "host-sync", "needless-sync", "memory-growth")
+#: The others are never meant, or say that the report itself is incomplete.
+KINDS: Final = (
+    *("race", "reuse-race", "host-race", "kernel-race"),
+    *("host-sync", "needless-sync", "memory-growth"),
+)
 
 _COMMENT = re.compile(r"#\s*gpufake:\s*accept\b([\w\s,-]*)", re.IGNORECASE)
 _OPTION = re.compile(r"([\w-]+)(?:@(.+?)(?::([0-9]{1,9}))?)?", re.DOTALL)

@@ -182,6 +182,24 @@ def test_fail_on_and_placeholders(tmp_path):
     assert "--gpufake-fail-on knows no kind 'rase'" in done.stderr
 
 
+def test_a_race_in_a_librarys_kernel_can_be_accepted(tmp_path):
+    pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
+    for name in ("meant", "mistaken"):
+        (tmp_path / f"{name}.py").write_text(
+            "import cupy as cp\n"
+            f"kernel = cp.ElementwiseKernel('', 'raw int32 {name}', '{name}[0] = i')\n"
+        )
+    (tmp_path / "test_races.py").write_text(
+        "import cupy as cp, meant, mistaken\n"
+        "def test_meant(): meant.kernel(cp.zeros(1, 'i'), size=2)\n"
+        "def test_mistaken(): mistaken.kernel(cp.zeros(1, 'i'), size=2)\n"
+    )
+    run_pytest(tmp_path, "--gpufake", "--gpufake-accept=kernel-race@meant.py", "--junitxml=x")
+    assert dict(outcomes(tmp_path / "x")) == {"test_meant": "passed", "test_mistaken": "failed"}
+    done = run_pytest(tmp_path, "--gpufake", "--gpufake-accept=out-of-bounds")
+    assert "cannot accept 'out-of-bounds'" in done.stderr
+
+
 @pytest.mark.parametrize("options", [("-rs",), ("--no-summary", "-n", "1")], ids=["-rs", "xdist"])
 def test_the_last_line_counts_our_skips_apart(tmp_path, options):
     (tmp_path / "test_lacking.py").write_text("import gpufake\ngpufake.UnsupportedError('early')")
