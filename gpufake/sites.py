@@ -109,14 +109,19 @@ def installed_package(filename: str) -> str | None:
 def calling_library() -> str | None:
     """The installed library whose own code makes the current call, if one does.
 
-    A relay's constructor counts as its caller. A package that is run with `-m` is no library.
+    A relay's constructor counts as its caller.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_user_file(frame.f_code.co_filename):
         if not is_own_file(frame.f_code.co_filename) and frame.f_code.co_name != "__new__":
             return None
         frame = frame.f_back
-    package = None if frame is None else installed_package(frame.f_code.co_filename)
+    return None if frame is None else library_of(frame.f_code.co_filename)
+
+
+def library_of(filename: str) -> str | None:
+    """The installed package that a file is part of, unless that is the program itself."""
+    package = installed_package(filename)
     program = getattr(sys.modules.get("__main__"), "__file__", None) or ""
     return None if package == installed_package(program) else package
 

@@ -194,7 +194,7 @@ def test_placeholders_read_by_a_conftest_count_against_its_folder(tmp_path):
         assert [outcome for _, outcome in outcomes(tmp_path / "x")] == expected
 
 
-def test_a_race_in_a_librarys_kernel_can_be_accepted(tmp_path):
+def test_a_race_in_a_kernel_can_be_accepted(tmp_path):
     pytest.importorskip("cupy_backends", reason="needs the CuPy wheel")
     for name in ("meant", "mistaken"):
         (tmp_path / f"{name}.py").write_text(
@@ -208,6 +208,11 @@ def test_a_race_in_a_librarys_kernel_can_be_accepted(tmp_path):
     )
     run_pytest(tmp_path, "--gpufake", "--gpufake-accept=kernel-race@meant.py", "--junitxml=x")
     assert dict(outcomes(tmp_path / "x")) == {"test_meant": "passed", "test_mistaken": "failed"}
+    (installed := tmp_path / "site-packages").mkdir()
+    (tmp_path / "meant.py").rename(installed / "meant.py")
+    for options, outcome in ((), "passed"), (("--gpufake-fail-on=kernel-race",), "failed"):
+        run_pytest(tmp_path, "--gpufake", "-opythonpath=site-packages .", "--junitxml=x", *options)
+        assert dict(outcomes(tmp_path / "x")) == {"test_meant": outcome, "test_mistaken": "failed"}
     done = run_pytest(tmp_path, "--gpufake", "--gpufake-accept=out-of-bounds")
     assert "cannot accept 'out-of-bounds'" in done.stderr
 

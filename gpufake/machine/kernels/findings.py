@@ -8,7 +8,7 @@ from gpufake import ptx
 from gpufake.machine.kernels.call import Call, extent, hint
 from gpufake.machine.runtime import current
 from gpufake.meta.tensor import FakeTensor
-from gpufake.sites import SITES, call_site
+from gpufake.sites import SITES, call_site, library_of
 
 _KINDS = {
     "misaligned": "out-of-bounds",
@@ -62,6 +62,9 @@ def note_faults(call: Call, tensors: Sequence[FakeTensor], outcome: ptx.Outcome)
         if kind == "uninitialised" and outcome.is_sample and fault.buffer is not None:
             # With no values, a result counts as unwritten if any input was, needed or not.
             message, severity = f"{message}, or was made from an array that never was", "warning"
+        if kind == "kernel-race" and (library := library_of((site or launched_at).file)):
+            # The user cannot mend it, and libraries race on purpose, as in a union-find.
+            message, severity = f"{message}. It is {library}'s kernel, which may mean it", "warning"
         current().runtime.note(kind, severity, message, site)
 
 
