@@ -27,6 +27,8 @@ _MAX_LAYOUTS = 50_000
 _new = object.__new__
 _stage = shim.gpufake_stage
 _empty_strided = torch.empty_strided
+#: A storage that owns nothing. It is PyTorch's own function, which a patch later replaces.
+storage_at = torch._C._construct_storage_from_data_pointer
 # A subclass may hide its shape, as a lazy module's parameter does.
 _shape = vars(torch._C.TensorBase)["shape"].__get__
 _metas: dict[tuple[Any, ...], TensorMeta] = {}

@@ -50,6 +50,11 @@ def test_memory_is_shared_and_outlives_its_first_owner(tmp_path):
     assert torch.cuda.memory_allocated() == 0
     """
     source += """
+    weight = torch.ones(16, device="cuda")
+    for _ in range(3):  # Each time round, the first owner has gone.
+        weight = torch.from_dlpack(cp.from_dlpack(weight))
+        other = torch.zeros(16, device="cuda")
+        assert (torch.cuda.memory_allocated(), weight.sum().item()) == (1024, 16)
     assert torch.from_dlpack(cp.empty((0, 3))).shape == (0, 3)
     assert torch.from_dlpack(cp.array(True)).item() is True
     assert cp.from_dlpack(torch.empty(0, 3, device="cuda")).shape == (0, 3)

@@ -18,8 +18,7 @@ from gpufake.torch._loading import shim
 from gpufake.torch._patches.cuda_pools import PoolId
 from gpufake.torch._state import live, state
 from gpufake.torch._supplying import assign, do_nothing, supply
-
-_construct_storage = torch._C._construct_storage_from_data_pointer
+from gpufake.torch._tensors import storage_at
 
 
 class _PoolState:
@@ -61,7 +60,7 @@ def _free_and_disown(storage_pointer: int) -> None:
 def _unowned_storage(address: int, device: torch.device, nbytes: int) -> torch.types.Storage:
     if (storage := live.get(address)) is not None and storage.nbytes == nbytes:
         unowned_memory(state().runtime).keep_place_of(storage)
-    return _construct_storage(address, device, nbytes)
+    return storage_at(address, device, nbytes)
 
 
 def _tensor_over(layout: dict[str, Any], storage: torch.UntypedStorage) -> torch.Tensor:

@@ -17,7 +17,7 @@ from gpufake.meta.tensor import FakeTensor
 from gpufake.rules.aten.base import steps
 from gpufake.torch._dtypes import TO_TORCH
 from gpufake.torch._state import live
-from gpufake.torch._tensors import as_fake
+from gpufake.torch._tensors import as_fake, storage_at
 
 _from_real_capsule = torch._C._from_dlpack
 _from_producer = torch.utils.dlpack.from_dlpack
@@ -78,7 +78,7 @@ def _from_capsule(capsule: Any) -> torch.Tensor:
         raise UnsupportedError("a tensor over an array with negative strides", "PyTorch has none")
     address = 0 if meta.is_empty else expose(array._storage) + array._offset
     with torch._C.DisableTorchFunction():
-        storage = torch._C._construct_storage_from_data_pointer(address, device, meta.extent[1])
+        storage = storage_at(address, device, meta.extent[1])
         # PyTorch keeps a storage's Python object for as long as any tensor uses that storage.
         storage._lender = array, _take_address(array._storage)  # type: ignore[attr-defined]
         tensor = torch.empty(0, dtype=TO_TORCH[meta.dtype], device=device)
