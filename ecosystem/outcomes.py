@@ -10,13 +10,16 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from environments import Environment
 from projects import HERE, Project
 
+if TYPE_CHECKING:
+    from environments import Environment
+
+NOT_PASSED = ("unsupported", "failed")
 SECONDS_FOR_ONE = 300
 #: A network of its own, with only the loopback interface, which Dask and process groups need.
 _OFFLINE = [
@@ -37,6 +40,11 @@ class Results(msgspec.Struct):
     outcomes: list[Outcome]
     #: How many tests there were to draw from, if only a sample ran.
     drawn_from: int | None = None
+
+
+class _Plan(msgspec.Struct):
+    collected: int
+    chosen: list[str]
 
 
 @dataclass(frozen=True)
@@ -84,11 +92,23 @@ def _run_tests(
         status = _offline(command, project, cwd=root, stdout=output).returncode
         if status not in (0, 1) or not record.exists():
             raise SystemExit(f"{log.read_text()[-3000:]}\npytest did not finish; see {log}")
-        latest = msgspec.json.Decoder(Outcome).decode_lines(record.read_bytes())
-        count = int(record.with_suffix(".count").read_text())
-    # A failed teardown follows its test's own outcome, and so replaces it.
-    outcomes = list({each.test: each for each in latest}.values())
-    return Results(outcomes, count if sample and count > sample else None)
+        return read_record(record)
+
+
+def read_record(record: Path) -> Results:
+    """One outcome for each test, from the recorder's lines for its subtests, call and teardown."""
+    outcomes: dict[str, Outcome] = {}
+    for each in msgspec.json.Decoder(Outcome).decode_lines(record.read_bytes()):
+        earlier = outcomes.setdefault(each.test, each).outcome
+        # unittest reports a test as passed after its subtests have failed.
+        if earlier not in NOT_PASSED or (earlier, each.outcome) == ("unsupported", "failed"):
+            outcomes[each.test] = each
+    plan = msgspec.json.decode(record.with_suffix(".plan").read_bytes(), type=_Plan)
+    # xdist gives up once several workers have crashed, and exits as for any failure.
+    for test in plan.chosen:
+        outcomes.setdefault(test, Outcome(test, "failed", "it never ran", 0))
+    is_sample = plan.collected > len(plan.chosen)
+    return Results(list(outcomes.values()), plan.collected if is_sample else None)
 
 
 def _run_program(project: Project, environment: Environment, line: str) -> Outcome:

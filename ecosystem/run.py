@@ -15,7 +15,7 @@ import msgspec
 
 import table
 from environments import prepare
-from outcomes import Results, Selection, run_project
+from outcomes import NOT_PASSED, Results, Selection, run_project
 from projects import Project, load_projects
 
 
@@ -53,7 +53,7 @@ def _results(project: Project, options: argparse.Namespace) -> Results:
         if not saved.exists():
             raise SystemExit(f"{project.name} has not been run yet: there is no {saved}")
         earlier = msgspec.json.decode(saved.read_bytes(), type=Results)
-        failed = [each.test for each in earlier.outcomes if each.outcome in _NOT_PASSED]
+        failed = [each.test for each in earlier.outcomes if each.outcome in NOT_PASSED]
         if options.saved or not failed:
             return earlier
         selection = replace(selection, only=failed)
@@ -62,13 +62,11 @@ def _results(project: Project, options: argparse.Namespace) -> Results:
     results = run_project(project, prepare(project, base.absolute(), options.home), selection)
     print(f"{project.name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     if earlier:
-        kept = [each for each in earlier.outcomes if each.outcome not in _NOT_PASSED]
+        kept = [each for each in earlier.outcomes if each.outcome not in NOT_PASSED]
         results = Results(kept + results.outcomes, earlier.drawn_from)
     saved.write_bytes(msgspec.json.format(msgspec.json.encode(results)))
     return results
 
-
-_NOT_PASSED = ("unsupported", "failed")
 
 if __name__ == "__main__":
     sys.exit(main())

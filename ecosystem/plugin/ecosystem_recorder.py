@@ -29,11 +29,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """By a hash of the id, so that xdist's workers agree, and a new test displaces at most one."""
     options = config.option
-    options.outcomes.with_suffix(".count").write_text(str(len(items)))
+    collected, lost = len(items), set()
     if options.only_these:
         ids = set(json.loads(options.only_these.read_text()))
-        # A module that could not be collected stands for all of its tests.
-        items[:] = [item for item in items if ids & {item.nodeid, item.nodeid.partition("::")[0]}]
+        # A module or class that could not be collected stands for all of its tests.
+        items[:] = [item for item in items if ids & _ids_of(item)]
+        lost = {each for each in ids.difference(*map(_ids_of, items)) if "::" in each}
     if options.sample_size:
 
         def rank(item):
@@ -41,6 +42,12 @@ def pytest_collection_modifyitems(config, items):
 
         chosen = set(sorted(items, key=rank)[: options.sample_size])
         items[:] = [item for item in items if item in chosen]
+    plan = {"collected": collected, "chosen": [*(item.nodeid for item in items), *sorted(lost)]}
+    options.outcomes.with_suffix(".plan").write_text(json.dumps(plan))
+
+
+def _ids_of(item):
+    return {node.nodeid for node in item.listchain()}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,7 +68,8 @@ class Recorder:
             self._record(report)
 
     def pytest_runtest_logreport(self, report):
-        if report.when == "call" or not report.passed:
+        # A try that pytest-rerunfailures repeats has neither passed, failed nor been skipped.
+        if report.failed or report.skipped or (report.passed and report.when == "call"):
             self._record(report)
 
     def _record(self, report):
