@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import re
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from gpufake.sites import Site, is_user_file, site_at
@@ -20,7 +21,9 @@ _SHOWS = re.compile(
 _MAKES_INTEGERS = ("int", "range", "ceil", "floor")
 _TEST_RUNNERS = ("_pytest", "unittest")
 #: Within an assertion, these take the truth of their parts for a purpose of their own.
-_BRANCHES = (ast.Or, ast.Not, ast.IfExp, ast.comprehension)
+_BRANCHES = (ast.BoolOp, ast.Not, ast.IfExp, ast.comprehension)
+_TESTS_TRUTH = re.compile(r"JUMP\w*_IF_(TRUE|FALSE)|TO_BOOL")
+_PASSES_TRUTH_ON = ("bool", "all", "any")
 
 
 class Use(NamedTuple):
@@ -57,24 +60,49 @@ def is_in_endless_loop() -> bool:
 
 
 def asserted_truth(frame: FrameType) -> bool | None:
-    """What a truth value that `frame` asks for must be, if it is running a plain `assert`."""
-    file = frame.f_code.co_filename
-    return _asserted_at(site_at(file, frame.f_lineno or 0)) if is_user_file(file) else None
+    """What a truth value that `frame` asks for must be, if it decides a plain `assert`."""
+    code = frame.f_code
+    return _asserted_at(code.co_filename, code, frame.f_lasti)
 
 
 @functools.lru_cache(maxsize=4096)
-def _asserted_at(site: Site) -> bool | None:
-    statements = [each for each in enclosing(site) if isinstance(each, ast.stmt)]
-    match statements:
-        case [*_, ast.If() | ast.While(), ast.Assert()] if statements[-2].lineno == site.line:
-            return None  # The condition before it is on the same line.
-        case [*_, ast.Assert(ast.UnaryOp(ast.Not(), test))]:
+def _asserted_at(file: str, code: CodeType, offset: int) -> bool | None:
+    if not is_user_file(file):
+        return None
+    *_, running = (each for each in dis.get_instructions(code) if each.offset <= offset)
+    if (place := running.positions) is None or place.lineno is None:
+        return None
+    statements = enclosing(site_at(file, place.lineno))
+    statement = next((each for each in reversed(statements) if isinstance(each, ast.stmt)), None)
+    if not isinstance(statement, ast.Assert) or not _spans(statement, place):
+        return None
+    match statement.test:
+        case ast.UnaryOp(ast.Not(), test):
             wanted = False
-        case [*_, ast.Assert(test)]:
+        case test:
             wanted = True
-        case _:
-            return None
-    return None if any(isinstance(node, _BRANCHES) for node in ast.walk(test)) else wanted
+    parts = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+    if any(isinstance(node, _BRANCHES) for part in parts for node in ast.walk(part)):
+        return None
+    if _TESTS_TRUTH.search(running.opname):
+        return wanted
+    # Other calls, such as `max`, and the operator `in`, take truth values for their own purposes.
+    passers = [part for part in parts if _callee(part) in _PASSES_TRUTH_ON]
+    if running.argrepr.startswith("bool("):  # Python 3.13 compares and tests in one instruction.
+        passers = [part for part in parts if _compares_no_lists(part)]
+    ends = ((part.end_lineno, part.end_col_offset) for part in passers)
+    return wanted if (place.end_lineno, place.end_col_offset) in ends else None
+
+
+def _compares_no_lists(node: ast.expr) -> bool:
+    sides = (node.left, *node.comparators) if isinstance(node, ast.Compare) else ()
+    return bool(sides) and not any(isinstance(each, ast.List | ast.Tuple) for each in sides)
+
+
+def _spans(node: ast.stmt, place: dis.Positions) -> bool:
+    """Another statement may share its line."""
+    start = place.lineno, place.col_offset or 0
+    return (node.lineno, node.col_offset) <= start <= (node.end_lineno, node.end_col_offset)
 
 
 def is_in_test() -> bool:

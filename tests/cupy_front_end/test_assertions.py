@@ -75,3 +75,29 @@ def test_a_tests_assertion_on_stand_ins_is_never_waived():
             assert (x == y).all()
         with pytest.raises(AssertionError):
             cp.testing.assert_allclose(x, 7)
+
+
+def test_only_a_truth_value_that_decides_the_assertion_is_waived(tmp_path):
+    """Each line holds on a GPU, where the numbers lie from 0 to 1."""
+    source = """
+        import cupy as cp
+
+        x, known = cp.random.rand(8), cp.arange(3)
+        assert x[0] not in [5, 6]
+        assert bool((x > 5).any()) is False
+        assert not any([x[0] > 5, known[0] == 1])
+        assert min(known[2], x[0] + 5) == 2
+        assert (x[0] > 5 and True) == False
+        assert x[0] < 5; size = 1 if x[0] > 5 else 2
+        assert size == 2
+        y = x + 0 * cp.random.rand(8)
+        assert bool((x == y).all()) and all([x[1] == y[1]])
+        assert (
+            x.shape == (8,)
+            and (x == y).all()
+        )
+        print("done")
+        assert (x == y).all() and x.shape == (9,)
+    """
+    run = run_source(tmp_path, source)
+    assert (run.code, run.out) == (1, "done\n") and "AssertionError" in run.err, run.err
