@@ -55,8 +55,10 @@ ROUTINES = {
     "geqrf": _Routine(lambda m, n, k: 2 * _elimination(m, n, k), 3),
     "orgqr": _Routine(lambda m, n, k: 2 * _elimination(m, n, k), 1),
     "ormqr": _Routine(lambda m, n, k: (4 * m - 2 * n) * n * k, 1),
+    "gels": _Routine(lambda m, n, k: 2 * _elimination(m, n, k) + (4 * m - n) * n * k, 4.125),
     "gesvd": _Routine(_singular_values, 40, rereads=2),
     "gesvdj": _Routine(_singular_values, 40, rereads=2),
+    "gesvda": _Routine(_singular_values, 30, rereads=2, has_batches=True),
     "syevd": _Routine(_symmetric_eigenvalues, 8, rereads=0.5),
     "syevj": _Routine(_symmetric_eigenvalues, 30, rereads=2),
     "geev": _Routine(lambda m, n, k: n * n * (10 * n + 15 * k), 200, rereads=1.5),
@@ -123,6 +125,10 @@ _WORKSPACE: dict[str, _Formula] = {
     "syevd": _eigenvalue_space,
     "syevj": lambda m, n, k: n * n + 1120 * ceil_div(n, 32),
     "geev": _reflecting_space,
+    # These are assumed. Iterative refinement keeps the matrix, and has residuals and corrections.
+    "gesv": lambda m, n, k: n * (n + 2 * k + 4),
+    "gels": lambda m, n, k: m * (n + 2 * k) + _factoring_space(m, n, k),
+    "gesvda": lambda m, n, k: n * (m + 2 * n),
 }
 
 

@@ -21,7 +21,7 @@ from gpufake.symbolic.sizes import assume_or_false, expect, expect_same, guard_l
 __all__ = ["gels", "gesv", "posv", "potrs"]
 
 
-def _check_system(a: Any, b: Any, wrong_type: type[Exception], is_square: bool) -> None:
+def check_system(a: Any, b: Any, wrong_type: type[Exception], is_square: bool) -> None:
     if a.ndim != 2:
         raise ValueError(f"a.ndim must be 2 (actual: {a.ndim})")
     if b.ndim not in (1, 2):
@@ -32,13 +32,17 @@ def _check_system(a: Any, b: Any, wrong_type: type[Exception], is_square: bool) 
         raise ValueError(f"shape mismatch (a: {a.shape}, b: {b.shape}).")
     if a.dtype != b.dtype:
         raise wrong_type(f"dtype mismatch (a: {a.dtype}, b: {b.dtype})")
+
+
+def require_floats(a: Any, wrong_type: type[Exception]) -> None:
     if a.dtype.char not in "fdFD":
         raise wrong_type(f"unsupported dtype (actual: {a.dtype})")
 
 
 def gesv(a: Any, b: Any) -> None:
     """The factors replace `a`, and the solution replaces `b`."""
-    _check_system(a, b, TypeError, is_square=True)
+    check_system(a, b, TypeError, is_square=True)
+    require_floats(a, TypeError)
     if not a._layout.is_surely_contiguous("CF"):
         raise ValueError("a must be F-contiguous or C-contiguous.")
     if not b._layout.is_surely_contiguous("F"):
@@ -56,7 +60,8 @@ def gesv(a: Any, b: Any) -> None:
 
 def gels(a: Any, b: Any) -> ndarray:
     """The least-squares solution, or the shortest one if there are many."""
-    _check_system(a, b, ValueError, is_square=False)
+    check_system(a, b, ValueError, is_square=False)
+    require_floats(a, ValueError)
     m, n = a.shape
     info, scales = library.statuses(), ndarray(sym_min(m, n), a.dtype)
     is_wide = guard_likely(m < n)

@@ -50,6 +50,16 @@ def _store(result: Any, target: values.HostArray) -> None:
     values.assign(target, result)
 
 
+def discard(array: ndarray, cause: str) -> None:
+    """Make unknown what launches already in the log have used as scratch memory."""
+
+    def refuse(target: values.HostArray) -> None:
+        raise values.UndefinedValueError(cause)
+
+    plan = infer("cupy.memcpy", Engine.UPLOAD, True, array._layout)
+    values.update(plan, (array,), refuse, (), current().runtime.limits)
+
+
 def widened(value: Any) -> Any:
     """SciPy has few loops for 16-bit floats."""
     is_half = isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16")

@@ -43,6 +43,13 @@ def _hermitian(a: Any, triangle: Any, wants_vectors: bool) -> tuple[ndarray, nda
     if guard_likely(a.size == 0) if a.dtype == np.float16 else a._layout.is_empty:
         _, dtype = common_types(a)
         return ndarray(a.shape[:-1], real_type(dtype)), ndarray(a.shape, dtype)
+    return diagonalize(a, triangle, wants_vectors, "syevd")
+
+
+def diagonalize(
+    a: ndarray, triangle: Any, wants_vectors: bool, routine: str
+) -> tuple[ndarray, ndarray]:
+    """`routine` is for a single matrix. A stack always goes to the Jacobi routine."""
     if triangle not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     dtype, result_type = common_types(a, takes_half=True)
@@ -51,9 +58,9 @@ def _hermitian(a: Any, triangle: Any, wants_vectors: bool) -> tuple[ndarray, nda
     if a.ndim == 2:
         v = a.astype(dtype, "F")
         w, info = ndarray(a.shape[0], real_type(dtype)), library.statuses(())
-        _held = library.workspace("syevd", v, k)
-        library.run("syevd", compute, "uww", v, w, info, k=k)
-        library.check_status("syevd", info)
+        _held = library.workspace(routine, v, k)
+        library.run(routine, compute, "uww", v, w, info, k=k)
+        library.check_status(routine, info)
         return w.astype(real_type(result_type), copy=False), v.astype(result_type, copy=False)
 
     stack = library.as_stack(a)

@@ -214,6 +214,16 @@ def orgqr(q: HostArray, a: HostArray, scales: HostArray, info: HostArray) -> Non
     ormqr(False, a, scales, q, info)
 
 
+def gels(a: HostArray, b: HostArray, x: HostArray, info: HostArray) -> None:
+    """For one matrix that is not wide."""
+    n = a.shape[1]
+    scales = np.empty(n, a.dtype)
+    geqrf(a, scales, info)
+    ormqr(True, a, scales, b, info)
+    x[...] = b[:n]
+    trsm(False, False, False, a[:n], x)
+
+
 def _decompose(function: Any, a: HostArray, info: HostArray, *outputs: HostArray) -> None:
     """LAPACK refuses a matrix that is not finite. Its results here are NaN."""
     is_bad = np.asarray(~np.isfinite(a).all((-2, -1)))

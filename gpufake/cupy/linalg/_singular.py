@@ -14,7 +14,7 @@ from gpufake.cupy.linalg._library import flipped
 from gpufake.symbolic.sizes import assume_or_false, guard_likely, guard_or_false, sym_min
 
 #: Stacks of matrices up to this size go to one batched Jacobi routine.
-_JACOBI_LIMIT = 32
+JACOBI_LIMIT = 32
 
 
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
@@ -29,9 +29,9 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
 
     batch, (m, n) = a.shape[:-2], a.shape[-2:]
     stack = library.as_stack(a)
-    if assume_or_false((m <= _JACOBI_LIMIT) & (n <= _JACOBI_LIMIT)):
+    if assume_or_false((m <= JACOBI_LIMIT) & (n <= JACOBI_LIMIT)):
         stack = stack.astype(dtype, "C", copy=False)
-        parts = _by_rotations(stack, full_matrices, compute_uv)
+        parts = by_rotations(flipped(flipped(stack).copy()), full_matrices, compute_uv)
     else:
         parts = _by_reflections(stack, dtype, dtype, full_matrices, compute_uv)
 
@@ -91,19 +91,18 @@ def _by_reflections(a: ndarray, dtype: Any, result_type: Any, is_full: Any, want
     return u, s, (factors[0] if is_tall else flipped(vh)).conj()
 
 
-def _by_rotations(stack: ndarray, is_full: Any, wants_vectors: Any) -> Any:
-    """The routine has room for both full factors, whatever is asked for."""
+def by_rotations(stack: ndarray, is_full: Any, wants_vectors: Any) -> Any:
+    """It destroys a stack in columns, and has room for both full factors whatever is asked for."""
     count, m, n = stack.shape
     k, dtype = sym_min(m, n), stack.dtype
-    copy = flipped(flipped(stack).copy())
     s = ndarray((count, k), real_type(dtype))
     u, v = (flipped(ndarray((count, size, size), dtype)) for size in (m, n))
-    _held = library.workspace("gesvdj", copy, count=count)
+    _held = library.workspace("gesvdj", stack, count=count)
     info = library.statuses(count)
     if wants_vectors:
-        library.run("gesvdj", on_host.gesvdj, "uwwww", copy, info, s, u, v, k=k)
+        library.run("gesvdj", on_host.gesvdj, "uwwww", stack, info, s, u, v, k=k)
     else:
-        library.run("gesvdj", on_host.gesvd, "uww", copy, info, s)
+        library.run("gesvdj", on_host.gesvd, "uww", stack, info, s)
     library.check_status("gesvdj", info)
     if not wants_vectors:
         return s
