@@ -110,8 +110,3 @@ def test_a_cached_plan_holds_its_work_area_and_the_report_calls_it_an_estimate()
         with pytest.raises(RuntimeError, match="too large"):
             cp.fft.fft(cp.empty(1 << 20, "complex64"))
     assert "estimate" in {finding["kind"] for finding in machine.report().to_dict()["findings"]}
-
-
-def test_plans_over_several_gpus_are_unsupported():
-    with gpufake.Machine(gpus=2), pytest.raises(gpufake.UnsupportedError, match="several GPUs"):
-        cufft.Plan1d(64, cufft.CUFFT_C2C, 2, devices=[0, 1])

@@ -1,4 +1,4 @@
-"""`cupy.cuda.cufft`: plans for transforms on one GPU."""
+"""`cupy.cuda.cufft`: plans for transforms."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpufake.cupy._core.array import ndarray
 from gpufake.cupy._core.dtypes import as_dtype
 from gpufake.cupy._core.operands import require_array
 from gpufake.cupy.cuda import memory
-from gpufake.errors import UnsupportedError
+from gpufake.cupy.cuda._fft_spread import Spread, listed_gpus
 from gpufake.machine.dispatcher import infer, launch
 from gpufake.machine.gpu import label
 from gpufake.machine.roles import Role
@@ -83,7 +83,7 @@ class _Spacing(NamedTuple):
 
 
 class _Plan:
-    gpus = None
+    gpus: list[int] | None = None
 
     def __init__(
         self,
@@ -94,7 +94,8 @@ class _Plan:
     ) -> None:
         self.handle = next(_handles)
         self.fft_type = fft_type
-        self.work_area: memory.MemoryPointer | None = None
+        #: A list, if the plan has several GPUs.
+        self.work_area: Any = None
         self._lengths, self._batch, self._spacings = lengths, batch, spacings
         if known_true(batch == 0):
             return
@@ -112,13 +113,16 @@ class _Plan:
             return memory.alloc(0)
         message = "the memory figures include an estimate of the work area of a cuFFT plan"
         runtime.note("estimate", "note", message)
-        itemsize = np.dtype(_CODES[self.fft_type][0].upper()).itemsize
-        is_real = not _CODES[self.fft_type].isupper()
-        nbytes = work_area_bytes(self._lengths, self._batch, itemsize, is_real=is_real)
+        nbytes = self._work_bytes()
         current().gpu.count_workspace(nbytes)
         area = memory.alloc(nbytes)
         label(area._place()[0], Role.WORKSPACE)
         return area
+
+    def _work_bytes(self) -> Size:
+        itemsize = np.dtype(_CODES[self.fft_type][0].upper()).itemsize
+        is_real = not _CODES[self.fft_type].isupper()
+        return work_area_bytes(self._lengths, self._batch, itemsize, is_real=is_real)
 
     def __enter__(self) -> Self:
         current().extension(_ThreadState).plan = self
@@ -131,10 +135,13 @@ class _Plan:
         """cuFFT gets bare pointers, so the plan alone says how the memory is read."""
         if self.work_area is None:
             raise CuFFTError(_INVALID_PLAN)
-        a, out = require_array(a), require_array(out, "out")
         is_complex = _CODES[self.fft_type].isupper()
         if is_complex and direction not in (CUFFT_FORWARD, CUFFT_INVERSE):
             raise CuFFTError(_INVALID_VALUE)
+        self._execute(a, out, direction)
+
+    def _execute(self, a: Any, out: Any, direction: int) -> None:
+        a, out = require_array(a), require_array(out, "out")
         is_in_place = a._storage is out._storage and known_true(a._offset == out._offset)
         source, target = self._view(a, 0, is_in_place), self._view(out, 1, is_in_place)
         plan = infer("cupy.fft", source._layout, target._layout)
@@ -181,10 +188,31 @@ class Plan1d(_Plan):
     def __init__(
         self, nx: Size, fft_type: int, batch: Size, *, devices: Any = None, out: Any = None
     ) -> None:
-        if devices is not None:
-            raise UnsupportedError("cuFFT plans over several GPUs")
         self.nx, self.batch = as_size(nx), as_size(batch)
+        if devices is not None:
+            self.gpus = listed_gpus(devices)
+            if not known_true(self.batch == 0) and fft_type not in (CUFFT_C2C, CUFFT_Z2Z):
+                raise ValueError("Currently for multiple GPUs only C2C and Z2Z are supported.")
         super().__init__((self.nx,), fft_type, self.batch)
+
+    def _allocate_work_area(self) -> Any:
+        if self.gpus is None:
+            return super()._allocate_work_area()
+        part = _PartOfSignal if int(self.batch) == 1 else Plan1d
+        self._spread = Spread(
+            self.gpus,
+            int(self.nx),
+            int(self.batch),
+            self._output_dtype(),
+            lambda nx, batch: part(nx, self.fft_type, batch),
+        )
+        return [each.work_area for each in self._spread.parts]
+
+    def _execute(self, a: Any, out: Any, direction: int) -> None:
+        if self.gpus is None:
+            super()._execute(a, out, direction)
+        else:
+            self._spread.transform(a, out, direction, _transform_on_host)
 
     def _output_shape(self, a: ndarray) -> Shape:
         source, target = tuple(_CODES[self.fft_type])
@@ -197,6 +225,12 @@ class Plan1d(_Plan):
 
     def check_output_array(self, a: ndarray, out: ndarray) -> None:
         _check_output(out, self._output_shape(a), self._output_dtype())
+
+
+class _PartOfSignal(Plan1d):
+    def _work_bytes(self) -> Size:
+        """It is assumed to need room for what the other GPUs send it."""
+        return self.nx * self._output_dtype().itemsize
 
 
 class PlanNd(_Plan):

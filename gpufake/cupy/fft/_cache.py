@@ -47,34 +47,55 @@ class PlanCache:
             _UNLIMITED < self._size < len(self._entries)
             or (self._memsize >= 0 and assume_or_false(self.get_curr_memsize() > self._memsize))
         ):
-            del self._entries[next(iter(self._entries))]
+            self._drop(next(iter(self._entries.values())))
 
-    def _take(self, key: Key) -> _Entry:
+    def _sharers(self, plan: Any) -> list[PlanCache]:
+        """A plan over several GPUs is in the cache of each, and enters and leaves all at once."""
+        if plan.gpus is None:
+            return [self]
+        return [self if index == self._device else _cache_of(index) for index in plan.gpus]
+
+    def _drop(self, entry: _Entry) -> None:
+        for cache in self._sharers(entry.plan):
+            cache._entries.pop(entry.key, None)
+
+    def _find(self, key: Key) -> _Entry:
         if key not in self._entries:
             self._misses += 1
             raise KeyError(f"plan not found for key: {key}")
         self._hits += 1
-        return self._entries.pop(key)
+        return self._entries[key]
 
     def __getitem__(self, key: Key) -> Any:
         if not self._is_enabled:
             return None
-        self._entries[key] = entry = self._take(key)
-        return entry.plan
+        plan = self._find(key).plan
+        for cache in self._sharers(plan):
+            if key in cache._entries:
+                cache._entries[key] = cache._entries.pop(key)
+        return plan
 
     def __setitem__(self, key: Key, plan: Any) -> None:
         if not self._is_enabled:
             return
-        memsize = 0 if plan.work_area is None else plan.work_area.mem.size
-        if self._memsize > 0 and assume_or_false(memsize > self._memsize):
-            raise RuntimeError("the plan memsize is too large")
-        self._entries.pop(key, None)
-        self._entries[key] = _Entry(key, plan, memsize)
-        self._evict()
+        caches = self._sharers(plan)
+        if plan.work_area is None:
+            sizes = [0] * len(caches)
+        else:
+            areas = [plan.work_area] if plan.gpus is None else plan.work_area
+            sizes = [area.mem.size for area in areas]
+        for cache, memsize in zip(caches, sizes, strict=True):
+            if cache._memsize > 0 and assume_or_false(memsize > cache._memsize):
+                raise RuntimeError("the plan memsize is too large")
+        for cache, memsize in zip(caches, sizes, strict=True):
+            cache._entries.pop(key, None)
+            cache._entries[key] = _Entry(key, plan, memsize)
+        for cache in caches:
+            cache._evict()
 
     def __delitem__(self, key: Key) -> None:
         if self._is_enabled:
-            self._take(key)
+            self._drop(self._find(key))
 
     def __iter__(self) -> Iterator[tuple[Key, _Entry]]:
         return reversed(self._entries.items())
@@ -131,8 +152,11 @@ class _ThreadCaches(dict[int, PlanCache]):
 
 
 def get_plan_cache() -> PlanCache:
-    context = current()
-    caches, device = context.extension(_ThreadCaches), context.gpu.index
+    return _cache_of(current().gpu.index)
+
+
+def _cache_of(device: int) -> PlanCache:
+    caches = current().extension(_ThreadCaches)
     if device not in caches:
         caches[device] = PlanCache(dev=device)
     return caches[device]

@@ -233,7 +233,7 @@ def _transform_axis(
             raise ValueError("Target array size does not match the plan.", length, plan.nx)
         if not expect(batch == plan.batch):
             raise ValueError("Batch size does not match the plan.")
-        if config.use_multi_gpus:
+        if config.use_multi_gpus != (plan.gpus is not None):
             raise ValueError("Unclear if multiple GPUs are to be used or not.")
 
     out = rows if overwrite_x and value_type == "C2C" else plan.get_output_array(rows)
