@@ -24,6 +24,23 @@ cudaMemAttachSingle = 4
 cudaCpuDeviceId = -1
 cudaInvalidDeviceId = -2
 
+cudaMemPoolReuseFollowEventDependencies = 1
+cudaMemPoolReuseAllowOpportunistic = 2
+cudaMemPoolReuseAllowInternalDependencies = 3
+cudaMemPoolAttrReleaseThreshold = 4
+cudaMemPoolAttrReservedMemCurrent = 5
+cudaMemPoolAttrReservedMemHigh = 6
+cudaMemPoolAttrUsedMemCurrent = 7
+cudaMemPoolAttrUsedMemHigh = 8
+cudaMemAllocationTypePinned = 1
+cudaMemHandleTypeNone = 0
+cudaMemHandleTypePosixFileDescriptor = 1
+cudaMemLocationTypeInvalid = 0
+cudaMemLocationTypeDevice = 1
+cudaMemLocationTypeHost = 2
+cudaMemLocationTypeHostNuma = 3
+cudaMemLocationTypeHostNumaCurrent = 4
+
 streamDefault = 0
 streamNonBlocking = 1
 streamLegacy = 1

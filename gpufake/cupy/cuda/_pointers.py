@@ -149,6 +149,13 @@ class MemoryPointer:
     def __sub__(self, offset: int) -> MemoryPointer:
         return self + -offset
 
+    def __iadd__(self, offset: int) -> Self:
+        self._offset += operator.index(offset)
+        return self
+
+    def __isub__(self, offset: int) -> Self:
+        return self.__iadd__(-offset)
+
     def copy_from_device(self, src: MemoryPointer, size: Size) -> None:
         _capturing.check_synchronous_call()
         _raw_copies.copy(self._place(), _device_place(src), size, None)

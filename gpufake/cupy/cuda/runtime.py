@@ -12,6 +12,7 @@ from gpufake.cupy.cuda._constants import *  # noqa: F403
 from gpufake.cupy.cuda._errors import CUDARuntimeError as CUDARuntimeError
 from gpufake.cupy.cuda._pointers import BaseMemory, ManagedMemory, Memory
 from gpufake.cupy.cuda._raw_copies import Place, invalid_value
+from gpufake.cupy.cuda._stream_ordered import driver_pools as _pools
 from gpufake.cupy.cuda.device import Device, gpu_at
 from gpufake.cupy.cuda.pinned_memory import PinnedMemory
 from gpufake.errors import UnsupportedError
@@ -36,6 +37,8 @@ class _Owned:
 
     def __init__(self) -> None:
         self.device_memory: dict[int, BaseMemory] = {}
+        #: The stream on which each address from a pool was allocated.
+        self.pooled: dict[int, Stream] = {}
         self.host_memory: dict[int, PinnedMemory] = {}
         self.registered: set[int] = set()
         self.streams: dict[int, Stream] = {}
@@ -161,6 +164,7 @@ def free(ptr: int) -> None:
         memory = _owned().device_memory.pop(ptr, None)
         if memory is None:
             raise invalid_value(f"{ptr:#x} is not a live result of malloc.")
+        _owned().pooled.pop(ptr, None)
         current().runtime.synchronize(gpu_at(memory.device_id), "cudaFree")
 
 
@@ -268,6 +272,98 @@ def memsetAsync(ptr: int, value: int, size: int, stream: int) -> None:
         raise UnsupportedError("cupy.cuda.runtime.memset of pinned memory")
     if size:
         _raw_copies.fill(_on_device(ptr), value, size, queues.stream_at(stream))
+
+
+# The stream-ordered allocator
+
+
+@dataclass
+class MemPoolProps:
+    allocType: int
+    handleType: int
+    locationType: int
+    devId: int
+
+
+def memPoolCreate(props: MemPoolProps) -> int:
+    if props.allocType != _constants.cudaMemAllocationTypePinned or not props.locationType:
+        raise invalid_value("a pool needs cudaMemAllocationTypePinned and a location.")
+    if props.locationType != _constants.cudaMemLocationTypeDevice:
+        raise UnsupportedError("cupy.cuda.runtime.memPoolCreate of a pool on the host")
+    return _pools().create(gpu_at(props.devId)).handle
+
+
+def memPoolDestroy(pool: int) -> None:
+    _pools().destroy(_pools().at(pool))
+
+
+def deviceGetDefaultMemPool(device: int) -> int:
+    return _pools().default_of(gpu_at(device)).handle
+
+
+def deviceGetMemPool(device: int) -> int:
+    return _pools().current_of(gpu_at(device)).handle
+
+
+def deviceSetMemPool(device: int, pool: int) -> None:
+    _pools().choose(gpu_at(device), _pools().at(pool))
+
+
+def memPoolTrimTo(pool: int, size: int) -> None:
+    """The pool may keep more than `size`, but never less."""
+    blocks = _pools().at(pool).blocks
+    if blocks.used_bytes() >= _raw_copies.as_byte_count(size):
+        blocks.free_all_blocks()
+    elif blocks.total_bytes > size:
+        raise UnsupportedError("cupy.cuda.runtime.memPoolTrimTo that keeps some free memory")
+
+
+def memPoolGetAttribute(pool: int, attr: int) -> Any:
+    found = _pools().at(pool)
+    if attr == _constants.cudaMemPoolAttrReservedMemCurrent:
+        return found.reserved_bytes()
+    if attr == _constants.cudaMemPoolAttrUsedMemCurrent:
+        return found.blocks.used_bytes()
+    return found.settings[_pool_setting(pool, attr)]
+
+
+def memPoolSetAttribute(pool: int, attr: int, value: int) -> None:
+    _pools().at(pool).settings[_pool_setting(pool, attr)] = _raw_copies.as_byte_count(value)
+
+
+def _pool_setting(pool: int, attr: int) -> int:
+    if attr in (_constants.cudaMemPoolAttrReservedMemHigh, _constants.cudaMemPoolAttrUsedMemHigh):
+        raise UnsupportedError("the high-water marks of a cudaMemPool_t")
+    if attr not in _pools().at(pool).settings:
+        raise invalid_value(f"{attr} is not a setting of a memory pool.")
+    return attr
+
+
+def mallocAsync(size: int, stream: int) -> int:
+    return mallocFromPoolAsync(
+        size, deviceGetMemPool(queues.stream_at(stream).device.index), stream
+    )
+
+
+def mallocFromPoolAsync(size: int, pool: int, stream: int) -> int:
+    source, queue = _pools().at(pool), queues.stream_at(stream)
+    if not _raw_copies.as_byte_count(size):
+        return 0
+    memory = BaseMemory()
+    memory._own(source.allocate(size, queue))
+    _owned().pooled[int(memory)] = queue
+    return _keep(memory)
+
+
+def freeAsync(ptr: int, stream: int) -> None:
+    queue = queues.stream_at(stream)
+    if not ptr:
+        return
+    if ptr not in _owned().device_memory:
+        raise invalid_value(f"{ptr:#x} is not a live result of mallocAsync.")
+    if _owned().pooled.get(ptr) is not queue:
+        raise UnsupportedError("cudaFreeAsync of memory that this stream did not allocate")
+    del _owned().pooled[ptr], _owned().device_memory[ptr]
 
 
 # Streams and events
