@@ -17,6 +17,7 @@ from gpufake.cupy._core.operands import (
     describe,
     has_symbols,
     interleave,
+    kernel_override,
     with_handle_as_number,
 )
 from gpufake.cupy._core.queues import launch_stream
@@ -136,6 +137,8 @@ class ElementwiseKernel(SourceKernel):
                 f"Wrong number of arguments for {self.name!r}. It must be either {self.nin} "
                 f"or {self.nargs} (with outputs), but given {len(args)}."
             )
+        if override := kernel_override(args):
+            return override(self, *args)
         operands = [as_operand(with_handle_as_number(each)) for each in args]
         size = as_size(size)
         size = None if known_true(size == -1) else size

@@ -72,6 +72,14 @@ def as_operand(value: Any) -> Any:
     return value if array is None else array
 
 
+def kernel_override(args: Iterable[Any]) -> Any:
+    """The method by which an argument, such as a distributed array, runs a kernel itself."""
+    for each in args:
+        if type(each) is not ndarray and hasattr(each, "__cupy_override_elementwise_kernel__"):
+            return each.__cupy_override_elementwise_kernel__
+    return None
+
+
 def with_handle_as_number(value: Any) -> Any:
     return _HandleNumber(value.ptr) if isinstance(value, Handle) else value
 

@@ -35,6 +35,8 @@ from gpufake.rules.plan import Plan
 
 #: Takes the result's NumPy dtype and then the inputs, and reduces their last axis.
 HostReduction: TypeAlias = Callable[..., Any]
+#: The method by which an argument, such as a distributed array, runs a reduction itself.
+_OVERRIDE = "__cupy_override_reduction_kernel__"
 
 
 def as_axis(axis: Any) -> Axis:
@@ -118,6 +120,8 @@ class SimpleReductionKernel:
     ) -> ndarray:
         if TRACERS and (tracer := current_tracer()):
             return cast(ndarray, tracer.call_reduction(self, a, axis, dtype, out, keepdims))
+        if type(a) is not ndarray and hasattr(a, _OVERRIDE):
+            return cast(ndarray, getattr(a, _OVERRIDE)(self, axis, dtype, out, keepdims))
         array, target = require_array(a), _optional_array(out)
         plan = infer(
             "cupy.reduce",
@@ -190,7 +194,7 @@ class CubReduction:
         self, array: ndarray, axis: Any, dtype: Any, out: Any, keepdims: Any
     ) -> ndarray | None:
         """The result, or None if the routine does not apply."""
-        if not uses_cub("routine"):
+        if not uses_cub("routine") or (type(array) is not ndarray and hasattr(array, _OVERRIDE)):
             return None
         if axis is not None:
             axis = as_axis(axis)

@@ -21,6 +21,7 @@ from gpufake.cupy._core.operands import (
     describe,
     has_symbols,
     interleave,
+    kernel_override,
     require_array,
 )
 from gpufake.errors import UnsupportedError
@@ -30,7 +31,7 @@ from gpufake.machine.dispatcher import as_tuple, infer, launch
 from gpufake.machine.values import HostArray
 from gpufake.meta.dtypes import BOOL
 from gpufake.meta.tensor import bounds_overlap
-from gpufake.rules.cupy.loops import Loop, LoopTable, Promoter
+from gpufake.rules.cupy.loops import Loop, LoopTable, Promoter, check_cast
 from gpufake.rules.plan import Plan
 from gpufake.sites import program_stack_level
 
@@ -77,6 +78,8 @@ class ufunc:
         if TRACERS and (tracer := current_tracer()):
             return tracer.call_ufunc(self, *args, **kwargs)
         if kwargs:
+            if override := kernel_override(args):
+                return override(self, *args, **kwargs)
             return self._call_with_options(args, **kwargs)
         if len(args) == self.nin:
             if len(args) == 2:
@@ -149,6 +152,8 @@ class ufunc:
         self, inputs: Sequence[Any], outs: Sequence[Any], dtype: Any = None, casting: Any = None
     ) -> Any:
         """Any call. `inputs` ends with the `where` mask, if there is one."""
+        if override := kernel_override((*inputs, *outs)):
+            return override(self, *inputs, *outs)
         operands, given = [], []
         described: list[Any] = []
         cls, template = ndarray, None
@@ -264,6 +269,15 @@ ufunc.__module__ = "gpufake.cupy"
 def warn_of_dropped_imaginary() -> None:
     message = "Casting complex values to real discards the imaginary part"
     warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=program_stack_level())
+
+
+def raise_if_invalid_cast(
+    source: Any, target: Any, casting: Any, argname: Any = "array data"
+) -> None:
+    """As the wheel's modules call it, with NumPy's dtypes."""
+    what = argname if isinstance(argname, str) else argname()
+    if check_cast(as_dtype(source), as_dtype(target), casting, what):
+        warn_of_dropped_imaginary()
 
 
 def create_ufunc(

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import json
 import threading
-import warnings
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from gpufake.cupy import _missing
 from gpufake.cupy._core import ufunc
+from gpufake.cupy._core.ufunc import raise_if_invalid_cast
 from gpufake.cupy._kernels import modules, routines
 from gpufake.cupy._kernels.declarations import traits_of
 from gpufake.cupy._wheel import loader
-from gpufake.sites import program_stack_level
 
 _PUBLIC_HOMES = (
     "cupy._binary.elementwise",
@@ -25,20 +22,6 @@ _PUBLIC_HOMES = (
     "cupy._logic.ops",
     "cupy._math.arithmetic",
 )
-
-
-def _check_cast(source: Any, target: Any, casting: Any, argname: Any = "array data") -> None:
-    source, target = np.dtype(source), np.dtype(target)
-    if not np.can_cast(source, target, casting):
-        if casting == "same_kind" and source.kind == target.kind:
-            return
-        subject = argname if isinstance(argname, str) else argname()
-        raise TypeError(
-            f"Cannot cast {subject} from {source!r} to {target!r} according to the rule '{casting}'"
-        )
-    if source.kind == "c" and target.kind in "iuf":
-        message = "Casting complex values to real discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=program_stack_level())
 
 
 def _compile(*args: Any, **kwargs: Any) -> modules.Module:
@@ -54,7 +37,7 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
         "create_comparison": routines.create_comparison,
         "create_ufunc": routines.create_ufunc,
     },
-    "cupy._core._dtype": {"_raise_if_invalid_cast": _check_cast},
+    "cupy._core._dtype": {"_raise_if_invalid_cast": raise_if_invalid_cast},
     "cupy._core._kernel": {"ufunc": ufunc},
     "cupy._core.core": {"compile_with_cache": _compile},
     "cupy._logic": {},

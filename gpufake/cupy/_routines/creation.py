@@ -20,7 +20,8 @@ from gpufake.machine.computation import overwrites
 from gpufake.machine.dispatcher import allocate, infer
 from gpufake.machine.runtime import current
 from gpufake.machine.values import HostArray
-from gpufake.meta.layout import TensorMeta
+from gpufake.meta.dtypes import UINT8
+from gpufake.meta.layout import TensorMeta, tensor_meta
 from gpufake.rules.cupy.layout import resolve_order
 from gpufake.rules.shapes import expect_unstretched, stretches
 from gpufake.symbolic.sizes import (
@@ -118,9 +119,11 @@ def empty_like(
     order = resolve_order(prototype._layout if is_on_device else prototype.flags, order)
     meta: TensorMeta = infer("cupy.empty", as_dtype(dtype), order, *sizes)
     if order == "K":
-        meta = infer(
-            "cupy.empty_like", require_array(prototype)._layout, meta.dtype, "K", meta.shape
-        )
+        if is_on_device:
+            like = prototype._layout
+        else:  # Only the order of its strides counts.
+            like = tensor_meta(prototype.shape, prototype.strides, UINT8)
+        meta = infer("cupy.empty_like", like, meta.dtype, "K", meta.shape)
     return allocate(meta, ndarray)
 
 

@@ -21,6 +21,8 @@ _INSTALL = f"pip install 'cupy-cuda13x=={SERIES}.*', which needs no GPU"
 #: The packages whose private modules come from the wheel, unless we have one of the same name.
 PACKAGES: Final = (
     "cupy.testing",
+    "cupyx.distributed",
+    "cupyx.distributed.array",
     "cupyx.jit",
     "cupyx.scipy._lib",
     "cupyx.scipy.fft",
@@ -41,7 +43,12 @@ PACKAGES: Final = (
     "cupyx.signal._radartools",
 )
 #: Single modules that come from it too.
-MODULES: Final = ("cupy.cuda._compiler_cache", "cupyx._texture")
+MODULES: Final = (
+    "cupy._core._gufuncs",
+    "cupy.cuda._compiler_cache",
+    "cupyx._gufunc",
+    "cupyx._texture",
+)
 #: For a package of ours that is not SciPy's: what its imports give, and what follows each module.
 HOOKS: dict[str, tuple[Callable[[str], ModuleType], Callable[[ModuleType, str], None]]] = {}
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpufake.cupy import _missing
 from gpufake.cupy._core import copies, create_ufunc
+from gpufake.cupy._core.ufunc import raise_if_invalid_cast
 from gpufake.cupy._memo import memoize
 from gpufake.cupy._wheel import kernels
 from gpufake.errors import PerformanceWarning
@@ -51,6 +52,7 @@ _TRUSTED: dict[str, Any] = {
 _OVERRIDES: dict[str, dict[str, Any]] = {
     "cupy": _TRUSTED,
     "cupy._core": {**_TRUSTED, "elementwise_copy": copies.elementwise_copy},
+    "cupy._core._dtype": {"_raise_if_invalid_cast": raise_if_invalid_cast, "get_dtype": np.dtype},
     "cupy._math": {},
     "cupy._math.misc": {"_choose_conv_method": _convolution_method, "_legacy_sign": _legacy_sign},
     "cupy._util": {"PerformanceWarning": PerformanceWarning, "memoize": memoize},
@@ -60,12 +62,12 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     "cupyx.scipy.ndimage._bbox_slices": {"create_bbox_slice_tuple": _boxes_as_slices},
 }
 #: Private homes of what we have under a public name.
-_SAME = {"cupy_backends.cuda.api": "cupy.cuda"}
+_SAME = {"cupy_backends.cuda.api": "cupy.cuda", "cupy._core._routines_manipulation": "cupy"}
 
 
 class _Overlay(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        if (child := f"{self.__name__}.{name}") in _OVERRIDES:
+        if (child := f"{self.__name__}.{name}") in _OVERRIDES or child in _SAME:
             return module_for_wheel(child)
         return getattr(_missing.own_module(self.__name__), name)
 

@@ -11,6 +11,7 @@ from numpy import testing
 
 from gpufake.cupy import asnumpy
 from gpufake.cupy._core.array import ndarray
+from gpufake.cupy._core.operands import kernel_override
 from gpufake.machine import reads
 
 
@@ -22,6 +23,7 @@ def _check(assertion: Callable[..., Any], first: Any, second: Any, *args: Any, *
     else:
         are_alike = x.shape == y.shape or not (x.ndim and y.ndim)
     arrays = [each for each in (first, second) if isinstance(each, ndarray)]
+    arrays = [each for each in arrays if not kernel_override([each])]  # Those have no memory.
     if not (are_alike and any(map(reads.is_stand_in, arrays)) and reads.waive_assertion()):
         assertion(x, y, *args, **kw)
 
