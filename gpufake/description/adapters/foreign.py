@@ -22,6 +22,7 @@ from gpufake.description.dtypes import itemsize_of
 from gpufake.description.protocol import Declined, type_name
 from gpufake.description.records import ArrayRecord, StorageRecord
 from gpufake.machine.runtime import ACTIVE
+from gpufake.machine.sharing import Capsule
 from gpufake.meta.dtypes import COMMON, record_type
 from gpufake.meta.layout import tensor_meta
 from gpufake.meta.storage import Storage
@@ -107,7 +108,7 @@ def _from_dlpack(value: Any) -> Exported | ndarray:
         capsule = value.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # A producer of the older protocol.
         capsule = value.__dlpack__(**options)
-    if isinstance(capsule, fake_dlpack.Capsule):
+    if isinstance(capsule, Capsule):
         return fake_dlpack.consume(capsule)
     return capsules.inspect(capsule)
 

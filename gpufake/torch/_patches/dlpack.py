@@ -26,7 +26,7 @@ _from_producer = torch.utils.dlpack.from_dlpack
 def apply() -> None:
     sharing.capsule_openers.append(_open)
     torch._C._from_dlpack = _from_capsule  # type: ignore[assignment]
-    torch.from_dlpack = torch.utils.dlpack.from_dlpack = _from_dlpack
+    torch.from_dlpack = torch.utils.dlpack.from_dlpack = _from_dlpack  # type: ignore[attr-defined]
 
 
 def _open(capsule: Any) -> FakeTensor:
