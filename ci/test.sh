@@ -5,6 +5,8 @@ cd "$(dirname "$0")/.."
 source ci/environment.sh
 # The tests start hundreds of processes, each of which would otherwise compile gpufake anew.
 unset PYTHONDONTWRITEBYTECODE
+# There is a worker for each core, and the idle threads of BLAS and OpenMP spin.
+export OMP_NUM_THREADS=1
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

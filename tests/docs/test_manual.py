@@ -158,6 +158,8 @@ def test_other_commands_name_what_exists(command, monkeypatch, capsys):
             check_gpufake(command, arguments, monkeypatch, capsys)
         case ["python", "-m", module, *_] if module.startswith("benchmarks"):
             check_script(command, ROOT / f"{module.replace('.', '/')}.py")
+        case ["ci/ecosystem.sh", *_]:
+            check_script(command, ROOT / "ecosystem/run.py")
         case ["python", script, *_] | [script, *_] if script.startswith(("benchmarks/", "ci/")):
             check_script(command, ROOT / script)
         case ["make", target, *_]:

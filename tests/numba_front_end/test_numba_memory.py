@@ -178,8 +178,8 @@ def test_arrays_pass_to_and_from_pytorch(errors):
 def test_what_is_lacking_is_named():
     with pytest.raises(UnsupportedError, match="between processes"):
         cuda.to_device(np.ones(4)).get_ipc_handle()
-    with pytest.raises(UnsupportedError, match="device attribute MAX_PITCH"):
-        _ = cuda.get_current_device().MAX_PITCH
+    with pytest.raises(UnsupportedError, match="device attribute GENERIC_COMPRESSION"):
+        _ = cuda.get_current_device().GENERIC_COMPRESSION_SUPPORTED
 
 
 def test_arrays_that_wait_to_be_freed_are_no_growth():

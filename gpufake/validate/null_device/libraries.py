@@ -29,6 +29,12 @@ _OUTPUTS: dict[str, tuple[int, Any, int]] = {
     "cufftMakePlan1d": (4, ctypes.c_size_t, 0),
     "cufftMakePlanMany": (11, ctypes.c_size_t, 0),
     "cufftXtMakePlanMany": (12, ctypes.c_size_t, 0),
+    # The rounds of refinement, which CuPy takes for a failure if they are negative.
+    **{
+        f"cusolverDn{types}{solver}": (12, ctypes.c_int, 1)
+        for types in ("SS", "DD", "CC", "ZZ")
+        for solver in ("gels", "gesv")
+    },
 }
 _SONAMES = {
     "cublas": 13, "cusolver": 12, "cusparse": 12, "curand": 10, "cufft": 12,
