@@ -54,7 +54,8 @@ SLEEPER = """
 import os, subprocess, time, cupy
 cupy.zeros(1 << 20)
 child = subprocess.Popen(["sleep", "100"], start_new_session=True)
-print(os.getpid(), child.pid, flush=True)
+# In one write, or the two ranks could run their numbers together.
+os.write(1, b"%d %d" % (os.getpid(), child.pid) + os.linesep.encode())
 time.sleep(100)
 """
 
