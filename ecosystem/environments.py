@@ -38,8 +38,9 @@ def prepare(project: Project, base: Path, home: Path) -> Environment:
     environment = Environment(home / project.name)
     release = f"{project.distribution}=={project.version}"
     has_source = bool(project.tests) and project.tests_in == "source"
-    source = has_source and (project.source_version or True)
-    wanted = repr((base, release, project.needs, project.remove, source))
+    wanted = repr(
+        (base, release, project.needs, project.remove, has_source, project.source_version)
+    )
     stamp = environment.folder / "stamp"
     if stamp.exists() and stamp.read_text() == wanted:
         return environment

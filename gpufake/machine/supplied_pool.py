@@ -63,7 +63,7 @@ class SuppliedPool(CupyPool):
             return self.gpu.empty_storage()
         size = (nbytes + (ROUNDING - 1)) & -ROUNDING
         with self._lock:
-            arena = self._arenas.setdefault(stream, _Arena())
+            arena = self._arenas.get(stream) or self._arenas.setdefault(stream, _Arena())
             self._collect()
             block = arena.take(size) or self._borrow_segment(arena, size)
             self._used_bytes += size

@@ -12,6 +12,7 @@ from numba.cuda.cudadrv import devices
 from numba.cuda.cudadrv.driver import driver
 
 from gpufake.cupy.cuda import runtime as cudart
+from gpufake.cupy.cuda._properties import place_on_bus
 from gpufake.cupy.cuda.device import gpu_at
 from gpufake.errors import UnsupportedError
 from gpufake.machine.driver.queries import NOT_KNOWN
@@ -77,7 +78,8 @@ def pop() -> Any:
 def attribute(code: Any, index: int) -> int:
     name, profile = code.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), gpu_at(index).profile
     # `cuda.detect()` prints these. The place on the bus is nominal.
-    nominal = {"PCI_DOMAIN_ID": 0, "PCI_BUS_ID": index + 1, "PCI_DEVICE_ID": 0}
+    domain, bus, slot = place_on_bus(gpu_at(index))
+    nominal = {"PCI_DOMAIN_ID": domain, "PCI_BUS_ID": bus, "PCI_DEVICE_ID": slot}
     nominal |= {"KERNEL_EXEC_TIMEOUT": 0, "TCC_DRIVER": 0, "INTEGRATED": 0}
     if name in nominal:
         return nominal[name]

@@ -12,16 +12,21 @@ from gpufake.cupy._core import queues
 from gpufake.cupy._kernels import handles, modules
 from gpufake.cupy._kernels.functions import Function
 from gpufake.cupy._kernels.raw import ATTRIBUTES
+from gpufake.cupy.cuda import _driver_constants
 from gpufake.cupy.cuda._driver_constants import *  # noqa: F403
 from gpufake.cupy.cuda._errors import INVALID_HANDLE, INVALID_VALUE, driver_error
 from gpufake.cupy.cuda._errors import CUDADriverError as CUDADriverError
+from gpufake.cupy.cuda._raw_copies import as_byte_count
 from gpufake.cupy.cuda.device import Device
 from gpufake.errors import UnsupportedError
 from gpufake.machine.gpu import Gpu
 from gpufake.machine.runtime import ACTIVE, current
 
 _FIRST_CONTEXT = 0xC7000
-_SETTERS = {8: Function._set_dynamic_limit, 9: Function._set_carveout}
+_SETTERS = {
+    _driver_constants.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: Function._set_dynamic_limit,
+    _driver_constants.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: Function._set_carveout,
+}
 
 
 def get_build_version() -> int:
@@ -118,7 +123,7 @@ def occupancyMaxActiveBlocksPerMultiprocessor(
     function = _measured(func)
     if operator.index(blockSize) <= 0:
         raise driver_error(INVALID_VALUE, f"a block cannot have {blockSize} threads")
-    return function._active_blocks(int(blockSize), _byte_count(dynamicSMemSize))
+    return function._active_blocks(int(blockSize), as_byte_count(dynamicSMemSize))
 
 
 def occupancyMaxPotentialBlockSize(
@@ -127,7 +132,7 @@ def occupancyMaxPotentialBlockSize(
     function = _measured(func)
     if operator.index(blockSizeLimit) < 0:
         raise driver_error(INVALID_VALUE, f"a block cannot have {blockSizeLimit} threads")
-    return function._best_block(_byte_count(dynamicSMemSize), int(blockSizeLimit))
+    return function._best_block(as_byte_count(dynamicSMemSize), int(blockSizeLimit))
 
 
 def _measured(handle: int) -> Function:
@@ -136,12 +141,6 @@ def _measured(handle: int) -> Function:
         reason = "its count of registers is known only if gpufake compiles it from source"
         raise UnsupportedError(f"the occupancy of the kernel {function._name}", reason)
     return function
-
-
-def _byte_count(value: int) -> int:
-    if operator.index(value) < 0:
-        raise OverflowError("can't convert negative value to size_t")
-    return int(value)
 
 
 def launchKernel(
@@ -204,6 +203,6 @@ def _launch(
         np.void(ctypes.string_at(address, parameter.size))
         for address, parameter in zip(addresses, parameters, strict=True)
     ]
-    grid, block = (tuple(map(_byte_count, sizes)) for sizes in (grid, block))
-    function._check_configuration(grid, block, _byte_count(shared_bytes), is_cooperative)
+    grid, block = (tuple(map(as_byte_count, sizes)) for sizes in (grid, block))
+    function._check_configuration(grid, block, as_byte_count(shared_bytes), is_cooperative)
     function._run(grid, block, args, int(shared_bytes), queue, is_cooperative)
